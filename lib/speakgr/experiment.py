@@ -28,6 +28,7 @@ from speakgr.methods.variants import Variant, resolve_variants
 from speakgr.report import write_report
 from speakgr.results import BASELINES, Row, write_results
 from speakgr.retriever import load_retriever, save_retriever
+from speakgr.reuse import claim
 from speakgr.training import TrainingState, start_training, train
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ def run(
     inputs = read_inputs(config)
     with runs.locked(folder):
         hardware = describe_hardware(inputs.teacher.device)
-        runs.claim(folder, config, variants, inputs.checksums(), hardware)
+        claim(folder, config, variants, inputs.checksums(), hardware)
         unfinished = [variant for variant in variants if not _is_measured(folder / variant.name)]
         model_bytes = sum(weight.nbytes for weight in inputs.teacher.parameters())
         runs.check_disk(folder, model_bytes, len(unfinished))
@@ -54,14 +55,18 @@ def run(
         for name in BASELINES:
             if not _is_measured(folder / name):
                 _measure_baseline(inputs, index, folder / name)
+        rows = _publish(folder)  # and again after each method, in case a later one stops
         for variant in unfinished:
-            if not (folder / variant.name / "model").exists():
+            if not (folder / variant.name / runs.MODEL_FOLDER).exists():
                 _train(inputs, index, pseudo_queries, variant, folder / variant.name)
             _measure_method(inputs, index, folder / variant.name)
-            write_results(folder)
-            write_report(folder)
-        rows = write_results(folder)
-        write_report(folder)
+            rows = _publish(folder)
+    return rows
+
+
+def _publish(folder: Path) -> list[Row]:
+    rows = write_results(folder)
+    write_report(folder)
     return rows
 
 
@@ -71,7 +76,7 @@ def _is_measured(folder: Path) -> bool:
 
 def _index(inputs: Inputs, folder: Path) -> Index:
     corpus, splits = inputs.corpus, inputs.splits
-    if not (folder / "sids.json").exists():
+    if not (folder / runs.SIDS_FILE).exists():
         log.info("Giving SIDs to %d documents.", len(corpus.documents))
         documents = ({"id": id_, "text": text} for id_, text in corpus.documents.items())
         write_jsonl(folder / "documents.jsonl", documents)
@@ -85,7 +90,7 @@ def _index(inputs: Inputs, folder: Path) -> Index:
 
 
 def _pseudo_queries(inputs: Inputs, folder: Path) -> list[Example]:
-    config, path = inputs.config, folder / "pseudo_queries.jsonl"
+    config, path = inputs.config, folder / runs.PSEUDO_QUERIES_FILE
     if config.pseudo_queries.file:
         return inputs.given_pseudo_queries
     if not path.exists():
@@ -163,7 +168,7 @@ def _train(
             progress.update()
 
         train(state, retriever, index.sids, batches, config.train, after_step)
-    save_retriever(retriever, folder / "model")
+    save_retriever(retriever, folder / runs.MODEL_FOLDER)
 
 
 def _measure_method(inputs: Inputs, index: Index, folder: Path) -> None:
@@ -171,7 +176,7 @@ def _measure_method(inputs: Inputs, index: Index, folder: Path) -> None:
     log.info("Measuring %s.", folder.name)
     (folder / runs.CHECKPOINT_FILE).unlink(missing_ok=True)
     device, bfloat16 = inputs.teacher.device, inputs.config.model.bfloat16
-    retriever = load_retriever(folder / "model", device, bfloat16=bfloat16)
+    retriever = load_retriever(folder / runs.MODEL_FOLDER, device, bfloat16=bfloat16)
     evaluation = Evaluation(inputs, folder)
     evaluation.add_search(retriever, index)
     evaluation.add_language(retriever.model)

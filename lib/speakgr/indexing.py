@@ -13,6 +13,7 @@ from torch import Tensor
 from speakgr.config import SidSettings
 from speakgr.errors import UserError, loading
 from speakgr.files import read_json, replacing, write_json
+from speakgr.runs import EMBEDDINGS_FILE, SIDS_FILE
 from speakgr.sids import diagnose, fit_quantiser, from_tokens, quantise, to_tokens
 
 
@@ -72,18 +73,16 @@ def build_index(
 
     with replacing(folder / "quantiser.safetensors") as draft:
         save_file(quantiser.state_dict(), draft)
-    with replacing(folder / "embeddings.safetensors") as draft:
+    with replacing(folder / EMBEDDINGS_FILE) as draft:
         save_file({"documents": embeddings, "queries": query_embeddings}, draft)
     diagnostics = {
         "nearest": asdict(diagnose(quantiser, embeddings, nearest)),
         "final": asdict(diagnose(quantiser, embeddings, sids)),
     }
     write_json(folder / "sid_diagnostics.json", diagnostics)
-    write_json(
-        folder / "sids.json", dict(zip(documents, map(to_tokens, sids.tolist()), strict=True))
-    )
+    write_json(folder / SIDS_FILE, dict(zip(documents, map(to_tokens, sids.tolist()), strict=True)))
 
 
 def load_index(folder: Path) -> Index:
-    sids = [from_tokens(tokens) for tokens in read_json(folder / "sids.json").values()]
-    return Index(torch.tensor(sids), **load_file(folder / "embeddings.safetensors"))
+    sids = [from_tokens(tokens) for tokens in read_json(folder / SIDS_FILE).values()]
+    return Index(torch.tensor(sids), **load_file(folder / EMBEDDINGS_FILE))

@@ -10,7 +10,7 @@ from plotly.offline import get_plotlyjs
 from speakgr import plots
 from speakgr.files import read_json, read_jsonl, write_text
 from speakgr.results import Row
-from speakgr.runs import HISTORY_FILE, SETTINGS_FILE, read_manifest
+from speakgr.runs import HISTORY_FILE, SETTINGS_FILE, SIDS_FILE, read_manifest
 from speakgr.tables import COST, DRIFT, RETRIEVAL, VERSUS, results_table
 
 SMOKE_WARNING = (
@@ -41,7 +41,7 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
     page = environment.get_template("report.html").render(
         manifest=manifest,
         warning=SMOKE_WARNING if manifest["config"]["model"]["name"] == "tiny" else None,
-        documents=len(read_json(folder / "sids.json")),
+        documents=len(read_json(folder / SIDS_FILE)),
         splits=read_json(folder / "splits.json"),
         diagnostics=read_json(folder / "sid_diagnostics.json"),
         rates={name: found["train.lr"] for name, found in settings.items()},

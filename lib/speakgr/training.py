@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -79,7 +79,7 @@ def train(
     accelerator = Accelerator(device_placement=False, mixed_precision="no")
     model, optimiser = accelerator.prepare(state.model, state.optimiser)
 
-    def backward(terms: Tensor | Any) -> float:
+    def backward(terms: Tensor | Iterable[Tensor]) -> float:
         total = 0.0
         for term in [terms] if isinstance(terms, Tensor) else terms:
             accelerator.backward(term)
