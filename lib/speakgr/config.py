@@ -155,6 +155,7 @@ class EvaluationSettings(Section):
     probe_blocks: PositiveInt = 4
     probe_tokens: int = Field(default=128, ge=2)
     sample_tokens: PositiveInt = 40
+    snapshots: tuple[PositiveInt, ...] = ()
 
 
 class Config(Section):
@@ -181,10 +182,20 @@ def load_config(
     profiles = sorted(path.stem for path in PROFILES.glob("*.toml"))
     if profile not in profiles:
         raise UserError(f"There is no profile {profile!r}. Choose one of {', '.join(profiles)}.")
-    values = {"profile": profile} | _read_toml(PROFILES / f"{profile}.toml")
+    values = {"profile": profile} | _read_profile(profile)
     if file is not None:
-        values |= _read_toml(Path(file))
+        values |= read_toml(Path(file))
     return _validate(values | flatten(overrides or {}))
+
+
+def _read_profile(name: str) -> dict[str, Any]:
+    values = read_toml(PROFILES / f"{name}.toml")
+    parent = values.pop("extends", None)
+    return (_read_profile(parent) if parent else {}) | values
+
+
+def default_folder(config: Config) -> Path:
+    return Path("runs", f"{Path(config.data.source).stem}-{config.profile}")
 
 
 def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
@@ -225,7 +236,8 @@ def setting_defaults() -> dict[str, Any]:
     return defaults
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
+    """A file's settings, by their dotted names."""
     try:
         return flatten(tomllib.loads(read_text(path)))
     except tomllib.TOMLDecodeError as error:

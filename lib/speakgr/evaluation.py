@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from speakgr.data.prompts import Prompt, encode_prompts
 from speakgr.decoding import build_trie
 from speakgr.files import write_json, write_text
 from speakgr.indexing import Index
@@ -15,16 +13,8 @@ from speakgr.measure.retrieval import Rankings, score_queries, summarise, trec_r
 from speakgr.model import SidModel
 from speakgr.results import empty_row
 from speakgr.retriever import Retriever
-from speakgr.rollouts import roll_out, stop_ids
 from speakgr.runs import MEASURES_FILE
-
-SHOWN_PROMPTS = (
-    Prompt("What is the capital of France?", chat=True),
-    Prompt("Explain in two sentences why the sky is blue.", chat=True),
-    Prompt("Write a short note to thank a neighbour for watering my plants.", chat=True),
-    Prompt("The lighthouse stood at the end of the pier, and every night", chat=False),
-    Prompt("Photosynthesis is the process by which", chat=False),
-)
+from speakgr.snapshots import speak
 
 
 class Evaluation:
@@ -67,7 +57,7 @@ class Evaluation:
         self.row["intervals"]["fkl"] = mean_interval(drift.block_fkl)
         self.row["validation"] |= texts["validation"].measure(model).figures()
         self.row["other_text"] = texts["other_text"].measure(model).figures()
-        write_json(self.folder / "samples.json", self._speak(model))
+        write_json(self.folder / "samples.json", speak(self.inputs, model))
 
     def save(self) -> None:
         write_json(self.folder / MEASURES_FILE, {"row": self.row, "items": self.items})
@@ -76,18 +66,3 @@ class Evaluation:
         ids = list(self.inputs.corpus.documents)
         pairs = zip(self.inputs.splits.held_out, rows, strict=True)
         return {query: [ids[row] for row in ranking] for query, ranking in pairs}
-
-    def _speak(self, model: SidModel) -> list[dict[str, Any]]:
-        """Every model gets the same prompts and the same random numbers."""
-        tokenizer, config = self.inputs.template.tokenizer, self.inputs.config
-        rollouts = roll_out(
-            model,
-            encode_prompts(tokenizer, SHOWN_PROMPTS),
-            seed=config.seed,
-            stop=stop_ids(model, tokenizer),
-            max_tokens=config.evaluation.sample_tokens,
-        )
-        return [
-            {"prompt": prompt.text, "text": tokenizer.decode(said.sample, skip_special_tokens=True)}
-            for prompt, said in zip(SHOWN_PROMPTS, rollouts, strict=True)
-        ]

@@ -8,7 +8,7 @@ from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from speakgr import runs
 from speakgr.checkpoints import load_checkpoint, save_checkpoint
@@ -29,6 +29,7 @@ from speakgr.report import write_report
 from speakgr.results import BASELINES, Row, write_results
 from speakgr.retriever import load_retriever, save_retriever
 from speakgr.reuse import claim
+from speakgr.snapshots import take_snapshot
 from speakgr.training import TrainingState, start_training, train
 
 log = logging.getLogger(__name__)
@@ -159,6 +160,8 @@ def _train(
             every = config.evaluation.probe_every
             if step % every == 0 or step == len(batches) or (step < every and is_power_of_two):
                 record |= inputs.drift_texts["probe"].measure(state.model).figures()
+            if step in config.evaluation.snapshots:
+                record["snapshot"] = take_snapshot(inputs, retriever, index.sids)
             record["peak_memory_mb"] = round(peak_memory())
             lines.write(json.dumps(record) + "\n")
             if step % config.train.checkpoint_every == 0 and step < len(batches):

@@ -17,26 +17,31 @@ SIDS_FILE, EMBEDDINGS_FILE = "sids.json", "embeddings.safetensors"
 PSEUDO_QUERIES_FILE = "pseudo_queries.jsonl"
 SETTINGS_FILE, MEASURES_FILE = "settings.json", "measures.json"
 HISTORY_FILE, CHECKPOINT_FILE = "history.jsonl", "checkpoint.safetensors"
-MODEL_FOLDER = "model"
+MODEL_FOLDER, EXECUTED_FOLDER, RECORDED_FOLDER = "model", "executed", "recorded"
 
 # All that a run holds except weights and the corpus's own text.
 RESULT_FILES = (
     *(MANIFEST_FILE, "results.json", SIDS_FILE, "sid_diagnostics.json", "splits.json"),
-    *("test_qrels.trec", "*/ranking.trec", "*/samples.json"),
+    *("test_qrels.trec", "*/ranking.trec", "*/samples.json", f"*/{RECORDED_FOLDER}/*.json"),
     *(f"*/{name}" for name in (SETTINGS_FILE, MEASURES_FILE, HISTORY_FILE)),
 )
+
+
+def make_folder(folder: Path) -> None:
+    """Create the folder, unless it holds something other than a run."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot make {folder}: {error.strerror}. Choose another --out.") from error
+    own = {LOCK_FILE, EXECUTED_FOLDER, f"{MANIFEST_FILE}.partial"}
+    if not (folder / MANIFEST_FILE).exists() and any(p.name not in own for p in folder.iterdir()):
+        raise UserError(f"{folder} holds files but is not a run folder. Choose another --out.")
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Create the folder, and keep other processes out of it."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot make {folder}: {error.strerror}. Choose another --out.") from error
-    own = {LOCK_FILE, f"{MANIFEST_FILE}.partial"}
-    if not (folder / MANIFEST_FILE).exists() and any(p.name not in own for p in folder.iterdir()):
-        raise UserError(f"{folder} holds files but is not a run folder. Choose another --out.")
+    make_folder(folder)
     try:
         held = FileLock(folder / LOCK_FILE).acquire(timeout=0)
     except Timeout as error:

@@ -62,22 +62,26 @@ class DriftText:
     def teacher_states(self) -> list[Tensor]:
         return [self.teacher.states(_reading(block)) for block in self.blocks]
 
-    @torch.no_grad()
     def measure(self, student: SidModel) -> Drift:
+        blocks = self.by_position(student)
+        fkl, nll, agreement, sid_mass = torch.cat(blocks).double().mean(0).tolist()
+        block_fkl = [float(block[:, 0].mean()) for block in blocks]
+        return Drift(fkl, math.exp(min(nll, 700)), agreement, sid_mass, block_fkl)
+
+    @torch.no_grad()
+    def by_position(self, student: SidModel) -> list[Tensor]:
+        """For each block, (positions, 4): KL, negative log-likelihood, agreement and SID mass."""
         blocks = []
         for block, original in zip(self.blocks, self.teacher_states, strict=True):
             states = original if student is self.teacher else student.states(_reading(block))
             targets = torch.tensor(block[1:], device=student.device)
             chunks = zip(*(part.split(CHUNK) for part in (original, states, targets)), strict=True)
             blocks.append(torch.cat([self._compare(student, *chunk) for chunk in chunks]).cpu())
-        fkl, nll, agreement, sid_mass = torch.cat(blocks).double().mean(0).tolist()
-        block_fkl = [float(block[:, 0].mean()) for block in blocks]
-        return Drift(fkl, math.exp(min(nll, 700)), agreement, sid_mass, block_fkl)
+        return blocks
 
     def _compare(
         self, student: SidModel, original: Tensor, states: Tensor, targets: Tensor
     ) -> Tensor:
-        """(positions, 4): KL, negative log-likelihood, top-1 agreement and SID mass."""
         vocabulary = student.vocabulary
         teacher = self.teacher.head(original, vocabulary.text_rows)
         text = student.head(states, vocabulary.text_rows)

@@ -1,0 +1,59 @@
+"""Run a teacher and a student over the same blocks, and take the measures of `mechanism`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from speakgr.measure.mechanism import linear_cka, residual_drift, shared_mass, split_excess_nll
+from speakgr.model import SidModel
+from speakgr.packing import pack
+
+# In many models the first position's state is so long that it outweighs all the others.
+POSITIONS = {"all": slice(None), "all but the first": slice(1, None)}
+DETAILED_POSITIONS = 24
+
+
+@torch.no_grad()
+def compare_outputs(teacher: SidModel, student: SidModel, blocks: Tensor) -> dict[str, float]:
+    """Means over every position that has a next token. blocks: (blocks, tokens)."""
+    columns = []
+    for block in blocks.to(student.device):
+        tokens = pack([block[:-1].tolist()], last=[len(block) - 1])
+        original, states = teacher(tokens, "speak"), student.states(tokens)
+        text = student.head(states, student.vocabulary.text_rows)
+        sid = student.head(states, student.vocabulary.sid_rows)
+        parts = split_excess_nll(original, text, sid, block[1:])
+        columns.append(torch.stack([*parts, shared_mass(original, text)]))
+    means = torch.cat(columns, dim=1).double().mean(1).tolist()
+    return dict(zip(("leakage", "within_text", "shared_mass"), means, strict=True))
+
+
+@torch.no_grad()
+def compare_layers(teacher: SidModel, student: SidModel, blocks: Tensor) -> dict[str, Any]:
+    """Layer 0 is the embedding, and the last follows the final norm. blocks: (blocks, tokens)."""
+    layers = list(zip(_states(teacher, blocks), _states(student, blocks), strict=True))
+    drifts = [residual_drift(*pair) for pair in layers]
+    summaries = {
+        name: {
+            "drift": [float(drift[:, kept].mean()) for drift in drifts],
+            "cka": [linear_cka(*(s[:, kept].flatten(0, 1) for s in pair)) for pair in layers],
+        }
+        for name, kept in POSITIONS.items()
+    }
+    by_position = {
+        "drift": [_opening(drift) for drift in drifts],
+        "teacher_norm": [_opening(original.norm(dim=-1)) for original, _ in layers],
+    }
+    return {"layers": summaries, "by_position": by_position}
+
+
+def _states(model: SidModel, blocks: Tensor) -> list[Tensor]:
+    """For each layer, (blocks, tokens, hidden)."""
+    output = model.lm.base_model(blocks.to(model.device), output_hidden_states=True)
+    return [states.cpu() for states in output.hidden_states]
+
+
+def _opening(values: Tensor) -> list[float]:
+    """(blocks, tokens) -> the mean at each of the first positions."""
+    return [round(value, 4) for value in values.mean(0)[:DETAILED_POSITIONS].tolist()]
