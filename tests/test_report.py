@@ -40,6 +40,6 @@ def test_what_a_model_says_stays_text(smoke_run, tmp_path):
 
 def test_labels_are_escaped_and_curves_skip_unmeasured_steps():
     history = [{"step": 1, "fkl": 0.5}, {"step": 2}, {"step": 3, "fkl": 0.75}]
-    figure = plots.training_curve({"<b>": history}, plots.method_colours(["<b>"]), "fkl", "", "")
+    figure = plots.training_curve({"<b>": history}, plots.method_colours(["<b>"]), "fkl")
     [line] = figure.data
     assert (line.name, line.x, line.y) == ("&lt;b&gt;", (1, 3), (0.5, 0.75))

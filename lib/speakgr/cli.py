@@ -4,23 +4,25 @@ import argparse
 import io
 import json
 import logging
-import re
 import sys
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from speakgr import __version__
-from speakgr.config import load_config, parse_assignments
+from speakgr.config import default_folder, load_config, parse_assignments, read_toml
 from speakgr.data.sources import load_corpus
 from speakgr.errors import UserError
+from speakgr.files import notebooks_folder
+from speakgr.parameters import named_settings, read_overrides, split_methods
 
-SETTING_OF_OPTION = {
-    "data": "data.source",
-    "model": "model.name",
-    "seed": "seed",
-    "device": "device",
-}
+DATA_HELP = "sample, xquad, xquad-small, a SQuAD JSON file or a BEIR folder"
+COURSE_NOTICE = (
+    "The whole course trains a real model three times: about 25 minutes on two cores, less\n"
+    "whatever the run folder holds. To skip the wait, add --profile reference (our recorded run)\n"
+    'or --profile smoke (a tiny random model); with make, ARGS="--profile smoke".'
+)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,38 +31,80 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    data_help = "sample, xquad, xquad-small, a SQuAD JSON file or a BEIR folder"
 
     run = commands.add_parser("run", allow_abbrev=False, help="SIDs, training, evaluation, report")
-    run.set_defaults(command=_run)
-    add = run.add_argument
-    add("--profile", default="laptop", metavar="NAME", help="laptop (default) or smoke")
-    add("--data", metavar="NAME|PATH", help=f"{data_help} (default: sample)")
+    run.set_defaults(command=_run, profile="laptop", methods="sft,speakgr,adaptive")
+    _add_options(run, "laptop (default), course or smoke", "%(default)s")
+
+    course = commands.add_parser("notebooks", allow_abbrev=False, help="execute the course")
+    course.set_defaults(command=_notebooks)
+    add = course.add_argument
+    add("notebooks", nargs="*", metavar="NN|PATH", help="numbers or files (default: the course)")
+    _add_options(course, "course (default), reference, smoke or laptop", "each notebook's own")
+    pair = ("NAME", "VALUE")
+    add("-p", "--parameter", action="append", nargs=2, default=[], metavar=pair, help="may repeat")
+    add("--copy", type=Path, metavar="DIR", help="only copy the notebooks there, to work on them")
+
+    inspect = commands.add_parser("inspect", help="read a dataset and print one JSON object")
+    inspect.set_defaults(command=_inspect)
+    inspect.add_argument("data", metavar="DATA", help=DATA_HELP)
+    return parser
+
+
+def _add_options(parser: argparse.ArgumentParser, profiles: str, methods: str) -> None:
+    add = parser.add_argument
+    add("--profile", metavar="NAME", help=profiles)
+    add("--data", metavar="NAME|PATH", help=f"{DATA_HELP} (default: sample)")
     add("--model", metavar="NAME|PATH", help="a Hugging Face causal model")
     add(
         "--methods",
-        default="sft,speakgr,adaptive",
         metavar="a,b",
-        help="default: %(default)s; also variants (sft@lr=1e-3) and your own (my_loss.py:MyLoss)",
+        help=f"default: {methods}; also variants (sft@lr=1e-3) and your own (my_loss.py:MyLoss)",
     )
     add("--seed", type=int, metavar="N", help="for SID rows, batches and samples (default: 0)")
     add("--device", metavar="NAME", help="auto (default), cpu or cuda")
     add("--out", type=Path, metavar="DIR", help="the run folder (default: runs/DATA-PROFILE)")
-    add("--config", metavar="FILE.toml", help="settings that override the profile")
+    add("--config", type=Path, metavar="FILE.toml", help="settings that override the profile")
     add("--set", action="append", default=[], metavar="key=value", help="one setting; may repeat")
 
-    inspect = commands.add_parser("inspect", help="read a dataset and print one JSON object")
-    inspect.set_defaults(command=_inspect)
-    inspect.add_argument("data", metavar="DATA", help=data_help)
-    return parser
+
+def _overrides(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The file, then the options that name a setting, then `--set`."""
+    overrides = read_toml(arguments.config) if arguments.config else {}
+    overrides |= named_settings(arguments.data, arguments.model, arguments.seed)
+    overrides |= {} if arguments.device is None else {"device": arguments.device}
+    return overrides | parse_assignments(arguments.set)
+
+
+def _notebooks(arguments: argparse.Namespace) -> None:
+    from speakgr import runner
+
+    paths = runner.find(arguments.notebooks)
+    if arguments.copy:
+        scripts = [] if arguments.notebooks else list(notebooks_folder().glob("*.py"))
+        runner.copy(paths + scripts, arguments.copy)
+        print(f"Copied. Open them with: jupyter lab {arguments.copy}")
+        return
+    parameters = _parameters(arguments)
+    if parameters.get("profile", "course") == "course":
+        print(COURSE_NOTICE, flush=True)
+    print(f"Open {runner.run(paths, parameters)}")
+
+
+def _parameters(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Only those that were given, so that each notebook keeps its other defaults."""
+    names = ("profile", "data", "model", "seed", "out", "methods")
+    parameters = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    parameters |= parse_assignments(f"{name}={value}" for name, value in arguments.parameter)
+    named = named_settings(arguments.data, arguments.model, arguments.seed).items()
+    overrides = dict(pair for pair in _overrides(arguments).items() if pair not in named)
+    overrides |= read_overrides(parameters.get("overrides"))
+    return parameters | ({"overrides": overrides} if overrides else {})
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    options = {key: getattr(arguments, option) for option, key in SETTING_OF_OPTION.items()}
-    overrides = {key: value for key, value in options.items() if value is not None}
-    overrides |= parse_assignments(arguments.set)
-    config = load_config(arguments.profile, overrides, arguments.config)
-    out = arguments.out or Path("runs", f"{Path(config.data.source).stem}-{config.profile}")
+    config = load_config(arguments.profile, _overrides(arguments))
+    out = arguments.out or default_folder(config)
 
     from transformers.utils.logging import disable_progress_bar
 
@@ -69,8 +113,7 @@ def _run(arguments: argparse.Namespace) -> None:
     from speakgr.tables import DRIFT, RETRIEVAL, markdown, results_table
 
     disable_progress_bar()  # those for loading and saving weights would drown ours
-    methods = re.split(r",(?![^\[]*\])", arguments.methods)  # not inside sft@steps=[1,2,3]
-    rows = run(config, out, [name.strip() for name in methods])
+    rows = run(config, out, split_methods(arguments.methods))
     for title, part in [("Validation, for choosing settings", "validation"), ("Test", None)]:
         print(f"\n{title}:\n{markdown(results_table(rows, RETRIEVAL | DRIFT, part))}")
     if config.model.name == "tiny":

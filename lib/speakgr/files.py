@@ -18,6 +18,11 @@ def bundled(name: str) -> Path:
     return (installed if installed.is_dir() else package.parents[1] / "data") / name
 
 
+def notebooks_folder() -> Path:
+    """The course, which a wheel carries inside the package too."""
+    return bundled("").parent / "notebooks"
+
+
 def checksum(value: object) -> str:
     """SHA-256 of anything that fits in JSON."""
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()

@@ -13,6 +13,15 @@ from speakgr.results import Row
 COLOURS = {"sft": "#D55E00", "speakgr": "#0072B2", "adaptive": "#009E73"}
 OTHER_COLOURS = ("#E69F00", "#CC79A7", "#56B4E9", "#8C564B", "#000000")
 GREY = "#777777"
+CURVE_LABELS = {
+    "retrieval_loss": ("Retrieval loss", "Nats per SID token"),
+    "recall@1": ("Retrieval on validation queries", "Recall@1"),
+    "fkl": ("Drift on the tuning text", "FKL (nats per token)"),
+    "perplexity": ("Perplexity on the tuning text", "Perplexity"),
+    "speak_loss": ("Speak loss, on the model's own samples", "Nats per token"),
+    "lambda": ("The weight of the speak loss", "λ"),
+    "smoothed_kl": ("What the controller sees", "Smoothed KL (nats per token)"),
+}
 Histories = Mapping[str, Sequence[dict[str, Any]]]
 
 
@@ -21,7 +30,7 @@ def method_colours(methods: Sequence[str]) -> dict[str, str]:
     return {method: COLOURS.get(method) or next(spare) for method in methods}
 
 
-def _figure(title: str, x: str, y: str) -> go.Figure:
+def new_figure(title: str, x: str, y: str) -> go.Figure:
     return go.Figure().update_layout(
         title=title,
         xaxis_title=x,
@@ -34,22 +43,23 @@ def _figure(title: str, x: str, y: str) -> go.Figure:
     )
 
 
-def _error_bar(row: Row, name: str) -> dict[str, Any]:
-    low, high = row["intervals"][name]
-    return {"array": [high - row[name]], "arrayminus": [row[name] - low], "thickness": 1}
+def error_bars(rows: Sequence[Row], name: str) -> dict[str, Any]:
+    below = [row[name] - row["intervals"][name][0] for row in rows]
+    above = [row["intervals"][name][1] - row[name] for row in rows]
+    return {"array": above, "arrayminus": below, "thickness": 1}
 
 
 def recall_against_drift(rows: Sequence[Row], colours: Mapping[str, str]) -> go.Figure:
     """A point for each trained method. BM25 and dense have no drift, and are level lines."""
-    figure = _figure("Upper left is better", "FKL on test text (nats per token)", "Recall@1")
+    figure = new_figure("Upper left is better", "FKL on test text (nats per token)", "Recall@1")
     for row in rows:
         name = escape(row["method"])  # plotly reads labels as HTML
         if row["method"] in colours:
             figure.add_scatter(
                 x=[row["fkl"]],
                 y=[row["recall@1"]],
-                error_x=_error_bar(row, "fkl"),
-                error_y=_error_bar(row, "recall@1"),
+                error_x=error_bars([row], "fkl"),
+                error_y=error_bars([row], "recall@1"),
                 name=name,
                 mode="markers",
                 marker={"size": 12, "color": colours[row["method"]]},
@@ -63,11 +73,10 @@ def recall_against_drift(rows: Sequence[Row], colours: Mapping[str, str]) -> go.
     return figure.update_xaxes(rangemode="tozero")
 
 
-def training_curve(
-    histories: Histories, colours: Mapping[str, str], key: str, title: str, unit: str
-) -> go.Figure:
+def training_curve(histories: Histories, colours: Mapping[str, str], key: str) -> go.Figure:
     """`key` by step, for each method that records it."""
-    figure = _figure(title, "Step", unit)
+    title, unit = CURVE_LABELS[key]
+    figure = new_figure(title, "Step", unit)
     for method, history in histories.items():
         records = [record for record in history if key in record]
         if records:
@@ -79,3 +88,16 @@ def training_curve(
                 line={"color": colours[method], "width": 1.5},
             )
     return figure.update_yaxes(rangemode="tozero")
+
+
+def mark_targets(
+    figure: go.Figure,
+    settings: Mapping[str, Mapping[str, Any]],
+    colours: Mapping[str, str],
+    column: int | str = "all",
+) -> None:
+    """Draw the ε of each method that has one."""
+    for method, found in settings.items():
+        if epsilon := found.get("adaptive.epsilon"):
+            line = {"color": colours[method], "dash": "dot", "width": 1}
+            figure.add_hline(epsilon, line=line, annotation_text=f"ε = {epsilon:g}", col=column)

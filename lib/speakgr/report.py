@@ -13,17 +13,14 @@ from speakgr.results import Row
 from speakgr.runs import HISTORY_FILE, SETTINGS_FILE, SIDS_FILE, read_manifest
 from speakgr.tables import COST, DRIFT, RETRIEVAL, VERSUS, results_table
 
+PAGES = Environment(
+    loader=PackageLoader("speakgr", "pages"), autoescape=True, undefined=StrictUndefined
+)
 SMOKE_WARNING = (
     "This run used a tiny model with random weights. It shows that the code works; "
     "its figures and its text mean nothing."
 )
-CURVES = (
-    ("retrieval_loss", "Retrieval loss", "Nats per SID token"),
-    ("fkl", "Drift on the tuning text", "FKL (nats per token)"),
-    ("speak_loss", "Speak loss, on the model's own samples", "Nats per token"),
-    ("lambda", "The weight of the speak loss", "λ"),
-    ("smoothed_kl", "What the controller sees", "Smoothed KL (nats per token)"),
-)
+CURVES = ("retrieval_loss", "fkl", "speak_loss", "lambda", "smoothed_kl")
 
 
 def write_report(run: str | Path, destination: str | Path | None = None) -> Path:
@@ -35,10 +32,7 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
     settings = {name: record["settings"] for name, record in records.items()}
     machines = [manifest["hardware"], *(record["hardware"] for record in records.values())]
     colours = plots.method_colours(trained)
-    environment = Environment(
-        loader=PackageLoader("speakgr", "pages"), autoescape=True, undefined=StrictUndefined
-    )
-    page = environment.get_template("report.html").render(
+    page = PAGES.get_template("report.html").render(
         manifest=manifest,
         warning=SMOKE_WARNING if manifest["config"]["model"]["name"] == "tiny" else None,
         documents=len(read_json(folder / SIDS_FILE)),
@@ -46,8 +40,8 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
         diagnostics=read_json(folder / "sid_diagnostics.json"),
         rates={name: found["train.lr"] for name, found in settings.items()},
         tables=_tables(rows),
-        trade_off=_html(plots.recall_against_drift(rows, colours)),
-        curves=list(map(_html, _curves(folder, settings, colours))),
+        trade_off=figure_html(plots.recall_against_drift(rows, colours)),
+        curves=list(map(figure_html, _curves(folder, settings, colours))),
         speech={name: read_json(folder / name / "samples.json") for name in ["base", *trained]},
         machines={str(machine): machine for machine in machines}.values(),
         plotly=get_plotlyjs(),
@@ -75,13 +69,10 @@ def _curves(
         name: [record for _, record in read_jsonl(folder / name / HISTORY_FILE)]
         for name in settings
     }
-    figures = {key: plots.training_curve(histories, colours, key, *text) for key, *text in CURVES}
-    for name, found in settings.items():
-        if epsilon := found.get("adaptive.epsilon"):
-            line = {"color": colours[name], "dash": "dot", "width": 1}
-            figures["smoothed_kl"].add_hline(epsilon, line=line, annotation_text="ε")
+    figures = {key: plots.training_curve(histories, colours, key) for key in CURVES}
+    plots.mark_targets(figures["smoothed_kl"], settings, colours)
     return [figure for figure in figures.values() if figure.data]
 
 
-def _html(figure: go.Figure) -> str:
+def figure_html(figure: go.Figure) -> str:
     return figure.to_html(full_html=False, include_plotlyjs=False, config={"displaylogo": False})

@@ -1,0 +1,226 @@
+"""The notebooks' plots. Each title or legend says whose run it draws."""
+
+from collections import Counter
+from collections.abc import Sequence
+from html import escape
+from itertools import accumulate
+from typing import Any
+
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from speakgr import plots
+from speakgr.controller import Controller
+from speakgr.course.lesson import reference_run
+from speakgr.course.run import Run
+from speakgr.course.simulation import simulate
+from speakgr.plots import COLOURS, GREY, method_colours, new_figure
+
+RATE_SWEEP = {  # reference run -> its methods that differ in nothing but rate and loss
+    "xquad-small": "sft@lr=1e-4,sft,speakgr@lr=1e-4,speakgr",
+    "xquad-small-high-rate": "sft,speakgr",
+}
+NAMES = {"sft": "Plain fine-tuning (SFT)", "speakgr": "SpeakGR"}
+LAYER_MEASURES = {"drift": ("Residual drift", "1 − cosine"), "cka": ("Geometry", "Linear CKA")}
+
+
+def _row(title: str, panels: Sequence[go.Figure]) -> go.Figure:
+    """Figures side by side, under one title and one legend."""
+    titles = [panel.layout.title.text for panel in panels]
+    row = make_subplots(1, len(panels), subplot_titles=titles, horizontal_spacing=0.1)
+    named = set()
+    for column, panel in enumerate(panels, start=1):
+        for trace in panel.data:
+            trace.update(legendgroup=trace.name, showlegend=trace.name not in named)
+            row.add_trace(trace, 1, column)
+            named.add(trace.name)
+        row.update_xaxes(panel.layout.xaxis, row=1, col=column)
+        row.update_yaxes(panel.layout.yaxis, row=1, col=column)
+    look = panels[0].layout
+    row.update_layout(template=look.template, legend=look.legend, margin=look.margin, height=420)
+    row.update_layout(title={"text": escape(title), "font_size": 14}, margin_t=90)
+    return row.update_annotations(font_size=13)
+
+
+def sid_tree(run: Run) -> go.Figure:
+    """Click a prefix to open it, and the bar on top to go back."""
+    nodes = {"root": ("", "all documents", "")}  # id -> parent, label, hover text
+    for document, sid in run.sids.items():
+        path = ["root", *accumulate(sid)]
+        for parent, prefix, token in zip(path, path[1:], sid, strict=False):
+            nodes[prefix] = parent, token, prefix
+        nodes[f"document {document}"] = path[-1], document, run.corpus.documents[document][:80]
+    parents, labels, hover = (
+        [*map(escape, column)] for column in zip(*nodes.values(), strict=True)
+    )
+    tree = go.Icicle(
+        ids=[*map(escape, nodes)],
+        parents=parents,
+        labels=labels,
+        hovertext=hover,
+        hoverinfo="text",
+        root_color="#eeeeee",
+    )
+    figure = new_figure(f"{run.title}: the SID tree", "", "").add_trace(tree)
+    return figure.update_layout(height=760, margin={"l": 0, "r": 0, "b": 0})
+
+
+def code_use(run: Run) -> go.Figure:
+    panels = []
+    for level, tokens in enumerate(zip(*run.sids.values(), strict=True), start=1):
+        counts = sorted(Counter(tokens).values(), reverse=True)
+        counts += [0] * (run.config.sids.codes - len(counts))
+        panel = new_figure(f"Level {level}", "Codes, the fullest first", "Documents")
+        panels.append(panel.add_bar(y=counts, name="documents", marker_color=GREY))
+    figure = _row(f"{run.title}: how the documents spread over the codes", panels)
+    return figure.update_layout(showlegend=False, height=340).update_yaxes(matches="y")
+
+
+def prefix_similarity(run: Run) -> go.Figure:
+    groups = run.recorded("geometry", "base")
+    title = f"{run.title}: how alike two documents are"
+    figure = new_figure(title, "Leading codes that they share", "Mean cosine of embeddings")
+    figure.add_bar(
+        x=[str(group["shared"]) for group in groups],
+        y=[group["cosine"] for group in groups],
+        text=[f"{group['pairs']:,} pairs" for group in groups],
+        marker_color=GREY,
+    )
+    return figure.update_layout(showlegend=False, height=340)
+
+
+def curves(run: Run, *keys: str, beside: Run | None = None) -> go.Figure:
+    """Each key by step. The same methods of the run `beside` are dotted."""
+    colours = method_colours(run.methods)
+    panels = [plots.training_curve(_histories(run), colours, key) for key in keys]
+    if beside and beside.folder != run.folder:
+        shared = {name: history for name, history in _histories(beside).items() if name in colours}
+        for panel, key in zip(panels, keys, strict=True):
+            for trace in plots.training_curve(shared, colours, key).data:
+                name = f"{trace.name}, {beside.title.lower()}"
+                panel.add_trace(trace.update(name=name, mode="lines", line_dash="dot"))
+    for panel, key in zip(panels, keys, strict=True):
+        if key == "perplexity":
+            panel.update_yaxes(type="log", title="Perplexity (log scale)", dtick="D2")
+    figure = _row(repr(run), panels)
+    if "smoothed_kl" in keys:
+        settings = {method: run.settings(method) for method in run.methods}
+        plots.mark_targets(figure, settings, colours, column=keys.index("smoothed_kl") + 1)
+    return figure
+
+
+def _histories(run: Run) -> dict[str, list[dict[str, Any]]]:
+    """With each snapshot's figures in its step's record."""
+    histories = {}
+    for method in run.methods:
+        snapshots = run.snapshots(method) if run.config.evaluation.snapshots else {}
+        histories[method] = [r | snapshots.get(r["step"], {}) for r in run.history(method)]
+    return histories
+
+
+def _rate_sweep(kind: str) -> dict[float, dict[str, Any]]:
+    """The test row of `sft` or `speakgr` at each learning rate, the lowest first."""
+    rows = {}
+    for name, methods in RATE_SWEEP.items():
+        run = reference_run(name, methods)
+        for method in run.methods:
+            if method.partition("@")[0] == kind:
+                rows[run.settings(method)["train.lr"]] = run.rows[method]
+    return dict(sorted(rows.items()))
+
+
+def _rate(rate: float) -> str:
+    return f"{rate:.0e}".replace("e-0", "e-")
+
+
+def learning_rates() -> go.Figure:
+    """What the rate does to plain fine-tuning, from our runs on `xquad-small`."""
+    sweep, panels = _rate_sweep("sft"), []
+    rows, rates = list(sweep.values()), [*map(_rate, sweep)]
+    titles = {"recall@1": "Retrieval", "fkl": "Drift", "perplexity": "Perplexity"}
+    for key, title in titles.items():
+        panel = new_figure(title, "Learning rate", plots.CURVE_LABELS[key][1])
+        heights = [row[key] for row in rows]
+        bars = plots.error_bars(rows, key) if key in rows[0]["intervals"] else None
+        panel.add_bar(x=rates, y=heights, error_y=bars, name="sft", marker_color=COLOURS["sft"])
+        panels.append(panel.update_xaxes(type="category"))
+    return _row("Our reference runs: SmolLM2-135M, 80 XQuAD paragraphs, 50 steps, test", panels)
+
+
+def headline() -> go.Figure:
+    """Retrieval against drift, for SFT and SpeakGR at three rates, with 95% intervals."""
+    title = "Our reference runs: SmolLM2-135M on 80 XQuAD paragraphs, at three learning rates"
+    drift = "Drift from the original model (FKL, nats per token, log scale); left is better"
+    figure = new_figure(title, drift, "Retrieval (MRR@10); up is better")
+    for kind, name in NAMES.items():
+        sweep = _rate_sweep(kind)
+        rows = list(sweep.values())
+        figure.add_scatter(
+            x=[row["fkl"] for row in rows],
+            y=[row["mrr@10"] for row in rows],
+            error_x=plots.error_bars(rows, "fkl"),
+            error_y=plots.error_bars(rows, "mrr@10"),
+            text=[f" {_rate(rate)}" for rate in sweep],
+            textposition="top right",
+            textfont_color=COLOURS[kind],
+            name=name,
+            mode="lines+markers+text",
+            marker={"size": 10, "color": COLOURS[kind]},
+            line_width=1,
+        )
+    figure.update_xaxes(type="log", tickvals=[0.02, 0.05, 0.1, 0.2, 0.5, 1, 2])
+    return figure.update_layout(height=440, title_font_size=14, legend_y=-0.2)
+
+
+def distributions(title: str, **probabilities: Sequence[float]) -> go.Figure:
+    """Toy distributions over a few tokens; the first is drawn as bars."""
+    figure = new_figure(title, "Token", "Probability")
+    (name, first), *others = probabilities.items()
+    figure.add_bar(y=list(first), name=name, marker_color="#bbbbbb")
+    for (name, values), colour in zip(others, plots.OTHER_COLOURS, strict=False):
+        figure.add_scatter(y=list(values), name=name.replace("_", " "), line_color=colour)
+    return figure
+
+
+def simulation(**constants: float) -> go.Figure:
+    """A `Controller(**constants)` on the simulated drift."""
+    controller = Controller(**constants)
+    history, name = simulate(controller), "simulated"
+    colours = {name: COLOURS["adaptive"]}
+    panels = [plots.training_curve({name: history}, colours, k) for k in ("smoothed_kl", "lambda")]
+    seen = [record["speak_loss"] for record in history]
+    panels[0].add_scatter(x0=1, y=seen, name="D, as observed", line={"color": GREY, "width": 0.5})
+    given = ", ".join(f"{key} {value:g}" for key, value in constants.items())
+    figure = _row(f"A simulation, with {given or 'the constants of the paper'}", panels)
+    plots.mark_targets(figure, {name: {"adaptive.epsilon": controller.epsilon}}, colours, column=1)
+    return figure
+
+
+def by_layer(run: Run, measure: str) -> go.Figure:
+    """`drift` or `cka` at each layer, with a panel for each choice of positions."""
+    title, unit = LAYER_MEASURES[measure]
+    panels: dict[str, go.Figure] = {}
+    for method, colour in method_colours(run.methods).items():
+        for positions, found in run.recorded("mechanism", method)["layers"].items():
+            empty = new_figure(f"Positions: {positions}", "Layer (0 is the embedding)", unit)
+            panel = panels.setdefault(positions, empty.update_yaxes(rangemode="tozero"))
+            panel.add_scatter(
+                y=found[measure], name=escape(method), mode="lines", line_color=colour
+            )
+    return _row(f"{title}. {run!r}", list(panels.values())).update_yaxes(matches="y")
+
+
+def one_layer(run: Run, layer: int, positions: str) -> go.Figure:
+    """The first positions of a block at one layer; the legend sums up all that are chosen."""
+    first = 0 if positions == "all" else 1
+    lengths = new_figure("Length of the original's state", "Position", "Euclidean norm")
+    drifts = new_figure("Residual drift", "Position", "1 − cosine").update_yaxes(rangemode="tozero")
+    for method, colour in method_colours(run.methods).items():
+        found = run.recorded("mechanism", method)
+        drift, cka = (found["layers"][positions][key][layer] for key in LAYER_MEASURES)
+        name = escape(f"{method}: drift {drift:.2f}, CKA {cka:.2f}")
+        values = found["by_position"]["drift"][layer][first:]
+        drifts.add_scatter(x0=first, y=values, name=name, mode="lines", line_color=colour)
+    norms = found["by_position"]["teacher_norm"][layer][first:]
+    lengths.add_bar(x0=first, y=norms, name="base", marker_color=GREY)
+    return _row(f"{run.title}: layer {layer}; positions: {positions}", [lengths, drifts])

@@ -1,0 +1,125 @@
+"""Ask a run's models what the notebooks show. Each answer fits in JSON.
+
+Queries and documents appear by id only, so that a run can be exported without its corpus.
+"""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from speakgr import runs
+from speakgr.config import Config
+from speakgr.data.prompts import Prompt
+from speakgr.decoding import build_trie
+from speakgr.indexing import Index, embed, load_index
+from speakgr.inputs import Inputs, read_inputs
+from speakgr.measure.comparison import compare_layers, compare_outputs
+from speakgr.measure.rankers import rank_bm25, rank_dense
+from speakgr.model import SidModel
+from speakgr.retriever import Retriever, load_retriever
+from speakgr.sids import to_tokens
+from speakgr.snapshots import SHOWN_PROMPTS, sample, speak, take_snapshot, token_kl
+
+MECHANISM_BLOCKS = 8  # every layer's states are held at once
+GEOMETRY_DOCUMENTS = 2000  # every pair of them is compared
+
+
+class Recorder:
+    def __init__(self, folder: Path, config: Config, queries: list[str]) -> None:
+        self.folder, self.config, self.queries = folder, config, queries
+        self.retrievers: dict[str, Retriever] = {}
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return read_inputs(self.config)
+
+    @cached_property
+    def index(self) -> Index:
+        return load_index(self.folder)
+
+    def retriever(self, method: str) -> Retriever:
+        if method not in self.retrievers:
+            self.retrievers[method] = load_retriever(
+                self.folder / method / runs.MODEL_FOLDER,
+                self.inputs.teacher.device,
+                bfloat16=self.config.model.bfloat16,
+            )
+        return self.retrievers[method]
+
+    def model(self, method: str) -> SidModel:
+        return self.inputs.teacher if method == "base" else self.retriever(method).model
+
+    def geometry(self, method: str) -> list[dict[str, Any]]:
+        """The same for every method, since they share their SIDs."""
+        every = -(-len(self.index.sids) // GEOMETRY_DOCUMENTS)
+        return similarity_by_prefix(self.index.documents[::every], self.index.sids[::every])
+
+    def snapshot(self, method: str) -> dict[str, Any]:
+        return take_snapshot(self.inputs, self.retriever(method), self.index.sids)
+
+    def searches(self, method: str) -> dict[str, dict[str, Any]]:
+        rows = [self.inputs.splits.held_out.index(query) for query in self.queries]
+        texts = [self.inputs.corpus.queries[query] for query in self.queries]
+        found = self._search(method, texts, self.index.queries[rows])
+        return dict(zip(self.queries, found, strict=True))
+
+    def search(self, method: str, text: str) -> dict[str, Any]:
+        device = str(self.inputs.teacher.device)
+        _, vector = embed(self.config.sids.embedder, [text], [text], device)
+        return self._search(method, [text], vector)[0]
+
+    def _search(self, method: str, texts: list[str], vectors: Tensor) -> list[dict[str, Any]]:
+        """The beams that each level leaves, and the documents that BM25 and dense rank first."""
+        retriever, documents = self.retriever(method), self.inputs.corpus.documents
+        found: list[dict[str, Any]] = [{"levels": []} for _ in texts]
+        for depth in range(1, self.index.sids.shape[1] + 1):
+            # Searching the SIDs cut to this depth ends with the full search's beams there.
+            prefixes = self.index.sids[:, :depth]
+            trie = build_trie(prefixes.to(retriever.model.device))
+            hits = retriever.search(texts, trie, self.config.evaluation.beams)
+            for search, beams in zip(found, hits, strict=True):
+                level = [("".join(to_tokens(prefixes[rows[0]].tolist())), s) for rows, s in beams]
+                search["levels"].append(dict(level))
+        ids = list(documents)
+        bm25 = rank_bm25(list(documents.values()), texts)
+        for name, rankings in [
+            ("bm25", bm25),
+            ("dense", rank_dense(self.index.documents, vectors)),
+        ]:
+            for search, rows in zip(found, rankings, strict=True):
+                search[name] = [ids[row] for row in rows[:3]]
+        return found
+
+    def answer(self, method: str, text: str) -> str:
+        return speak(self.inputs, self.model(method), [Prompt(text, chat=True)])[0]["text"]
+
+    def rollouts(self, method: str) -> list[dict[str, Any]]:
+        """The model's own samples, with the speak loss at each sampled token."""
+        model, found = self.model(method), []
+        for said in sample(self.inputs, model, SHOWN_PROMPTS):
+            scored = token_kl(self.inputs, model, said.prompt + said.sample)
+            found.append({name: values[len(said.prompt) :] for name, values in scored.items()})
+        return found
+
+    def mechanism(self, method: str) -> dict[str, Any]:
+        teacher, student = self.inputs.teacher, self.model(method)
+        blocks = torch.tensor(self.inputs.drift_texts["test"].blocks[:MECHANISM_BLOCKS])
+        return compare_outputs(teacher, student, blocks) | compare_layers(teacher, student, blocks)
+
+
+def similarity_by_prefix(embeddings: Tensor, sids: Tensor) -> list[dict[str, Any]]:
+    """The cosine between pairs of documents, grouped by how many leading codes they share.
+
+    embeddings: (documents, dimensions), unit vectors. sids: (documents, levels).
+    """
+    first, second = torch.triu_indices(len(sids), len(sids), offset=1)
+    cosines = (embeddings @ embeddings.T)[first, second]
+    shared = (sids[first] == sids[second]).cumprod(1).sum(1)
+    groups = {length: cosines[shared == length] for length in shared.unique().tolist()}
+    return [
+        {"shared": length, "pairs": len(group), "cosine": float(group.mean())}
+        for length, group in groups.items()
+    ]

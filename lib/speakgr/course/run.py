@@ -1,0 +1,106 @@
+"""A run folder as the notebooks see it: the reader's own, or one of our recorded ones."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from speakgr import runs
+from speakgr.config import Config
+from speakgr.data.corpus import Corpus
+from speakgr.data.sources import load_corpus
+from speakgr.errors import UserError
+from speakgr.files import read_json, read_jsonl, write_json
+from speakgr.results import BASELINES, Row
+
+if TYPE_CHECKING:
+    from speakgr.course.recorder import Recorder
+
+SHOWN_QUERIES = 12
+
+
+@dataclass(repr=False)
+class Run:
+    folder: Path
+    title: str  # says whose figures these are, wherever they are shown
+    methods: list[str]
+    live: bool = False  # has weights, and so can answer what was not recorded
+
+    def __repr__(self) -> str:
+        return f"{self.title}: {self.recipe}"
+
+    @cached_property
+    def config(self) -> Config:
+        return Config.model_validate(runs.read_manifest(self.folder)["config"])
+
+    @property
+    def recipe(self) -> str:
+        model = Path(self.config.model.name).name
+        model = "a tiny random model (its figures mean nothing)" if model == "tiny" else model
+        rates = sorted({self.settings(method)["train.lr"] for method in self.methods})
+        rate = f", learning rate {' and '.join(f'{rate:g}' for rate in rates)}" if rates else ""
+        return f"{model}, {len(self.sids)} documents ({Path(self.config.data.source).name}){rate}"
+
+    @cached_property
+    def rows(self) -> dict[str, Row]:
+        rows = {row["method"]: row for row in self.read("results.json")["rows"]}
+        return {name: rows[name] for name in [*BASELINES, *self.methods]}
+
+    @cached_property
+    def sids(self) -> dict[str, list[str]]:
+        return self.read(runs.SIDS_FILE)
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        return load_corpus(self.config.data.source)
+
+    @cached_property
+    def shown_queries(self) -> dict[str, str]:
+        """The ids, by text, of a few test queries from all over the corpus."""
+        test = self.read("splits.json")["test"]
+        return {self.corpus.queries[id_]: id_ for id_ in test[:: -(-len(test) // SHOWN_QUERIES)]}
+
+    @property
+    def queries(self) -> list[str]:
+        return list(self.shown_queries)
+
+    @property
+    def prompts(self) -> list[str]:
+        return [sample["prompt"] for sample in self.read("base/samples.json")]
+
+    def read(self, name: str) -> Any:
+        return read_json(self.folder / name)
+
+    def settings(self, method: str) -> dict[str, Any]:
+        return self.read(f"{method}/{runs.SETTINGS_FILE}")["settings"]
+
+    def history(self, method: str) -> list[dict[str, Any]]:
+        return [record for _, record in read_jsonl(self.folder / method / runs.HISTORY_FILE)]
+
+    def snapshots(self, method: str) -> dict[int, dict[str, Any]]:
+        """By step. The last step always has one, even if none was taken in training."""
+        taken = {r["step"]: r["snapshot"] for r in self.history(method) if "snapshot" in r}
+        last = self.rows[method]["steps"]
+        return taken if last in taken else taken | {last: self.recorded("snapshot", method)}
+
+    def recorded(self, what: str, method: str) -> Any:
+        """What `Recorder`'s method of that name finds, computed once and then loaded."""
+        if method not in ["base", *self.methods]:
+            raise UserError(f"This run has no method {method!r}. Choose from {self.methods}.")
+        path = self.folder / method / runs.RECORDED_FOLDER / f"{what}.json"
+        if not path.exists():
+            record = getattr(self.recorder, what)
+            with runs.locked(self.folder):
+                write_json(path, record(method))
+        return read_json(path)
+
+    @cached_property
+    def recorder(self) -> "Recorder":
+        if not self.live:
+            raise UserError(
+                f"{self.title} has no model, so it answers only what was recorded. "
+                "Choose from the list, or set profile to 'course'."
+            )
+        from speakgr.course.recorder import Recorder
+
+        return Recorder(self.folder, self.config, list(self.shown_queries.values()))
