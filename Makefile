@@ -7,18 +7,19 @@ READY := $(VENV)/.installed
 .PHONY: run test lint lab setup
 
 run: $(READY)  # make run ARGS="--profile smoke"
-	$(BIN)/speakgr run $(ARGS)
+	$(BIN)/speakgr notebooks $(ARGS)
 
-test: $(READY)  # make test ARGS="-m network" for the tests that download
+test: $(READY)  # make test ARGS="-m network" for the tests that download; also "-m browser"
 	$(BIN)/pytest $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/nbstripout --verify --keep-id notebooks/*.ipynb
 
 lab: $(READY)
-	$(BIN)/jupyter lab
+	$(BIN)/jupyter lab notebooks
 
 setup: $(READY)
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.experiment import run
 
@@ -21,3 +22,22 @@ def smoke_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("smoke") / "run"
     run(load_config("smoke", {"device": "cpu"}), folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def smoke_course(tmp_path_factory):
+    """The run folder that all the notebooks leave on the smoke profile."""
+    folder = tmp_path_factory.mktemp("course") / "run"
+    assert main(["notebooks", "--profile", "smoke", "--device", "cpu", "--out", str(folder)]) == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reference_pages(tmp_path_factory):
+    """The course's pages on the reference profile, from kernels that cannot load a model."""
+    root = tmp_path_factory.mktemp("reference")
+    (root / "transformers.py").write_text("raise ImportError('the reference needs no model')")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(root))
+        assert main(["notebooks", "--profile", "reference", "--out", str(root / "run")]) == 0
+    return root / "run/executed"

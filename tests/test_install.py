@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from speakgr.runner import find
+
 pytestmark = pytest.mark.network
 ROOT = Path(__file__).parents[1]
 
@@ -31,3 +33,8 @@ def test_an_installed_copy_runs_the_smoke_profile(source, tmp_path):
     subprocess.run([command, "run", "--profile", "smoke"], check=True, **away)
     assert (tmp_path / "runs/sample-smoke/report.html").exists()
     assert (site / "speakgr/bundled/reference/xquad/results.json").exists()
+    assert len(list(site.glob("speakgr/notebooks/*.ipynb"))) == len(find([]))
+    if source == "wheel":  # the notebook that trains every method, alone and in a new folder
+        options = ["--profile", "smoke", "--out", "course"]
+        subprocess.run([command, "notebooks", "06", *options], check=True, **away)
+        assert (tmp_path / "course/executed/06_mechanism.html").exists()

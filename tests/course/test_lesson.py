@@ -1,0 +1,92 @@
+import shutil
+from itertools import pairwise
+
+import pytest
+import torch
+
+from speakgr.config import load_config
+from speakgr.course import open_lesson, reference_run
+from speakgr.course.recorder import similarity_by_prefix
+from speakgr.course.run import Run
+from speakgr.errors import UserError
+from speakgr.parameters import lesson_config
+from speakgr.runs import export_results
+from speakgr.sids import from_tokens
+from support import plain_sid_score
+
+
+@pytest.fixture
+def lesson(smoke_run, tmp_path):
+    """On a folder that `speakgr run` made, and so without snapshots."""
+    folder = shutil.copytree(smoke_run, tmp_path / "run")
+    return open_lesson("smoke", out=folder, methods="sft", overrides="device=cpu")
+
+
+def test_a_plain_run_is_reused_and_gains_a_last_snapshot(lesson, smoke_run):
+    path = "sft/history.jsonl"
+    assert (lesson.folder / path).read_bytes() == (smoke_run / path).read_bytes()
+    [(step, snapshot)] = lesson.snapshots("sft").items()
+    assert (step, snapshot["fkl"]) == (20, lesson.history("sft")[-1]["fkl"])
+    assert list(lesson.rows) == ["base", "bm25", "dense", "sft"]
+
+
+def test_an_export_answers_without_a_model_and_holds_none_of_the_corpus(lesson, tmp_path):
+    asked = [("geometry", "base")]
+    asked += [(what, "sft") for what in ("searches", "rollouts", "mechanism", "snapshot")]
+    answers = [lesson.recorded(*question) for question in asked]
+    export_results(lesson.folder, tmp_path / "export")
+    exported = Run(tmp_path / "export", "A copy", ["sft", "speakgr"])
+    assert [exported.recorded(*question) for question in asked] == answers
+    text = "".join(path.read_text("utf-8") for path in exported.folder.rglob("*.json*"))
+    corpus = [*lesson.corpus.queries.values(), *lesson.corpus.documents.values()]
+    assert not any(entry[:25] in text for entry in corpus)
+    with pytest.raises(UserError, match="has no model"):
+        exported.recorded("searches", "speakgr")
+
+
+@torch.no_grad()
+def test_the_shown_beams_are_those_of_the_measured_search(lesson):
+    text, query = next(iter(lesson.shown_queries.items()))
+    found = lesson.recorded("searches", "sft")[query]
+    for before, after in pairwise(found["levels"]):
+        assert all(sid[: sid.rindex("<")] in before for sid in after)
+    sid, score = next(iter(found["levels"][1].items()))
+    codes = from_tokens(sid.replace("><", "> <").split())
+    expected = plain_sid_score(lesson.recorder.retriever("sft"), text, codes)
+    assert score == pytest.approx(float(expected), abs=1e-4)
+
+    def ranking(name):
+        lines = map(str.split, (lesson.folder / name / "ranking.trec").read_text().splitlines())
+        return [line[2].replace("%20", " ") for line in lines if line[0] == query]
+
+    assert list(found["levels"][-1]) == ["".join(lesson.sids[id_]) for id_ in ranking("sft")]
+    typed = lesson.recorder.search("sft", text)
+    for name in ("bm25", "dense"):
+        assert found[name] == typed[name] == ranking(name)[:3]
+
+
+def test_only_leading_codes_count_as_a_shared_prefix():
+    embeddings = torch.tensor([[1.0, 0.0], [0.6, 0.8], [0.0, 1.0]])
+    assert similarity_by_prefix(embeddings, torch.tensor([[0, 1], [0, 2], [1, 2]])) == [
+        {"shared": 0, "pairs": 2, "cosine": pytest.approx(0.4)},
+        {"shared": 1, "pairs": 1, "cosine": pytest.approx(0.6)},
+    ]
+
+
+def test_jupyterlab_finds_the_folder_that_make_run_fills(tmp_path, monkeypatch):
+    (tmp_path / "notebooks").mkdir()
+    monkeypatch.chdir(tmp_path / "notebooks")
+    assert open_lesson("smoke", needs_training=False).folder == tmp_path / "runs/sample-smoke"
+
+
+def test_the_reference_was_recorded_with_todays_course_profile():
+    assert reference_run().config == lesson_config("course")
+    assert reference_run("xquad").config.adaptive == load_config("laptop").adaptive
+
+
+@pytest.mark.parametrize(
+    ("methods", "message"), [("", "methods is empty"), ("sft@lr=1", "has no sft@lr=1"), (3, "is 3")]
+)
+def test_methods_that_cannot_be_shown(methods, message):
+    with pytest.raises(UserError, match=message):
+        open_lesson("reference", methods=methods)

@@ -1,0 +1,80 @@
+import json
+
+import pytest
+from bs4 import BeautifulSoup
+
+from speakgr.course import figures, open_lesson, reference_run, views
+from speakgr.errors import UserError
+from speakgr.files import bundled, read_json
+
+MARKUP = "<img src=x> $a$ &amp;"
+
+
+def soup(view):
+    return BeautifulSoup(view.data, "html.parser")
+
+
+def test_every_position_of_every_control_works_on_the_reference():
+    run = reference_run()
+    shown = [views.documents_under(run, prefix) for prefix in views.branches(run)]
+    shown += [views.side_by_side(run, prompt) for prompt in run.prompts]
+    shown += [views.rollouts(run, prompt) for prompt in run.prompts]
+    for method in run.methods:
+        shown += [views.at_step(run, method, step) for step in run.snapshots(method)]
+        shown += [views.beams(run, method, query) for query in run.queries]
+    assert len({view.data for view in shown}) == len(shown) > 80
+    with pytest.raises(UserError, match="only what was recorded"):
+        views.beams(run, "sft", "A question of my own?")
+
+
+def test_the_beams_tick_the_path_to_the_right_document():
+    run = reference_run()
+    query, id_ = next(iter(run.shown_queries.items()))
+    [document] = run.corpus.relevant(id_)
+    a, b, c = run.sids[document]
+    cells = [cell.get_text() for cell in soup(views.beams(run, "sft", query)).select("td")]
+    assert [cell for cell in cells if cell.endswith("✓")] == [
+        f"{p} ✓" for p in (a, a + b, a + b + c)
+    ]
+
+
+def test_the_readers_run_is_not_repeated_when_it_is_ours():
+    tables = soup(views.results(reference_run(), reference_run(), reference_run("xquad")))
+    assert len(tables.select("table")) == 2
+
+
+def test_users_text_stays_text(tmp_path):
+    articles = read_json(bundled("sample") / "corpus.json")["data"][:2]
+    articles[0]["title"] = MARKUP
+    for paragraph in articles[0]["paragraphs"]:
+        paragraph["context"] = MARKUP + paragraph["context"]
+    data = tmp_path / "corpus.json"
+    data.write_text(json.dumps({"data": articles}))
+    run = open_lesson("smoke", str(data), out=tmp_path / "run", methods="sft@steps=[1,0,0]")
+    shown = [
+        views.documents_under(run, "everything"),
+        views.beams(run, run.methods[0], MARKUP),
+        views.side_by_side(run, MARKUP),
+    ]
+    for page in map(soup, shown):
+        assert MARKUP in page.get_text() and not page.select("img")
+    tree = figures.sid_tree(run).data[0]
+    assert not any("<" in text for text in [*tree.labels, *tree.hovertext])
+    assert len(tree.ids) == len(set(tree.ids)) and set(tree.parents) <= {"", *tree.ids}
+
+
+def test_the_headline_draws_both_methods_at_three_rates():
+    sft, speakgr = figures.headline().data
+    assert sft.text == speakgr.text == (" 1e-4", " 3e-4", " 1e-3")
+    high = reference_run("xquad-small-high-rate").rows["speakgr"]
+    assert (speakgr.x[-1], speakgr.y[-1]) == (high["fkl"], high["mrr@10"])
+    runs = [reference_run(name) for name in figures.RATE_SWEEP]
+    assert runs[0].sids == runs[1].sids and runs[0].rows["base"] == runs[1].rows["base"]
+
+
+def test_the_layer_picker_follows_both_controls():
+    run = reference_run("course", "sft")
+    recorded = run.recorded("mechanism", "sft")
+    norms, drift = figures.one_layer(run, 7, "all but the first").data
+    assert list(norms.y) == recorded["by_position"]["teacher_norm"][7][1:]
+    assert drift.name.endswith(f"CKA {recorded['layers']['all but the first']['cka'][7]:.2f}")

@@ -1,0 +1,49 @@
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from bs4 import BeautifulSoup
+
+from speakgr.files import notebooks_folder, read_json
+from speakgr.runner import find
+
+COURSE = find([])
+each_notebook = pytest.mark.parametrize("path", COURSE, ids=lambda path: path.stem)
+
+
+@each_notebook
+def test_a_notebook_has_one_parameters_cell_and_no_output(path):
+    cells = nbformat.read(path, as_version=4).cells
+    [parameters] = [cell for cell in cells if "parameters" in cell.metadata.get("tags", [])]
+    names = [line.partition(" = ")[0] for line in parameters.source.split("\n")]
+    assert names == ["profile", "data", "model", "seed", "out", "methods", "overrides"]
+    assert not any(cell.get("outputs") for cell in cells)
+
+
+@each_notebook
+def test_a_notebook_runs_on_the_smoke_profile_and_its_page_stands_alone(path, smoke_course):
+    page = smoke_course / "executed" / f"{path.stem}.html"
+    soup = BeautifulSoup(page.read_text(encoding="utf-8"), "html.parser")
+    assert soup.select(".plotly-graph-div") and soup.select("math[display=block]")
+    assert "Not answered yet" in soup.get_text()  # the last code cell
+    targets = {tag.get("href") or tag["src"] for tag in soup.select("[href], [src]")}
+    assert targets == {"index.html", "plotly.min.js", *(f"{other.stem}.html" for other in COURSE)}
+    assert all((page.parent / target).exists() for target in targets)
+
+
+def test_the_course_gives_the_results_of_the_plain_command(smoke_course, smoke_run):
+    ours, plain = (read_json(run / "results.json")["rows"] for run in (smoke_course, smoke_run))
+    assert [row["fkl"] for row in ours] == [row["fkl"] for row in plain]
+
+
+def test_the_sweep_runs_notebook_04_alone_under_plain_papermill(tmp_path):
+    options = ["--profile", "smoke", "--seeds", "0", "1", "--weights", "0.5"]
+    command = [sys.executable, "-X", "utf8", notebooks_folder() / "sweep.py", *options]
+    table = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert table.returncode == 0, table.stderr
+    runs = sorted(tmp_path.glob("runs/sweep-smoke/seed-*/results.json"))
+    first, second = (read_json(path)["rows"][-1]["fkl"] for path in runs)
+    last_row = table.stdout.strip().split("\n")[-1]
+    assert last_row.startswith("| speakgr@weight=0.5") and first != second
+    assert f"{(first + second) / 2:.3f} ± {abs(first - second) / 2**0.5:.3f}" in last_row
