@@ -5,6 +5,7 @@ import nbformat
 import pytest
 from bs4 import BeautifulSoup
 
+from speakgr.course.run import Run
 from speakgr.files import notebooks_folder, read_json
 from speakgr.runner import find
 
@@ -35,6 +36,12 @@ def test_a_notebook_runs_on_the_smoke_profile_and_its_page_stands_alone(path, sm
 def test_the_course_gives_the_results_of_the_plain_command(smoke_course, smoke_run):
     ours, plain = (read_json(run / "results.json")["rows"] for run in (smoke_course, smoke_run))
     assert [row["fkl"] for row in ours] == [row["fkl"] for row in plain]
+
+
+def test_sft_is_watched_closely_and_the_others_at_every_third_step_of_those(smoke_course):
+    run = Run(smoke_course, "The smoke run", ["sft", "adaptive"])
+    assert list(run.snapshots("sft")) == [1, 2, 3, 4, 6, 8, 10, 13, 16, 20]
+    assert list(run.snapshots("adaptive")) == [3, 8, 16, 20]
 
 
 def test_the_sweep_runs_notebook_04_alone_under_plain_papermill(tmp_path):

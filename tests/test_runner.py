@@ -13,8 +13,10 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def notebook(*sources, name="mine.ipynb"):
-    parameters = "seed = None\nflag = True\nrate = 1\noverrides = None"
+PARAMETERS = "seed = None\nflag: bool = True\nrate = 1 / 2\noverrides = 'train.lr=1'"
+
+
+def notebook(*sources, name="mine.ipynb", parameters=PARAMETERS):
     cells = [new_code_cell(parameters, metadata={"tags": ["parameters"]})]
     kernel = {"name": "python3", "language": "python", "display_name": "Python"}
     cells += map(new_code_cell, sources)
@@ -28,7 +30,7 @@ def test_parameters_arrive_with_their_types_in_this_interpreter(tmp_path, monkey
     (impostor / "kernel.json").write_text(json.dumps({"argv": ["false"], "language": "python"}))
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
     path = notebook("import sys; print([seed, flag, rate, overrides], sys.prefix)")
-    options = ["-p", "flag", "false", "-p", "rate", "1e-4", "--seed", "3", "--set", "train.lr=0.5"]
+    options = ["-p", "flag", "False", "-p", "rate", "1e-4", "--seed", "3", "--set", "train.lr=0.5"]
     assert main(["notebooks", path, *options, "--out", "run"]) == 0
     executed = nbformat.read(tmp_path / "run/executed/mine.ipynb", as_version=4)
     expected = f"{[3, False, 1e-4, {'train.lr': 0.5}]} {sys.prefix}\n"
@@ -40,6 +42,7 @@ def test_parameters_arrive_with_their_types_in_this_interpreter(tmp_path, monkey
     [
         ("1 / 0", "ZeroDivisionError"),
         ("raise SystemExit(0)", "SystemExit"),
+        ("import os; os._exit(1)", "The kernel died"),
         ("import ipywidgets\nipywidgets.interact(lambda x: 1 / x, x=0)", "ZeroDivisionError"),
         ("import ipywidgets\nwith ipywidgets.Output(): {}['key']", "KeyError"),
     ],
@@ -81,3 +84,18 @@ def test_a_readers_notebooks_are_never_overwritten(tmp_path, capsys):
     assert main(["notebooks", str(edited), "--out", "."]) == 2
     assert "overwritten by its own copy" in capsys.readouterr().err
     assert edited.read_bytes() == before
+
+
+def test_a_notebooks_own_parameters_choose_its_folder(tmp_path, capsys):
+    path = notebook(parameters="profile = 'smoke'\ndata = 'my.json'\noverrides = None")
+    assert main(["notebooks", path, "01"]) == 2
+    assert "different run folders" in capsys.readouterr().err
+    assert main(["notebooks", path]) == 0
+    assert (tmp_path / "runs/my-smoke/executed/mine.html").exists()
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"nbformat": 4}', '{"nbformat": 99}'])
+def test_a_file_that_is_no_notebook(text, tmp_path, capsys):
+    (tmp_path / "bad.ipynb").write_text(text)
+    assert main(["notebooks", "bad.ipynb"]) == 2
+    assert "bad.ipynb: " in capsys.readouterr().err

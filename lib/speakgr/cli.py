@@ -18,11 +18,6 @@ from speakgr.files import notebooks_folder
 from speakgr.parameters import named_settings, read_overrides, split_methods
 
 DATA_HELP = "sample, xquad, xquad-small, a SQuAD JSON file or a BEIR folder"
-COURSE_NOTICE = (
-    "The whole course trains a real model three times: about 25 minutes on two cores, less\n"
-    "whatever the run folder holds. To skip the wait, add --profile reference (our recorded run)\n"
-    'or --profile smoke (a tiny random model); with make, ARGS="--profile smoke".'
-)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -85,17 +80,16 @@ def _notebooks(arguments: argparse.Namespace) -> None:
         runner.copy(paths + scripts, arguments.copy)
         print(f"Copied. Open them with: jupyter lab {arguments.copy}")
         return
-    parameters = _parameters(arguments)
-    if parameters.get("profile", "course") == "course":
-        print(COURSE_NOTICE, flush=True)
-    print(f"Open {runner.run(paths, parameters)}")
+    print(f"Open {runner.run(paths, _parameters(arguments))}")
 
 
 def _parameters(arguments: argparse.Namespace) -> dict[str, Any]:
     """Only those that were given, so that each notebook keeps its other defaults."""
     names = ("profile", "data", "model", "seed", "out", "methods")
     parameters = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    parameters |= parse_assignments(f"{name}={value}" for name, value in arguments.parameter)
+    spelling = {"True": "true", "False": "false", "None": "none"}  # Python's, as papermill allows
+    pairs = (f"{name}={spelling.get(value, value)}" for name, value in arguments.parameter)
+    parameters |= parse_assignments(pairs)
     named = named_settings(arguments.data, arguments.model, arguments.seed).items()
     overrides = dict(pair for pair in _overrides(arguments).items() if pair not in named)
     overrides |= read_overrides(parameters.get("overrides"))

@@ -3,6 +3,7 @@
 import gc
 import json
 import logging
+import shutil
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict
@@ -132,6 +133,7 @@ def _train(
     inputs: Inputs, index: Index, pseudo_queries: list[Example], variant: Variant, folder: Path
 ) -> None:
     """Train from the checkpoint, or from the start, and save the model."""
+    shutil.rmtree(folder / runs.RECORDED_FOLDER, ignore_errors=True)  # they were another model's
     gc.collect()  # the last method's model and optimiser must not count against this one
     config, retriever = variant.config, inputs.new_student()
     stages = stage_examples(

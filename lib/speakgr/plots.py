@@ -25,6 +25,11 @@ CURVE_LABELS = {
 Histories = Mapping[str, Sequence[dict[str, Any]]]
 
 
+def as_text(label: str) -> str:
+    """plotly reads labels as HTML, but does not decode an escaped quotation mark."""
+    return escape(label, quote=False)
+
+
 def method_colours(methods: Sequence[str]) -> dict[str, str]:
     spare = cycle(OTHER_COLOURS)
     return {method: COLOURS.get(method) or next(spare) for method in methods}
@@ -53,7 +58,7 @@ def recall_against_drift(rows: Sequence[Row], colours: Mapping[str, str]) -> go.
     """A point for each trained method. BM25 and dense have no drift, and are level lines."""
     figure = new_figure("Upper left is better", "FKL on test text (nats per token)", "Recall@1")
     for row in rows:
-        name = escape(row["method"])  # plotly reads labels as HTML
+        name = as_text(row["method"])
         if row["method"] in colours:
             figure.add_scatter(
                 x=[row["fkl"]],
@@ -83,7 +88,7 @@ def training_curve(histories: Histories, colours: Mapping[str, str], key: str) -
             figure.add_scatter(
                 x=[record["step"] for record in records],
                 y=[record[key] for record in records],
-                name=escape(method),
+                name=as_text(method),
                 mode="lines" if len(records) == len(history) else "lines+markers",
                 line={"color": colours[method], "width": 1.5},
             )

@@ -1,26 +1,29 @@
-"""Execute notebooks with papermill, and fail where papermill alone would carry on."""
+"""`speakgr notebooks`: find them, check their parameters, execute them and write their pages."""
 
+import ast
 import logging
 import shutil
-import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import papermill
-from jupyter_client import AsyncKernelManager
-from jupyter_client.kernelspec import KernelSpecManager
-from papermill.clientwrap import PapermillNotebookClient
-from papermill.engines import Engine, papermill_engines
+import nbformat
 
 from speakgr import runs
 from speakgr.config import default_folder
 from speakgr.errors import UserError
 from speakgr.export import write_pages
-from speakgr.files import notebooks_folder, read_json
+from speakgr.files import notebooks_folder
+from speakgr.kernel import execute
 from speakgr.parameters import lesson_config
 
 CONFIG_PARAMETERS = ("profile", "data", "model", "seed", "overrides")
+COURSE_NOTICE = (
+    "The whole course trains a real model three times: about 25 minutes on two cores, less\n"
+    "whatever the run folder holds. To skip the wait, add --profile reference (our recorded run)\n"
+    'or --profile smoke (a tiny random model); with make, ARGS="--profile smoke".'
+)
 log = logging.getLogger(__name__)
 
 
@@ -50,105 +53,72 @@ def copy(paths: Sequence[Path], folder: Path) -> None:
 
 
 def run(paths: Sequence[Path], parameters: Mapping[str, Any]) -> Path:
-    """Write executed copies and their pages into the run folder, and return the first page."""
-    config = lesson_config(**{k: v for k, v in parameters.items() if k in CONFIG_PARAMETERS})
-    out = Path(str(parameters.get("out") or default_folder(config)))
+    """Write executed copies and their pages into the run folder, and return their index."""
+    defaults = {path: _defaults(path, parameters) for path in paths}
+    lessons = [found | dict(parameters) for found in defaults.values() if "overrides" in found]
+    out = _run_folder(lessons or [parameters])
     executed = out / runs.EXECUTED_FOLDER
-    accepted = {path: _accepted(path, parameters, out) for path in paths}
     for path in paths:
         if path.resolve().parent == executed.resolve():
             raise UserError(f"{path} would be overwritten by its own copy. Move it elsewhere.")
     runs.make_folder(out)
     executed.mkdir(exist_ok=True)
+    if any(lesson.get("profile") == "course" for lesson in lessons):
+        log.info(COURSE_NOTICE)
+
+    given = {**parameters, "out": str(out.absolute())}
     done = {page.with_suffix(".ipynb") for page in executed.glob("*.html")}
     try:
-        for path, given in accepted.items():
+        for path, declared in defaults.items():
             log.info("Running %s.", path.name)
             result = executed / path.name
             done.discard(result)
             result.with_suffix(".html").unlink(missing_ok=True)
-            _execute(path, result, given)
+            execute(path, result, {name: given[name] for name in given if name in declared})
             done.add(result)
     finally:
         index = write_pages(sorted(path for path in done if path.exists()), executed)
     return index
 
 
-def _accepted(path: Path, parameters: Mapping[str, Any], out: Path) -> dict[str, Any]:
-    """The parameters to inject. papermill would only warn of one that the notebook lacks."""
-    if not isinstance(notebook := read_json(path), dict) or "cells" not in notebook:
-        raise UserError(f"{path} has no cells. Give a notebook that JupyterLab can open.")
-    declared = papermill.inspect_notebook(path, parameters=None) if _is_tagged(notebook) else {}
-    if unknown := [name for name in parameters if name not in [*declared, "out"]]:
+def _defaults(path: Path, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """What the notebook's parameters cell assigns; a value that is not a literal counts as None.
+
+    papermill would only warn of a parameter that is not among them, and its own reader skips
+    a line such as `methods = "sft@lr=1e-3"`.
+    """
+    try:
+        cells = nbformat.read(path, as_version=4).cells
+        code = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])]
+        statements = ast.parse("\n".join(code)).body
+    except (ValueError, AttributeError, SyntaxError, nbformat.ValidationError) as error:
         raise UserError(
-            f"{path.name} has no parameter {unknown[0]!r}. It has {', '.join(declared) or 'none'}; "
+            f"{path}: {error}. Give a notebook whose parameters cell is plain Python."
+        ) from error
+    defaults: dict[str, Any] = {}
+    for line in statements:
+        if isinstance(line, ast.Assign | ast.AnnAssign) and line.value:
+            name = ast.unparse(line.targets[0] if isinstance(line, ast.Assign) else line.target)
+            defaults[name] = None
+            with suppress(ValueError):
+                defaults[name] = ast.literal_eval(line.value)
+    if unknown := [name for name in parameters if name not in [*defaults, "out"]]:
+        raise UserError(
+            f"{path.name} has no parameter {unknown[0]!r}. It has {', '.join(defaults) or 'none'}; "
             "for a setting, use --set key=value."
         )
-    given = {**parameters, "out": str(out.absolute())}
-    return {name: value for name, value in given.items() if name in declared}
+    return defaults
 
 
-def _is_tagged(notebook: dict[str, Any]) -> bool:
-    return any("parameters" in cell["metadata"].get("tags", []) for cell in notebook["cells"])
-
-
-def _execute(path: Path, result: Path, parameters: dict[str, Any]) -> None:
-    try:
-        papermill.execute_notebook(
-            path,
-            result,
-            parameters,
-            engine_name="speakgr",
-            kernel_name="python3",
-            language="python",
-            progress_bar=False,
+def _run_folder(lessons: Sequence[Mapping[str, Any]]) -> Path:
+    """The folder that the notebooks' parameters lead to. A bad setting is refused on the way."""
+    folders = set()
+    for lesson in lessons:
+        config = lesson_config(
+            **{name: lesson[name] for name in CONFIG_PARAMETERS if name in lesson}
         )
-    except _CellError as error:
-        raise UserError(f"{path.name}, {error}\nThe traceback is in {result}.") from error
-
-
-class _CellError(Exception):
-    pass
-
-
-class _OwnKernel(AsyncKernelManager):
-    """This interpreter, whichever other one the user has registered as `python3`."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"kernel_spec_manager": KernelSpecManager(kernel_dirs=[])})
-        self.transport_encryption = "auto"  # where the kernel can; it warns otherwise
-
-
-class _StrictClient(PapermillNotebookClient):
-    """Any traceback stops the run: one inside a widget, and that of `SystemExit(0)`, too."""
-
-    failure: str | None = None
-
-    def process_message(self, message: dict[str, Any], *place: Any) -> Any:
-        if message["msg_type"] == "error" and self.failure is None:
-            self.failure = "{ename}: {evalue}".format(**message["content"])
-        return super().process_message(message, *place)
-
-    def execute_cell(self, cell: Any, index: int) -> None:
-        try:
-            super().execute_cell(cell, index)
-        finally:
-            if self.failure:
-                first_line = cell.source.partition("\n")[0]
-                raise _CellError(f"cell [{cell.execution_count}] ({first_line}): {self.failure}")
-
-
-class _StrictEngine(Engine):
-    @classmethod
-    def execute_managed_notebook(cls, manager: Any, kernel_name: str, **unused: Any) -> None:
-        _StrictClient(
-            manager,
-            kernel_name=kernel_name,
-            kernel_manager_class=_OwnKernel,
-            timeout=None,
-            startup_timeout=120,
-            stderr_file=sys.stderr,  # training's progress bar
-        ).execute()
-
-
-papermill_engines.register("speakgr", _StrictEngine)
+        folders.add(Path(str(lesson.get("out") or default_folder(config))))
+    if len(folders) > 1:
+        names = " and ".join(sorted(map(str, folders)))
+        raise UserError(f"These notebooks use different run folders, {names}. Run them apart.")
+    return folders.pop()

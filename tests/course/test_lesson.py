@@ -4,12 +4,11 @@ from itertools import pairwise
 import pytest
 import torch
 
-from speakgr.config import load_config
+from speakgr.config import load_config, with_overrides
 from speakgr.course import open_lesson, reference_run
 from speakgr.course.recorder import similarity_by_prefix
 from speakgr.course.run import Run
 from speakgr.errors import UserError
-from speakgr.parameters import lesson_config
 from speakgr.runs import export_results
 from speakgr.sids import from_tokens
 from support import plain_sid_score
@@ -28,6 +27,16 @@ def test_a_plain_run_is_reused_and_gains_a_last_snapshot(lesson, smoke_run):
     [(step, snapshot)] = lesson.snapshots("sft").items()
     assert (step, snapshot["fkl"]) == (20, lesson.history("sft")[-1]["fkl"])
     assert list(lesson.rows) == ["base", "bm25", "dense", "sft"]
+
+
+def test_a_retrained_model_does_not_inherit_recordings(lesson):
+    before = lesson.recorded("mechanism", "sft")
+    shutil.rmtree(lesson.folder / "sft/model")
+    (lesson.folder / "sft/measures.json").unlink()
+    for other in ("speakgr", "adaptive"):
+        shutil.rmtree(lesson.folder / other)
+    again = open_lesson("smoke", out=lesson.folder, methods="sft", overrides="train.lr=0.01")
+    assert again.recorded("mechanism", "sft") != before
 
 
 def test_an_export_answers_without_a_model_and_holds_none_of_the_corpus(lesson, tmp_path):
@@ -80,7 +89,9 @@ def test_jupyterlab_finds_the_folder_that_make_run_fills(tmp_path, monkeypatch):
 
 
 def test_the_reference_was_recorded_with_todays_course_profile():
-    assert reference_run().config == lesson_config("course")
+    assert with_overrides(reference_run().config, {"evaluation.snapshots": []}) == load_config(
+        "course"
+    )
     assert reference_run("xquad").config.adaptive == load_config("laptop").adaptive
 
 

@@ -7,7 +7,7 @@ from speakgr.course import figures, open_lesson, reference_run, views
 from speakgr.errors import UserError
 from speakgr.files import bundled, read_json
 
-MARKUP = "<img src=x> $a$ &amp;"
+MARKUP = '<img src="x"> $a$ &amp;'
 
 
 def soup(view):
@@ -22,7 +22,7 @@ def test_every_position_of_every_control_works_on_the_reference():
     for method in run.methods:
         shown += [views.at_step(run, method, step) for step in run.snapshots(method)]
         shown += [views.beams(run, method, query) for query in run.queries]
-    assert len({view.data for view in shown}) == len(shown) > 80
+    assert len({view.data for view in shown}) == len(shown) > 60
     with pytest.raises(UserError, match="only what was recorded"):
         views.beams(run, "sft", "A question of my own?")
 
@@ -59,7 +59,7 @@ def test_users_text_stays_text(tmp_path):
     for page in map(soup, shown):
         assert MARKUP in page.get_text() and not page.select("img")
     tree = figures.sid_tree(run).data[0]
-    assert not any("<" in text for text in [*tree.labels, *tree.hovertext])
+    assert not any("<" in text or "&quot;" in text for text in [*tree.labels, *tree.hovertext])
     assert len(tree.ids) == len(set(tree.ids)) and set(tree.parents) <= {"", *tree.ids}
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from html import escape
 from itertools import accumulate
 from typing import Any
 
@@ -14,13 +13,14 @@ from speakgr.controller import Controller
 from speakgr.course.lesson import reference_run
 from speakgr.course.run import Run
 from speakgr.course.simulation import simulate
-from speakgr.plots import COLOURS, GREY, method_colours, new_figure
+from speakgr.plots import COLOURS, GREY, as_text, method_colours, new_figure
 
 RATE_SWEEP = {  # reference run -> its methods that differ in nothing but rate and loss
     "xquad-small": "sft@lr=1e-4,sft,speakgr@lr=1e-4,speakgr",
     "xquad-small-high-rate": "sft,speakgr",
 }
 NAMES = {"sft": "Plain fine-tuning (SFT)", "speakgr": "SpeakGR"}
+MOST_DRAWN = 500
 LAYER_MEASURES = {"drift": ("Residual drift", "1 − cosine"), "cka": ("Geometry", "Linear CKA")}
 
 
@@ -38,30 +38,31 @@ def _row(title: str, panels: Sequence[go.Figure]) -> go.Figure:
         row.update_yaxes(panel.layout.yaxis, row=1, col=column)
     look = panels[0].layout
     row.update_layout(template=look.template, legend=look.legend, margin=look.margin, height=420)
-    row.update_layout(title={"text": escape(title), "font_size": 14}, margin_t=90)
+    row.update_layout(title={"text": as_text(title), "font_size": 14}, margin_t=90)
     return row.update_annotations(font_size=13)
 
 
 def sid_tree(run: Run) -> go.Figure:
     """Click a prefix to open it, and the bar on top to go back."""
     nodes = {"root": ("", "all documents", "")}  # id -> parent, label, hover text
-    for document, sid in run.sids.items():
+    for document, sid in sorted(run.sids.items(), key=lambda pair: pair[1])[:MOST_DRAWN]:
         path = ["root", *accumulate(sid)]
         for parent, prefix, token in zip(path, path[1:], sid, strict=False):
             nodes[prefix] = parent, token, prefix
         nodes[f"document {document}"] = path[-1], document, run.corpus.documents[document][:80]
     parents, labels, hover = (
-        [*map(escape, column)] for column in zip(*nodes.values(), strict=True)
+        [*map(as_text, column)] for column in zip(*nodes.values(), strict=True)
     )
     tree = go.Icicle(
-        ids=[*map(escape, nodes)],
+        ids=[*map(as_text, nodes)],
         parents=parents,
         labels=labels,
         hovertext=hover,
         hoverinfo="text",
         root_color="#eeeeee",
     )
-    figure = new_figure(f"{run.title}: the SID tree", "", "").add_trace(tree)
+    cut = f", cut to {MOST_DRAWN} documents" if len(run.sids) > MOST_DRAWN else ""
+    figure = new_figure(f"{run.title}: the SID tree{cut}", "", "").add_trace(tree)
     return figure.update_layout(height=760, margin={"l": 0, "r": 0, "b": 0})
 
 
@@ -93,6 +94,9 @@ def curves(run: Run, *keys: str, beside: Run | None = None) -> go.Figure:
     """Each key by step. The same methods of the run `beside` are dotted."""
     colours = method_colours(run.methods)
     panels = [plots.training_curve(_histories(run), colours, key) for key in keys]
+    for panel in panels:
+        if not panel.data:  # no validation queries, or no method with a speak loss
+            panel.layout.title.text += "<br>(this run has none)"
     if beside and beside.folder != run.folder:
         shared = {name: history for name, history in _histories(beside).items() if name in colours}
         for panel, key in zip(panels, keys, strict=True):
@@ -205,7 +209,7 @@ def by_layer(run: Run, measure: str) -> go.Figure:
             empty = new_figure(f"Positions: {positions}", "Layer (0 is the embedding)", unit)
             panel = panels.setdefault(positions, empty.update_yaxes(rangemode="tozero"))
             panel.add_scatter(
-                y=found[measure], name=escape(method), mode="lines", line_color=colour
+                y=found[measure], name=as_text(method), mode="lines", line_color=colour
             )
     return _row(f"{title}. {run!r}", list(panels.values())).update_yaxes(matches="y")
 
@@ -218,7 +222,7 @@ def one_layer(run: Run, layer: int, positions: str) -> go.Figure:
     for method, colour in method_colours(run.methods).items():
         found = run.recorded("mechanism", method)
         drift, cka = (found["layers"][positions][key][layer] for key in LAYER_MEASURES)
-        name = escape(f"{method}: drift {drift:.2f}, CKA {cka:.2f}")
+        name = as_text(f"{method}: drift {drift:.2f}, CKA {cka:.2f}")
         values = found["by_position"]["drift"][layer][first:]
         drifts.add_scatter(x0=first, y=values, name=name, mode="lines", line_color=colour)
     norms = found["by_position"]["teacher_norm"][layer][first:]

@@ -1,14 +1,17 @@
 """From a notebook's parameters to a finished run, and the figures that stand beside it."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from speakgr.config import default_folder
+from speakgr.config import default_folder, with_overrides
 from speakgr.course.run import Run
 from speakgr.errors import UserError
 from speakgr.files import bundled, read_json
 from speakgr.parameters import REFERENCE, lesson_config, split_methods
+
+log = logging.getLogger(__name__)
 
 
 def open_lesson(
@@ -36,10 +39,20 @@ def open_lesson(
     from speakgr.methods.variants import resolve_variants
 
     disable_progress_bar()
+    if profile == "course" and config.data.source != "sample" and requests:
+        log.warning(
+            "The course profile's few steps are sized for 32 documents. To learn a larger "
+            "corpus, use the laptop profile, whose steps follow its size."
+        )
     # JupyterLab starts a kernel in the notebook's own folder, and `make run` one above it.
     root = Path.cwd().parent if Path.cwd().name == "notebooks" else Path.cwd()
     folder = Path(str(out)).absolute() if out else root / default_folder(config)
     names = [variant.name for variant in resolve_variants(requests, config)]
+    plain = [request for request in requests if str(request).partition("@")[0] == "sft"]
+    if plain != requests:  # snapshots are slow, and the close ones are for watching SFT forget
+        if plain:
+            run(config, folder, plain)
+        config = with_overrides(config, {"evaluation.snapshots": config.evaluation.snapshots[2::3]})
     run(config, folder, requests)
     return Run(folder, "Your run", names, live=True)
 
