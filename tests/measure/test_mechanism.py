@@ -78,8 +78,10 @@ def test_the_second_choice_leaves_out_the_first_position_of_every_block():
     teacher, retriever = make_pair()
     blocks = torch.randint(1, 200, (4, 8))
     blocks[:, 0] = 0
-    retriever.model.lm.get_input_embeddings().weight.data[0] *= -1
+    retriever.model.lm.get_input_embeddings().weight.data[0] *= -100
     found = compare_layers(teacher, retriever.model, blocks)
     drifts = [summary["drift"][0] for summary in found["layers"].values()]
     assert drifts == pytest.approx([2 / 8, 0], abs=1e-6)
+    (_, every), (original, rest) = (summary["longest"][0] for summary in found["layers"].values())
+    assert every > 10 * rest and rest == original
     assert found["by_position"]["drift"][0] == [2, 0, 0, 0, 0, 0, 0, 0]

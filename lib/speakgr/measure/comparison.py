@@ -31,13 +31,19 @@ def compare_outputs(teacher: SidModel, student: SidModel, blocks: Tensor) -> dic
 
 @torch.no_grad()
 def compare_layers(teacher: SidModel, student: SidModel, blocks: Tensor) -> dict[str, Any]:
-    """Layer 0 is the embedding, and the last follows the final norm. blocks: (blocks, tokens)."""
+    """Layer 0 is the embedding, and the last follows the final norm. blocks: (blocks, tokens).
+
+    `longest` is the greatest norm of a state, the teacher's and then the student's.
+    """
     layers = list(zip(_states(teacher, blocks), _states(student, blocks), strict=True))
     drifts = [residual_drift(*pair) for pair in layers]
     summaries = {
         name: {
             "drift": [float(drift[:, kept].mean()) for drift in drifts],
             "cka": [linear_cka(*(s[:, kept].flatten(0, 1) for s in pair)) for pair in layers],
+            "longest": [
+                [round(float(s[:, kept].norm(dim=-1).max()), 1) for s in pair] for pair in layers
+            ],
         }
         for name, kept in POSITIONS.items()
     }

@@ -1,0 +1,80 @@
+"""Execute one notebook with papermill, and fail where papermill alone would carry on."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import papermill
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpecManager
+from nbclient.exceptions import DeadKernelError
+from papermill.clientwrap import PapermillNotebookClient
+from papermill.engines import Engine, papermill_engines
+
+from speakgr.errors import UserError
+
+
+def execute(path: Path, result: Path, parameters: dict[str, Any]) -> None:
+    try:
+        papermill.execute_notebook(
+            path,
+            result,
+            parameters,
+            engine_name="speakgr",
+            kernel_name="python3",
+            language="python",
+            progress_bar=False,
+        )
+    except _CellError as error:
+        raise UserError(f"{path.name}, {error}\nThe executed copy is {result}.") from error
+
+
+class _CellError(Exception):
+    pass
+
+
+class _OwnKernel(AsyncKernelManager):
+    """This interpreter, whichever other one the user has registered as `python3`."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options | {"kernel_spec_manager": KernelSpecManager(kernel_dirs=[])})
+        self.transport_encryption = "auto"  # where the kernel can; it warns otherwise
+
+
+class _StrictClient(PapermillNotebookClient):
+    """Any traceback stops the run: one inside a widget, and that of `SystemExit(0)`, too."""
+
+    failure: str | None = None
+
+    def process_message(self, message: dict[str, Any], *place: Any) -> Any:
+        if message["msg_type"] == "error" and self.failure is None:
+            self.failure = "{ename}: {evalue}".format(**message["content"])
+        return super().process_message(message, *place)
+
+    def execute_cell(self, cell: Any, index: int) -> None:
+        try:
+            super().execute_cell(cell, index)
+        except DeadKernelError:
+            self.failure = "The kernel died. If memory ran out, lower train.micro_batch_size."
+        finally:
+            if self.failure:
+                first_line = cell.source.partition("\n")[0]
+                raise _CellError(
+                    f"cell [{self.code_cells_executed}] ({first_line}): {self.failure}"
+                )
+
+
+class _StrictEngine(Engine):
+    @classmethod
+    def execute_managed_notebook(cls, manager: Any, kernel_name: str, **unused: Any) -> None:
+        _StrictClient(
+            manager,
+            kernel_name=kernel_name,
+            kernel_manager_class=_OwnKernel,
+            timeout=None,
+            startup_timeout=120,
+            stderr_file=sys.stderr,  # training's progress bar
+        ).execute()
+
+
+papermill_engines.register("speakgr", _StrictEngine)
