@@ -1,6 +1,6 @@
 """Sweep notebook 04 over seeds and λ with papermill, and choose λ on validation.
 
-With the course profile, each seed takes about 4 minutes on two cores, and 8 more for each λ.
+With the course profile, each seed takes about 8 minutes on two cores, and 9 more for each λ.
 Start with `python sweep.py --profile smoke`. The same command resumes a stopped sweep.
 """
 

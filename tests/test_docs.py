@@ -40,7 +40,7 @@ def test_tables_of_results_are_those_of_the_reference_runs(page):
     assert shown and [row for row in shown if row not in measured] == []
 
 
-@pytest.mark.parametrize("name", ["xquad", "xquad-small-high-rate"])
+@pytest.mark.parametrize("name", ["xquad", "xquad-small", "xquad-small-high-rate", "course"])
 def test_a_reference_run_still_opens(name, tmp_path):
     page = write_report(bundled("reference") / name, tmp_path / "report.html")
     assert "What is the capital of France?" in page.read_text(encoding="utf-8")

@@ -23,6 +23,7 @@ from speakgr.files import write_text
 from speakgr.report import PAGES, figure_html
 
 PLOTLY, WIDGET = "application/vnd.plotly.v1+json", "application/vnd.jupyter.widget-view+json"
+INDEX_PAGE = "index.html"
 WIDGET_NOTE = '<p class="note">In JupyterLab, this cell shows the same view with controls.</p>'
 
 
@@ -45,8 +46,8 @@ def _markdown(source: str) -> str:
     return MarkdownWithMath(renderer=renderer).render(source)
 
 
-def write_pages(notebooks: Sequence[Path], folder: Path) -> Path:
-    """Write a page for each notebook, and return the one that lists them."""
+def write_pages(notebooks: Sequence[Path], folder: Path) -> None:
+    """Write a page for each notebook, and one that lists them."""
     read = {path.stem: nbformat.read(path, as_version=4) for path in notebooks}
     links = [
         {"href": quote(f"{name}.html"), "name": name.replace("_", " "), "title": _title(notebook)}
@@ -66,8 +67,7 @@ def write_pages(notebooks: Sequence[Path], folder: Path) -> Path:
         write_text(folder / f"{name}.html", template.render(shared, current=link, body=body))
     write_text(folder / "plotly.min.js", get_plotlyjs())
     has_report = (folder.parent / "report.html").exists()
-    write_text(folder / "index.html", template.render(shared, current=None, has_report=has_report))
-    return folder / "index.html"
+    write_text(folder / INDEX_PAGE, template.render(shared, current=None, has_report=has_report))
 
 
 def _title(notebook: Any) -> str:

@@ -13,14 +13,14 @@ import nbformat
 from speakgr import runs
 from speakgr.config import default_folder
 from speakgr.errors import UserError
-from speakgr.export import write_pages
+from speakgr.export import INDEX_PAGE, write_pages
 from speakgr.files import notebooks_folder
 from speakgr.kernel import execute
 from speakgr.parameters import lesson_config
 
 CONFIG_PARAMETERS = ("profile", "data", "model", "seed", "overrides")
 COURSE_NOTICE = (
-    "The whole course trains a real model three times: about 25 minutes on two cores, less\n"
+    "The whole course trains a real model three times: about 30 minutes on two cores, less\n"
     "whatever the run folder holds. To skip the wait, add --profile reference (our recorded run)\n"
     'or --profile smoke (a tiny random model); with make, ARGS="--profile smoke".'
 )
@@ -67,18 +67,16 @@ def run(paths: Sequence[Path], parameters: Mapping[str, Any]) -> Path:
         log.info(COURSE_NOTICE)
 
     given = {**parameters, "out": str(out.absolute())}
-    done = {page.with_suffix(".ipynb") for page in executed.glob("*.html")}
-    try:
-        for path, declared in defaults.items():
-            log.info("Running %s.", path.name)
-            result = executed / path.name
-            done.discard(result)
-            result.with_suffix(".html").unlink(missing_ok=True)
-            execute(path, result, {name: given[name] for name in given if name in declared})
-            done.add(result)
-    finally:
-        index = write_pages(sorted(path for path in done if path.exists()), executed)
-    return index
+    for path, declared in defaults.items():
+        log.info("Running %s.", path.name)
+        result = executed / path.name
+        result.with_suffix(".html").unlink(missing_ok=True)
+        execute(path, result, {name: given[name] for name in given if name in declared})
+        # Now, so that a reader can begin while the rest trains; and all, for their links.
+        earlier = [old for old in executed.glob("*.ipynb") if old.with_suffix(".html").exists()]
+        write_pages(sorted([*earlier, result]), executed)
+        log.info("Wrote %s.", result.with_suffix(".html"))
+    return executed / INDEX_PAGE
 
 
 def _defaults(path: Path, parameters: Mapping[str, Any]) -> dict[str, Any]:

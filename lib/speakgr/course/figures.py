@@ -72,7 +72,7 @@ def code_use(run: Run) -> go.Figure:
         counts = sorted(Counter(tokens).values(), reverse=True)
         counts += [0] * (run.config.sids.codes - len(counts))
         panel = new_figure(f"Level {level}", "Codes, the fullest first", "Documents")
-        panels.append(panel.add_bar(y=counts, name="documents", marker_color=GREY))
+        panels.append(panel.add_bar(x0=1, y=counts, name="documents", marker_color=GREY))
     figure = _row(f"{run.title}: how the documents spread over the codes", panels)
     return figure.update_layout(showlegend=False, height=340).update_yaxes(matches="y")
 

@@ -10,6 +10,7 @@ from speakgr.course.run import Run
 from speakgr.errors import UserError
 from speakgr.files import bundled, read_json
 from speakgr.parameters import REFERENCE, lesson_config, split_methods
+from speakgr.report import SMOKE_WARNING
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ def open_lesson(
     from speakgr.methods.variants import resolve_variants
 
     disable_progress_bar()
+    if config.model.name == "tiny":
+        log.warning(SMOKE_WARNING)
     if profile == "course" and config.data.source != "sample" and requests:
         log.warning(
             "The course profile's few steps are sized for 32 documents. To learn a larger "

@@ -17,7 +17,7 @@ from speakgr.tables import DRIFT, RETRIEVAL, VERSUS, results_table
 MACROS: Any = PAGES.get_template("views.html").module
 WHOLE_TREE = "everything"
 MOST_LISTED = 40
-PAPER = "The paper, not reproduced here"
+PAPER = "The paper (not reproduced)"
 
 
 def _show(*parts: str) -> HTML:
