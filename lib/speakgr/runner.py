@@ -56,7 +56,7 @@ def run(paths: Sequence[Path], parameters: Mapping[str, Any]) -> Path:
     """Write executed copies and their pages into the run folder, and return their index."""
     defaults = {path: _defaults(path, parameters) for path in paths}
     lessons = [found | dict(parameters) for found in defaults.values() if "overrides" in found]
-    out = _run_folder(lessons or [parameters])
+    out = _run_folder(lessons or [dict(parameters)])
     executed = out / runs.EXECUTED_FOLDER
     for path in paths:
         if path.resolve().parent == executed.resolve():
