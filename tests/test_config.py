@@ -15,6 +15,18 @@ def test_overrides_beat_the_file_and_the_file_beats_the_profile(tmp_path):
     assert config.train.warmup_steps == 2
 
 
+def test_the_papers_recipe_follows_its_backbone_and_data_unless_overridden():
+    def chosen(**overrides):
+        config = load_config("paper", overrides)
+        return config.adaptive.stage_2_weight, config.evaluation.beams
+
+    assert chosen(data={"source": "msmarco"}) == (None, 10)
+    assert chosen(model={"name": "Qwen/Qwen3-1.7B"}, data={"source": "nq"}) == (0.25, 100)
+    assert chosen(model={"name": "google/gemma-3-1b-it"}) == (0.25, 10)
+    assert chosen(data={"source": "nq"}, evaluation={"beams": 20}) == (None, 20)
+    assert load_config("paper", {"pseudo_queries.file": "mine.jsonl"}).pseudo_queries.model is None
+
+
 def test_assignments_get_their_types():
     texts = ["a=1e-4", "b=false", "c=[1,2,3]", "d=none", "e=org/name", 'f="x={query}\\n"']
     values = {"a": 1e-4, "b": False, "c": [1, 2, 3], "d": None, "e": "org/name", "f": "x={query}\n"}

@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from speakgr import experiment
+from speakgr import evaluation, experiment, fitting
 from speakgr.config import load_config
 from speakgr.data.sources import load_corpus
 from speakgr.experiment import run
@@ -79,7 +79,7 @@ def test_the_same_seed_gives_the_same_results_and_another_keeps_the_sids(smoke_r
 
 @pytest.mark.parametrize("stops", [[3], [7, 12], [20]])  # before, between and after checkpoints
 def test_a_stopped_run_resumes_to_the_unbroken_runs_end(smoke_run, tmp_path, monkeypatch, stops):
-    train, starts, pending = experiment.train, [], list(stops)
+    train, starts, pending = fitting.train, [], list(stops)
 
     def train_until_stopped(state, *arguments):
         def after_step(state):
@@ -91,7 +91,7 @@ def test_a_stopped_run_resumes_to_the_unbroken_runs_end(smoke_run, tmp_path, mon
         starts.append(len(state.history))
         train(state, *arguments[:-1], after_step)
 
-    monkeypatch.setattr(experiment, "train", train_until_stopped)
+    monkeypatch.setattr(fitting, "train", train_until_stopped)
     for _ in stops:
         with pytest.raises(KeyboardInterrupt):
             run(smoke(), tmp_path, ["adaptive"])
@@ -103,13 +103,14 @@ def test_a_stopped_run_resumes_to_the_unbroken_runs_end(smoke_run, tmp_path, mon
 def test_finished_steps_are_not_done_again(smoke_run, tmp_path, monkeypatch):
     folder = shutil.copytree(smoke_run, tmp_path / "run")
     (folder / "sft/measures.json").unlink()  # as if stopped between saving and measuring
-    for name in ("train", "build_index", "make_pseudo_queries", "rank_bm25"):
+    for name in ("fit", "build_index", "make_pseudo_queries"):
         monkeypatch.setattr(experiment, name, None)
+    monkeypatch.setattr(evaluation, "rank_bm25", None)
     assert run(smoke(), folder) == list(rows_of(smoke_run).values())
 
 
 def test_held_out_text_reaches_neither_batches_nor_prompts(tmp_path, monkeypatch):
-    corpus, prompts, trained, train = load_corpus("sample"), [], [], experiment.train
+    corpus, prompts, trained, train = load_corpus("sample"), [], [], fitting.train
     every_question = [{"_id": "Bread#0", "queries": list(corpus.queries.values())}]
     file = str(write_records(tmp_path / "pseudo.jsonl", every_question))
 
@@ -121,7 +122,7 @@ def test_held_out_text_reaches_neither_batches_nor_prompts(tmp_path, monkeypatch
         trained.extend(query for batch in batches for query in batch.queries)
         train(state, retriever, sids, batches, *rest)
 
-    monkeypatch.setattr(experiment, "train", spy_on_batches)
+    monkeypatch.setattr(fitting, "train", spy_on_batches)
     config = smoke(
         pseudo_queries={"file": file},
         speak={"pool_size": 4000, "prompt_words": 12},

@@ -3,18 +3,28 @@ from hypothesis import strategies as st
 
 from speakgr.packing import pack, pad_left
 
+SEQUENCES = st.lists(st.lists(st.integers(1, 3), min_size=2, max_size=90), min_size=1)
 
-@given(st.lists(st.lists(st.integers(1, 99), min_size=2, max_size=90), min_size=1), st.booleans())
-def test_the_wanted_tokens_are_the_last_of_each_sequence_in_order(sequences, share_rows):
+
+@given(SEQUENCES, st.booleans())
+def test_each_wanted_token_sees_exactly_its_own_sequence_up_to_itself(sequences, share_rows):
     tokens = pack(sequences, [2] * len(sequences), share_rows=share_rows)
-    wanted = tokens.wanted.view(-1, 2)
-    assert tokens.ids.flatten()[wanted].tolist() == [sequence[-2:] for sequence in sequences]
-    assert tokens.positions.flatten()[wanted[:, 1]].tolist() == [len(s) - 1 for s in sequences]
-    assert (tokens.ids > 0).sum() == sum(map(len, sequences))
+    width = tokens.ids.shape[1]
+    prefixes = [sequence[:end] for sequence in sequences for end in (-1, None)]
+    for wanted, prefix in zip(tokens.wanted.tolist(), prefixes, strict=True):
+        row, column = divmod(wanted, width)
+        seen = slice(column + 1) if tokens.mask is None else tokens.mask[row, column]
+        assert tokens.ids[row, seen].tolist() == prefix
+        assert tokens.positions[row, seen].tolist() == list(range(len(prefix)))
+
+
+def test_a_shared_beginning_is_held_once():
+    tokens = pack([[7, 8, 1, 2], [7, 8, 3], [7, 8, 3]], last=[1, 1, 1])
+    assert (tokens.ids.tolist(), tokens.wanted.tolist()) == ([[7, 8, 1, 2, 3]], [3, 4, 4])
 
 
 def test_a_batch_of_queries_packs_with_almost_no_padding():
-    tokens = pack([[1] * length for length in range(8, 32)], [1] * 24)
+    tokens = pack([[length] * length for length in range(8, 32)], [1] * 24)
     assert (tokens.ids == 0).float().mean() < 0.02
 
 

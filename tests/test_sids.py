@@ -99,3 +99,13 @@ def test_identical_documents_and_more_codes_than_documents():
 def test_tokens_are_written_as_the_field_writes_them():
     assert to_tokens([12, 7, 30]) == ["<a_12>", "<b_7>", "<c_30>"]
     assert from_tokens(["<a_12>", "<b_7>", "<c_30>"]) == [12, 7, 30]
+
+
+def test_chunks_change_neither_sids_nor_diagnostics(monkeypatch):
+    embeddings = torch.randn(200, 16)
+    model, found = fit_quantiser(embeddings, 3, 6, steps=5), []
+    for chunk in (1000, 30):
+        monkeypatch.setattr("speakgr.sids.CHUNK", chunk)
+        sids = quantise(model.encode(embeddings), model.codebooks, unique=True)
+        found.append((sids.tolist(), diagnose(model, embeddings, sids).reconstruction_error))
+    assert found[1] == (found[0][0], pytest.approx(found[0][1]))

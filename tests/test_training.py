@@ -37,7 +37,7 @@ def plain_loss(retriever):
 def test_micro_batches_of_7_and_1_give_the_plain_gradient_of_8(architecture, size):
     _, retriever = make_pair(architecture, spare=20)
     model = retriever.model
-    ours = gradient(model, retrieval_losses(model, retriever, QUERIES, SIDS, size))
+    ours = gradient(model, retrieval_losses(retriever, QUERIES, SIDS, size))
     torch.testing.assert_close(ours, gradient(model, [plain_loss(retriever)]), atol=1e-6, rtol=0)
     assert ours.abs().max() > 1e-3
 

@@ -1,22 +1,26 @@
-"""A checkpoint is one safetensors file: tensors, with the rest as JSON in its header."""
+"""A checkpoint is one safetensors file: tensors, with the rest as JSON in its header.
+
+It holds whole tensors, so any number of processes can resume from it.
+"""
 
 import json
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
+from speakgr import processes
 from speakgr.errors import UserError
-from speakgr.files import replacing
+from speakgr.files import write_tensors
+from speakgr.sharding import shard_like, whole
 from speakgr.training import TrainingState
 
 
 def save_checkpoint(state: TrainingState, path: Path) -> None:
-    tensors = {f"model/{name}": weight.data for name, weight in state.model.named_parameters()}
+    tensors = {f"model/{name}": whole(weight) for name, weight in state.model.named_parameters()}
     for index, moments in state.optimiser.state_dict()["state"].items():
-        tensors |= {f"optimiser/{index}/{name}": value for name, value in moments.items()}
+        tensors |= {f"optimiser/{index}/{name}": whole(value) for name, value in moments.items()}
     tensors["random/cpu"] = torch.get_rng_state()
     if state.model.device.type == "cuda":
         tensors["random/cuda"] = torch.cuda.get_rng_state(state.model.device)
@@ -27,8 +31,7 @@ def save_checkpoint(state: TrainingState, path: Path) -> None:
         else:
             plain[name] = value
     header = {"history": json.dumps(state.history), "method": json.dumps(plain)}
-    with replacing(path) as draft:
-        save_file(tensors, draft, header)
+    processes.on_first(write_tensors, path, tensors, header)
 
 
 @torch.no_grad()
@@ -46,11 +49,12 @@ def load_checkpoint(state: TrainingState, path: Path) -> None:
         raise UserError(f"{path} is damaged ({error}). Delete it to train afresh.") from error
 
     for name, weight in state.model.named_parameters():
-        weight.copy_(groups["model"][name])
+        weight.copy_(shard_like(groups["model"][name], weight))
+    weights = state.weights
     moments: dict[int, dict[str, Tensor]] = {}
     for key, value in groups["optimiser"].items():
         index, _, name = key.partition("/")
-        moments.setdefault(int(index), {})[name] = value
+        moments.setdefault(int(index), {})[name] = shard_like(value, weights[int(index)])
     state.optimiser.load_state_dict(state.optimiser.state_dict() | {"state": moments})
     torch.set_rng_state(groups["random"]["cpu"])
     if state.model.device.type == "cuda" and "cuda" in groups["random"]:

@@ -4,6 +4,7 @@ import argparse
 import io
 import json
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from itertools import islice
@@ -12,12 +13,13 @@ from typing import Any
 
 from speakgr import __version__
 from speakgr.config import default_folder, load_config, parse_assignments, read_toml
-from speakgr.data.sources import load_corpus
+from speakgr.data.sources import NAMES, load_corpus
 from speakgr.errors import UserError
 from speakgr.files import notebooks_folder
 from speakgr.parameters import named_settings, read_overrides, split_methods
 
-DATA_HELP = "sample, xquad, xquad-small, a SQuAD JSON file or a BEIR folder"
+DATA_HELP = f"{', '.join(NAMES)}, a SQuAD JSON file or a BEIR folder"
+PROFILES_HELP = "laptop (default), gpu, paper, course or smoke"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,13 +31,16 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", allow_abbrev=False, help="SIDs, training, evaluation, report")
     run.set_defaults(command=_run, profile="laptop", methods="sft,speakgr,adaptive")
-    _add_options(run, "laptop (default), course or smoke", "%(default)s")
+    _add_settings(run, PROFILES_HELP)
+    _add_run_options(run, "%(default)s")
+    run.add_argument("--dry-run", action="store_true", help="only estimate what it would take")
 
     course = commands.add_parser("notebooks", allow_abbrev=False, help="execute the course")
     course.set_defaults(command=_notebooks)
     add = course.add_argument
     add("notebooks", nargs="*", metavar="NN|PATH", help="numbers or files (default: the course)")
-    _add_options(course, "course (default), reference, smoke or laptop", "each notebook's own")
+    _add_settings(course, "course (default), reference, smoke or laptop")
+    _add_run_options(course, "each notebook's own")
     pair = ("NAME", "VALUE")
     add("-p", "--parameter", action="append", nargs=2, default=[], metavar=pair, help="may repeat")
     add("--copy", type=Path, metavar="DIR", help="only copy the notebooks there, to work on them")
@@ -43,24 +48,36 @@ def _parser() -> argparse.ArgumentParser:
     inspect = commands.add_parser("inspect", help="read a dataset and print one JSON object")
     inspect.set_defaults(command=_inspect)
     inspect.add_argument("data", metavar="DATA", help=DATA_HELP)
+
+    bench = commands.add_parser("bench", allow_abbrev=False, help="our paths beside the stock way")
+    bench.set_defaults(command=_bench, profile="laptop")
+    add = bench.add_argument
+    add("parts", nargs="*", metavar="PART", help="steps, search, kl or trie (default: all)")
+    _add_settings(bench, PROFILES_HELP)
+    add("--scale", action="store_true", help="instead, time and memory at two sizes of corpus")
+    add("--json", action="store_true", help="print JSON")
     return parser
 
 
-def _add_options(parser: argparse.ArgumentParser, profiles: str, methods: str) -> None:
+def _add_settings(parser: argparse.ArgumentParser, profiles: str) -> None:
     add = parser.add_argument
     add("--profile", metavar="NAME", help=profiles)
     add("--data", metavar="NAME|PATH", help=f"{DATA_HELP} (default: sample)")
     add("--model", metavar="NAME|PATH", help="a Hugging Face causal model")
+    add("--seed", type=int, metavar="N", help="for SID rows, batches and samples (default: 0)")
+    add("--device", metavar="NAME", help="auto (default), cpu or cuda")
+    add("--config", type=Path, metavar="FILE.toml", help="settings that override the profile")
+    add("--set", action="append", default=[], metavar="key=value", help="one setting; may repeat")
+
+
+def _add_run_options(parser: argparse.ArgumentParser, methods: str) -> None:
+    add = parser.add_argument
     add(
         "--methods",
         metavar="a,b",
         help=f"default: {methods}; also variants (sft@lr=1e-3) and your own (my_loss.py:MyLoss)",
     )
-    add("--seed", type=int, metavar="N", help="for SID rows, batches and samples (default: 0)")
-    add("--device", metavar="NAME", help="auto (default), cpu or cuda")
     add("--out", type=Path, metavar="DIR", help="the run folder (default: runs/DATA-PROFILE)")
-    add("--config", type=Path, metavar="FILE.toml", help="settings that override the profile")
-    add("--set", action="append", default=[], metavar="key=value", help="one setting; may repeat")
 
 
 def _overrides(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -98,21 +115,50 @@ def _parameters(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.profile, _overrides(arguments))
-    out = arguments.out or default_folder(config)
+    out, methods = arguments.out or default_folder(config), split_methods(arguments.methods)
+    _quieten_transformers()
+    if arguments.dry_run:
+        from speakgr.dry_run import dry_run
 
-    from transformers.utils.logging import disable_progress_bar
+        print(dry_run(config, methods))
+        return
 
     from speakgr.experiment import run
     from speakgr.report import SMOKE_WARNING
     from speakgr.tables import DRIFT, RETRIEVAL, markdown, results_table
 
-    disable_progress_bar()  # those for loading and saving weights would drown ours
-    rows = run(config, out, split_methods(arguments.methods))
+    rows = run(config, out, methods)
+    if not _is_first_process():
+        return
     for title, part in [("Validation, for choosing settings", "validation"), ("Test", None)]:
         print(f"\n{title}:\n{markdown(results_table(rows, RETRIEVAL | DRIFT, part))}")
     if config.model.name == "tiny":
         print(SMOKE_WARNING)
     print(f"Report: {out / 'report.html'}")
+
+
+def _bench(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.profile, _overrides(arguments))
+    _quieten_transformers()
+    from speakgr.bench import scale, suite
+    from speakgr.tables import markdown, records_table
+
+    if arguments.scale:
+        records = scale.measure_scale()
+    else:
+        findings = suite.bench(config, arguments.parts or suite.PARTS)
+        records = [vars(finding) | {"ratio": finding.ratio} for finding in findings]
+    print(json.dumps(records, indent=1) if arguments.json else markdown(records_table(records)))
+
+
+def _quieten_transformers() -> None:
+    from transformers.utils.logging import disable_progress_bar
+
+    disable_progress_bar()  # those for loading and saving weights would drown ours
+
+
+def _is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"  # torchrun sets it
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
@@ -133,7 +179,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")
     log, handler = logging.getLogger("speakgr"), logging.StreamHandler()
     log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.INFO if _is_first_process() else logging.ERROR)
     try:
         arguments.command(arguments)
     except UserError as error:

@@ -101,6 +101,8 @@ class TrainSettings(Section):
     max_grad_norm: PositiveFloat = 1.0
     document_words: PositiveInt = 12
     checkpoint_every: PositiveInt = 40
+    gradient_checkpointing: bool = False
+    fsdp: bool = False
 
     @field_validator("passes", "steps")
     @classmethod
@@ -182,10 +184,14 @@ def load_config(
     profiles = sorted(path.stem for path in PROFILES.glob("*.toml"))
     if profile not in profiles:
         raise UserError(f"There is no profile {profile!r}. Choose one of {', '.join(profiles)}.")
-    values = {"profile": profile} | _read_profile(profile)
-    if file is not None:
-        values |= read_toml(Path(file))
-    return _validate(values | flatten(overrides or {}))
+    values: dict[str, Any] = {"profile": profile} | _read_profile(profile)
+    given = (read_toml(Path(file)) if file is not None else {}) | flatten(overrides or {})
+    for case in values.pop("when", []):  # what the recipe changes for some models or data
+        if (values | given).get(case["setting"]) in case["is"]:
+            values |= flatten(case["then"])
+    if given.get("pseudo_queries.file"):  # in place of a profile's doc2query model
+        values.pop("pseudo_queries.model", None)
+    return _validate(values | given)
 
 
 def _read_profile(name: str) -> dict[str, Any]:

@@ -1,20 +1,24 @@
 """Measure a ranker or a model, and write what was found into its folder."""
 
+import gc
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from speakgr import processes, runs
 from speakgr.decoding import build_trie
-from speakgr.files import write_json, write_text
+from speakgr.files import read_jsonl, write_json, write_text
 from speakgr.indexing import Index
 from speakgr.inputs import Inputs
 from speakgr.measure.intervals import mean_interval
-from speakgr.measure.rankers import rank_hits, rerank_hits
+from speakgr.measure.rankers import rank_bm25, rank_dense, rank_hits, rerank_hits
 from speakgr.measure.retrieval import Rankings, score_queries, summarise, trec_run
 from speakgr.model import SidModel
 from speakgr.results import empty_row
-from speakgr.retriever import Retriever
-from speakgr.runs import MEASURES_FILE
+from speakgr.retriever import Retriever, load_retriever
 from speakgr.snapshots import speak
+
+log = logging.getLogger(__name__)
 
 
 class Evaluation:
@@ -36,7 +40,8 @@ class Evaluation:
             self.row["validation"] |= summarise(
                 score_queries(rankings, judgments, splits.validation)
             )
-        write_text(self.folder / "ranking.trec", trec_run(rankings, splits.test, self.folder.name))
+        ranking = trec_run(rankings, splits.test, self.folder.name)
+        processes.on_first(write_text, self.folder / "ranking.trec", ranking)
 
     def add_search(self, retriever: Retriever, index: Index) -> None:
         inputs, config = self.inputs, self.inputs.config
@@ -57,12 +62,45 @@ class Evaluation:
         self.row["intervals"]["fkl"] = mean_interval(drift.block_fkl)
         self.row["validation"] |= texts["validation"].measure(model).figures()
         self.row["other_text"] = texts["other_text"].measure(model).figures()
-        write_json(self.folder / "samples.json", speak(self.inputs, model))
+        processes.on_first(write_json, self.folder / "samples.json", speak(self.inputs, model))
 
     def save(self) -> None:
-        write_json(self.folder / MEASURES_FILE, {"row": self.row, "items": self.items})
+        measures = {"row": self.row, "items": self.items}
+        processes.on_first(write_json, self.folder / runs.MEASURES_FILE, measures)
 
     def _by_id(self, rows: Sequence[list[int]]) -> Rankings:
         ids = list(self.inputs.corpus.documents)
         pairs = zip(self.inputs.splits.held_out, rows, strict=True)
         return {query: [ids[row] for row in ranking] for query, ranking in pairs}
+
+
+def measure_baseline(inputs: Inputs, index: Index, folder: Path) -> None:
+    log.info("Measuring %s.", folder.name)
+    evaluation = Evaluation(inputs, folder)
+    if folder.name == "base":
+        evaluation.add_language(inputs.teacher)
+    elif folder.name == "bm25":
+        documents = list(inputs.corpus.documents.values())
+        evaluation.add_ranking(processes.on_first(rank_bm25, documents, inputs.held_out_texts))
+    else:
+        evaluation.add_ranking(processes.on_first(rank_dense, index.documents, index.queries))
+    evaluation.save()
+
+
+def measure_method(inputs: Inputs, index: Index, folder: Path) -> None:
+    """Every figure comes from the saved model, as a user would load it."""
+    log.info("Measuring %s.", folder.name)
+    processes.on_first((folder / runs.CHECKPOINT_FILE).unlink, missing_ok=True)
+    gc.collect()  # the trained model and its optimiser make way for the loaded one
+    device, bfloat16 = inputs.teacher.device, inputs.config.model.bfloat16
+    retriever = load_retriever(folder / runs.MODEL_FOLDER, device, bfloat16=bfloat16)
+    evaluation = Evaluation(inputs, folder)
+    evaluation.add_search(retriever, index)
+    evaluation.add_language(retriever.model)
+    history = [record for _, record in read_jsonl(folder / runs.HISTORY_FILE)]
+    evaluation.row |= {
+        "train_seconds": sum(record["seconds"] for record in history),
+        "peak_memory_mb": max(record["peak_memory_mb"] for record in history),
+        "steps": len(history),
+    }
+    evaluation.save()

@@ -6,9 +6,12 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from speakgr.errors import UserError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def bundled(name: str) -> Path:
@@ -25,24 +28,35 @@ def notebooks_folder() -> Path:
 
 def checksum(value: object) -> str:
     """SHA-256 of anything that fits in JSON."""
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+    digest = hashlib.sha256()
+    for piece in json.JSONEncoder().iterencode(value):
+        digest.update(piece.encode())
+    return digest.hexdigest()
 
 
-def read_text(path: Path) -> str:
+@contextmanager
+def reading(path: Path) -> Iterator[TextIO]:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
     except UnicodeDecodeError as error:
-        raise UserError(f"{path}: byte {error.start} is not UTF-8. Save it as UTF-8.") from error
+        near = error.object[max(error.start - 20, 0) : error.end]
+        raise UserError(f"{path}: the end of {near!r} is not UTF-8. Save it as UTF-8.") from error
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Check the path.") from error
 
 
+def read_text(path: Path) -> str:
+    with reading(path) as file:
+        return file.read()
+
+
 def read_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Each line that is not blank, after its place, `path, line N`, for use in messages."""
-    # splitlines() would also cut at U+2028 and its kin, which JSON allows inside a string.
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if line.strip():
-            yield f"{path}, line {number}", line
+    with reading(path) as file:
+        for number, line in enumerate(file, start=1):
+            if line.strip():
+                yield f"{path}, line {number}", line.removesuffix("\n")
 
 
 def read_json(path: Path) -> Any:
@@ -78,9 +92,9 @@ def replacing(path: Path) -> Iterator[Path]:
         shutil.rmtree(workshop)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8", newline="\n")
+def write_text(path: Path, text: str | Iterable[str]) -> None:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines([text] if isinstance(text, str) else text)
 
 
 def write_json(path: Path, value: object) -> None:
@@ -88,4 +102,18 @@ def write_json(path: Path, value: object) -> None:
 
 
 def write_jsonl(path: Path, records: Iterable[object]) -> None:
-    write_text(path, "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
+    write_text(path, (json.dumps(record, ensure_ascii=False) + "\n" for record in records))
+
+
+def append_jsonl(path: Path, record: object) -> None:
+    with path.open("a", encoding="utf-8", newline="\n") as file:
+        file.write(json.dumps(record, ensure_ascii=False) + "\n")
+
+
+def write_tensors(
+    path: Path, tensors: "dict[str, Tensor]", header: dict[str, str] | None = None
+) -> None:
+    from safetensors.torch import save_file
+
+    with replacing(path) as draft:
+        save_file(tensors, draft, header)

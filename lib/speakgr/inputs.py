@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 
 from speakgr.config import Config
 from speakgr.data.corpus import Corpus
+from speakgr.data.prompts import build_pool, encode_prompts
 from speakgr.data.prose import Prose, load_prose
 from speakgr.data.pseudo_queries import Example, read_pseudo_queries
 from speakgr.data.sources import load_corpus
@@ -15,6 +16,7 @@ from speakgr.files import checksum
 from speakgr.indexing import check_sid_space
 from speakgr.measure.drift import DriftText, cut_blocks
 from speakgr.measure.machine import choose_device
+from speakgr.methods import Context
 from speakgr.model import SidModel
 from speakgr.retriever import Retriever, load_pretrained
 from speakgr.templates import Template, make_template, parse_template
@@ -46,6 +48,19 @@ class Inputs:
         )
         model = SidModel(lm.requires_grad_(), vocabulary, bfloat16=config.model.bfloat16)
         return Retriever(model, parse_template(tokenizer, self.template.text))
+
+    def context(self, config: Config, student: Retriever) -> Context:
+        """What a method is given. `config` is the method's own."""
+        pool = build_pool(
+            self.prose.prompts,
+            list(self.corpus.documents.values()),
+            [self.corpus.queries[query] for query in self.splits.train],
+            config.speak.pool_size,
+            config.speak.prompt_words,
+            config.seed,
+        )
+        prompts = encode_prompts(self.template.tokenizer, pool)
+        return Context(config, student.model, self.teacher, student.template.tokenizer, prompts)
 
     def checksums(self) -> dict[str, str]:
         """Of contents, so that a file may move but not change under a finished run."""

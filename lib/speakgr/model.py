@@ -1,19 +1,24 @@
 """The module that applies backbone and head, computing only the logits that are wanted."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers import DynamicCache, PreTrainedModel
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from speakgr.errors import UserError
 from speakgr.losses import Head
 from speakgr.packing import Tokens, pack, pad_left
-from speakgr.vocabulary import Vocabulary
+from speakgr.vocabulary import Vocabulary, token_tables
 
 Mode = Literal["retrieve", "speak"]
 Rows = slice | Tensor
@@ -36,13 +41,41 @@ class SidModel(nn.Module):
         self.text_config = lm.config.get_text_config()
         arguments = inspect.signature(lm.base_model.forward).parameters
         self._cache_argument = "cache" if "cache" in arguments else "past_key_values"
+        self._is_sparse = False
         self.autocast = False  # the check compares in the weights' own precision
-        self.share_rows = self._check_fast_paths()
+        self.longest_shared = 0.0  # tokens, in a sequence that shares a row with others
+        self._check_fast_paths()
         self.autocast = bfloat16
 
     @property
     def device(self) -> torch.device:
         return self.lm.device
+
+    @property
+    def layers(self) -> list[nn.Module]:
+        return [part for part in self.modules() if isinstance(part, GradientCheckpointingLayer)]
+
+    def recompute_layers(self) -> None:
+        """Gradient checkpointing. transformers' own needs training mode, and so dropout."""
+        for layer in self.layers:
+            layer.forward = partial(_recomputed, layer.forward)
+
+    @contextmanager
+    def sparse_tables(self) -> Iterator[None]:
+        """Add gradients to the token tables row by row: a CPU is slow to make a table of zeros."""
+        embedding = self.lm.get_input_embeddings()
+        pays = self.device.type == "cpu" and self.lm.dtype == torch.float32
+        for table in token_tables(self.lm):
+            if table.requires_grad and table.grad is None:
+                table.grad = torch.zeros_like(table)  # so that the sum stays dense
+        embedding.sparse = self._is_sparse = pays
+        try:
+            yield
+        finally:
+            embedding.sparse = self._is_sparse = False
+
+    def pack(self, sequences: Sequence[Sequence[int]], last: Sequence[int]) -> Tokens:
+        return pack(sequences, last, share_rows=max(map(len, sequences)) <= self.longest_shared)
 
     def forward(
         self,
@@ -71,11 +104,17 @@ class SidModel(nn.Module):
             output = self.lm.base_model(
                 input_ids=tokens.ids.to(self.device),
                 position_ids=tokens.positions.to(self.device),
-                attention_mask=None if tokens.mask is None else tokens.mask.to(self.device),
+                attention_mask=None if tokens.mask is None else self._attention_mask(tokens.mask),
                 use_cache=cache is not None,
                 **{self._cache_argument: cache},
             )
-        return output.last_hidden_state.flatten(0, 1)[tokens.wanted]
+        # Unlike indexing, this adds up the gradients of a repeated position in a fixed order.
+        return F.embedding(tokens.wanted.to(self.device), output.last_hidden_state.flatten(0, 1))
+
+    def _attention_mask(self, mask: Tensor) -> Tensor:
+        """transformers adds a mask of four dimensions to the attention scores as it is."""
+        mask, dtype = mask.to(self.device), self.lm.dtype
+        return mask if mask.dim() == 2 else mask[:, None].to(dtype).log()
 
     def head(self, states: Tensor, rows: Rows) -> Tensor:
         """states (..., hidden) -> float32 logits (..., rows).
@@ -83,12 +122,15 @@ class SidModel(nn.Module):
         Rows of shape (levels, codes) pair off with states of shape (batch, levels, hidden).
         """
         layer = self.lm.get_output_embeddings()
-        weight = layer.weight[rows]
+        if isinstance(rows, slice):
+            weight = layer.weight[rows]
+        else:
+            weight = F.embedding(rows.to(self.device), layer.weight, sparse=self._is_sparse)
         states = states.to(weight.dtype)
         if weight.dim() == 2:
             logits = F.linear(states, weight)
         else:
-            logits = torch.einsum("blh,lch->blc", states, weight)
+            logits = torch.einsum("blh,lch->blc", states, weight).clone()  # FSDP warns of a view
         if layer.bias is not None:
             logits = logits + layer.bias[rows]
         if scale := getattr(self.text_config, "logit_scale", None):  # Cohere
@@ -100,12 +142,9 @@ class SidModel(nn.Module):
         return logits.float()
 
     @torch.no_grad()
-    def _check_fast_paths(self) -> bool:
-        """Compare our head and cache with the model's own forward pass, which may do anything.
-
-        Returns whether packed sequences stay apart too.
-        """
-        sequence, neighbour = [1, 2, 3], [4, 3, 2, 1]
+    def _check_fast_paths(self) -> None:
+        """Compare our head, cache and packing with the model's own pass, which may do anything."""
+        sequence, neighbour = [1, 2, 3], [1, 4, 3, 2]
         own = self.lm(input_ids=torch.tensor([sequence], device=self.device)).logits
         own = own[0, -1, self.vocabulary.text_rows].float()
         tolerance = max(1e-3, 16 * torch.finfo(self.lm.dtype).eps) * own.abs().max()
@@ -113,15 +152,34 @@ class SidModel(nn.Module):
         def agrees(logits: Tensor) -> bool:
             return not bool((logits - own).abs().max() > tolerance)
 
-        decoder = Decoder(self, "speak")
-        decoder.start([sequence[:-1], neighbour])
-        if not agrees(decoder.extend(torch.tensor([0]), torch.tensor(sequence[-1:]))[0]):
+        def decodes(kind: type[Decoder]) -> bool:
+            decoder = kind(self, "speak")
+            decoder.start([neighbour, sequence[:-1]])
+            return agrees(decoder.extend(torch.tensor([0, 1]), torch.tensor([1, sequence[-1]]))[1])
+
+        if not decodes(Decoder):
             raise UserError(
                 f"model.name: {type(self.lm).__name__} does not give its own logits when run "
                 "as a backbone with a key-value cache and a linear head. Choose a transformer "
                 "such as Llama, Qwen3, Gemma 3 or GPT-2."
             )
-        return agrees(self(pack([neighbour, sequence], last=[0, 1]), "speak")[0])
+        if hasattr(self.text_config, "window_size"):  # GPT-Neo's counts columns, not positions
+            return
+        # Our mask replaces the model's own, so a sequence must lie within any window of that.
+        names = ("sliding_window", "attention_chunk_size")
+        self.longest_shared = min(getattr(self.text_config, n, None) or math.inf for n in names)
+        try:
+            takes_trees = decodes(BeamDecoder)
+        except (ValueError, RuntimeError, AttributeError, IndexError):  # ALiBi, recurrent layers
+            takes_trees = False
+        if not takes_trees:
+            self.longest_shared = 0
+
+
+def _recomputed(forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*arguments, **options)
+    return checkpoint(forward, *arguments, use_reentrant=False, **options)
 
 
 class Decoder:
@@ -134,7 +192,23 @@ class Decoder:
 
     def start(self, prompts: Sequence[Sequence[int]], rows: Rows | None = None) -> Tensor:
         """The logits that follow each prompt: (prompts, rows)."""
-        return self._feed(pad_left(prompts), rows)
+        padded = pad_left(prompts)
+        if padded.ids.shape[1] > self.model.longest_shared:
+            return self._feed(padded, rows)
+        # The model reads the prompts packed, and only their keys and values get a row each.
+        packed, cache = pack(prompts, last=list(map(len, prompts))), DynamicCache()
+        assert padded.mask is not None
+        self.mask = padded.mask
+        places = torch.zeros_like(self.mask).masked_scatter(self.mask.bool(), packed.wanted)
+        logits = self.model(
+            replace(packed, wanted=places[:, -1]), self.mode, rows=rows, cache=cache
+        )
+        layers: list[Any] = cache.layers
+        for number, layer in enumerate(layers):  # each (rows, heads, width, head size)
+            by_token = (part.transpose(1, 2).flatten(0, 1) for part in (layer.keys, layer.values))
+            keys, values = (part[places].transpose(1, 2) for part in by_token)
+            self.cache.update(keys, values, number)
+        return logits
 
     def extend(self, parents: Tensor, ids: Tensor, rows: Rows | None = None) -> Tensor:
         """Continue sequence `parents[i]` with `ids[i]`; a parent may fork or be left out.
@@ -155,3 +229,23 @@ class Decoder:
         assert tokens.mask is not None
         self.mask = tokens.mask
         return self.model(tokens, self.mode, rows=rows, cache=self.cache)
+
+
+class BeamDecoder(Decoder):
+    """Keeps all the beams of a prompt in one row, as a tree, so that no fork copies the cache.
+
+    Every prompt must have equally many beams, in the order of the prompts.
+    """
+
+    def start(self, prompts: Sequence[Sequence[int]], rows: Rows | None = None) -> Tensor:
+        self.cache = DynamicCache()  # without windows, which would count the other beams' tokens
+        logits = super().start(prompts, rows)
+        self.mask = self.mask[:, None].bool()  # (prompts, beams, tokens so far)
+        return logits
+
+    def extend(self, parents: Tensor, ids: Tensor, rows: Rows | None = None) -> Tensor:
+        ids = ids.view(len(self.mask), -1)
+        ancestors = self.mask.flatten(0, 1)[parents.cpu().view_as(ids)]
+        itself = torch.eye(ids.shape[1]).bool().expand(len(ids), -1, -1)
+        mask = torch.cat([ancestors, itself], dim=2)
+        return self._feed(Tokens(ids, ancestors.sum(2), torch.arange(ids.numel()), mask), rows)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-ROW_TOKENS = 256  # longer rows waste attention on other sequences; shorter ones pack less evenly
+ROW_TOKENS = 256  # longer rows waste attention on other sequences; shorter ones share less
+Tree = dict[tuple[int, int], int]  # (the column before, or -1; a token) -> that token's column
 
 
 @dataclass(frozen=True)
@@ -14,40 +15,50 @@ class Tokens:
     """A model's input, and the positions at which its output is wanted."""
 
     ids: Tensor  # (rows, width)
-    positions: Tensor  # (rows, width); restarts at 0 where a packed sequence begins
+    positions: Tensor  # (rows, width); each token's place in its own sequence
     wanted: Tensor  # any shape; indices into the flattened (rows * width) tokens
-    mask: Tensor | None = None  # (rows, cached + width), 0 on padding
+    # Either (rows, cached + width), 0 on padding, or (rows, width, cached + width), True where
+    # a token sees another. Without one, a token sees all that come before it in its row.
+    mask: Tensor | None = None
 
 
 def pack(
     sequences: Sequence[Sequence[int]], last: Sequence[int], *, share_rows: bool = True
 ) -> Tokens:
-    """Put sequences end to end in a few even rows, wanting the `last[i]` tokens of each.
+    """Lay sequences out in a few even rows, wanting the `last[i]` tokens of each.
 
-    transformers reads a restart in the positions as a boundary that attention may not
-    cross. For a model that does not, `share_rows=False` gives each sequence its own row.
+    A row is a prefix tree. Sequences that begin alike, as all do with the template, hold
+    that beginning once, and the mask lets a token see its ancestors only. For a model that
+    cannot take such a mask, `share_rows=False` gives each sequence its own row.
     """
     total = sum(map(len, sequences))
     row_count = min(len(sequences), -(-total // ROW_TOKENS)) if share_rows else len(sequences)
-    ids: list[list[int]] = [[] for _ in range(row_count)]
-    positions: list[list[int]] = [[] for _ in range(row_count)]
-    ends = {}
+    trees: list[Tree] = [{} for _ in range(row_count)]
+    paths = {}
     for index in sorted(range(len(sequences)), key=lambda index: -len(sequences[index])):
-        row = min(range(row_count), key=lambda row: len(ids[row]))
-        ids[row] += sequences[index]
-        positions[row] += range(len(sequences[index]))
-        ends[index] = row, len(ids[row])
+        row = min(range(row_count), key=lambda row: len(trees[row]))
+        paths[index] = row, _insert(trees[row], sequences[index])
 
-    width = max(map(len, ids))
-    wanted: list[int] = []
-    for index, count in enumerate(last):
-        row, end = ends[index]
-        wanted += range(row * width + end - count, row * width + end)
+    width = max(map(len, trees))
+    ids, positions = torch.zeros(2, row_count, width, dtype=torch.long)
+    mask = None if row_count == len(sequences) else torch.eye(width).bool().repeat(row_count, 1, 1)
+    wanted = []
+    for index, (sequence, count) in enumerate(zip(sequences, last, strict=True)):
+        row, columns = paths[index]
+        order = torch.arange(len(sequence))
+        ids[row, columns], positions[row, columns] = torch.tensor(sequence), order
+        if mask is not None:
+            mask[row, columns[:, None], columns] = order[:, None] >= order
+        wanted.append(row * width + columns[len(columns) - count :])
+    return Tokens(ids, positions, torch.cat(wanted), mask)
 
-    def filled(rows: list[list[int]]) -> Tensor:
-        return torch.tensor([row + [0] * (width - len(row)) for row in rows])
 
-    return Tokens(filled(ids), filled(positions), torch.tensor(wanted))
+def _insert(tree: Tree, sequence: Sequence[int]) -> Tensor:
+    """The column of each token, which is new unless the tree holds the sequence up to there."""
+    columns = [-1]
+    for token in sequence:
+        columns.append(tree.setdefault((columns[-1], token), len(tree)))
+    return torch.tensor(columns[1:])
 
 
 def pad_left(sequences: Sequence[Sequence[int]]) -> Tokens:

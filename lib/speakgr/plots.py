@@ -105,4 +105,6 @@ def mark_targets(
     for method, found in settings.items():
         if epsilon := found.get("adaptive.epsilon"):
             line = {"color": colours[method], "dash": "dot", "width": 1}
-            figure.add_hline(epsilon, line=line, annotation_text=f"ε = {epsilon:g}", col=column)
+            # On the left, where the curve is still near zero.
+            label = {"annotation_text": f"ε = {epsilon:g}", "annotation_position": "top left"}
+            figure.add_hline(epsilon, line=line, col=column, **label)

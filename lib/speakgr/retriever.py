@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
+from speakgr import processes
 from speakgr.decoding import Trie, beam_search
 from speakgr.errors import loading
 from speakgr.files import read_json, replacing, write_json
-from speakgr.model import Decoder, SidModel
-from speakgr.packing import Tokens, pack
+from speakgr.model import BeamDecoder, Decoder, SidModel
+from speakgr.packing import Tokens
+from speakgr.sharding import whole
 from speakgr.templates import Template, Tokenizer, parse_template
 from speakgr.tiny import tiny_model, tiny_tokenizer
 from speakgr.vocabulary import Vocabulary
@@ -35,7 +38,7 @@ class Retriever:
             self.template.encode(query) + self.model.vocabulary.sid_ids(sid[:-1])
             for query, sid in zip(queries, sids.tolist(), strict=True)
         ]
-        tokens = pack(sequences, [sids.shape[1]] * len(sids), share_rows=self.model.share_rows)
+        tokens = self.model.pack(sequences, last=[sids.shape[1]] * len(sids))
         return replace(tokens, wanted=tokens.wanted.view(sids.shape))
 
     @torch.no_grad()
@@ -43,6 +46,12 @@ class Retriever:
         self, queries: Sequence[str], trie: Trie, beams: int, batch_size: int = 32
     ) -> list[list[Hit]]:
         """The best SIDs for each query, best first. Documents are rows of the trie's SID table."""
+        search = partial(self._search, trie=trie, beams=beams, batch_size=batch_size)
+        return processes.spread(search, queries)
+
+    def _search(
+        self, queries: Sequence[str], trie: Trie, beams: int, batch_size: int
+    ) -> list[list[Hit]]:
         prompts = [self.template.encode(query) for query in queries]
         by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
         hits: list[list[Hit]] = [[] for _ in prompts]
@@ -56,7 +65,9 @@ class Retriever:
     def _beam_search(
         self, prompts: list[list[int]], trie: Trie, beams: int
     ) -> tuple[Tensor, Tensor]:
-        decoder, rows = Decoder(self.model, "retrieve"), self.model.vocabulary.level_rows
+        rows = self.model.vocabulary.level_rows
+        shares_rows = max(map(len, prompts)) + len(trie.codes) <= self.model.longest_shared
+        decoder = (BeamDecoder if shares_rows else Decoder)(self.model, "retrieve")
 
         def step(level: int, parents: Tensor, codes: Tensor) -> Tensor:
             logits = decoder.extend(parents, rows[level - 1, codes.cpu()], rows[level])
@@ -80,9 +91,16 @@ def load_pretrained(name: str) -> tuple[PreTrainedModel, Tokenizer]:
 
 def save_retriever(retriever: Retriever, folder: Path) -> None:
     """Write a plain Hugging Face folder, plus `retrieval.json`."""
+    tensors = retriever.model.lm.state_dict(keep_vars=True)
+    wholes = {tensor: whole(tensor) for tensor in dict.fromkeys(tensors.values())}  # ties stay
+    weights = {name: wholes[tensor] for name, tensor in tensors.items()}
+    processes.on_first(_write_folder, retriever, weights, folder)
+
+
+def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path) -> None:
     vocabulary = retriever.model.vocabulary
     with replacing(folder) as draft:
-        retriever.model.lm.save_pretrained(draft)
+        retriever.model.lm.save_pretrained(draft, state_dict=weights)
         retriever.template.tokenizer.save_pretrained(draft)
         description = {
             "query_template": retriever.template.text,

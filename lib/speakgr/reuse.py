@@ -22,6 +22,7 @@ FREE_SETTINGS = {
     *("train.checkpoint_every", "train.micro_batch_size", "speak.micro_batch_size"),
     *("evaluation.batch_size", "data.source", "data.max_documents", "language.text"),
     *("language.other_text", "model.name", "pseudo_queries.file", "evaluation.snapshots"),
+    *("train.gradient_checkpointing", "train.fsdp"),
 }
 
 

@@ -61,10 +61,14 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def check_disk(folder: Path, model_bytes: int, methods: int) -> None:
+def disk_needed(model_bytes: int, methods: int) -> int:
     """A checkpoint is three models in size, and two exist while one replaces the other."""
+    return model_bytes * (6 + methods)
+
+
+def check_disk(folder: Path, model_bytes: int, methods: int) -> None:
     kept = sum(path.stat().st_size for path in folder.glob(f"*/{CHECKPOINT_FILE}"))
-    needed, free = model_bytes * (6 + methods) - kept, shutil.disk_usage(folder).free
+    needed, free = disk_needed(model_bytes, methods) - kept, shutil.disk_usage(folder).free
     if methods and free < needed:
         raise UserError(
             f"{folder} has {free / 1e9:.1f} GB free, and training needs {needed / 1e9:.1f} GB. "

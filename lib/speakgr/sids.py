@@ -14,6 +14,7 @@ from torch import Tensor, nn
 COMMITMENT = 0.25  # β of VQ-VAE: how hard a latent is pulled towards its codes
 REVIVE_EVERY = 25  # steps without use after which a code counts as dead
 INITIALISATION_ROWS = 20_000  # PCA and k-means see at most this many documents
+CHUNK = 8192  # documents at a time, wherever each needs a wide row of scratch
 
 
 class RQVAE(nn.Module):
@@ -43,8 +44,8 @@ class RQVAE(nn.Module):
 
     def encode(self, embeddings: Tensor) -> Tensor:
         """(documents, dimensions) -> latents (documents, latent)."""
-        inputs = self.standardise(embeddings)
-        return inputs @ self.components.T + self.encoder(inputs)
+        chunks = map(self.standardise, embeddings.split(CHUNK))
+        return torch.cat([inputs @ self.components.T + self.encoder(inputs) for inputs in chunks])
 
     def lookup(self, sids: Tensor) -> Tensor:
         """(documents, levels) -> each code's vector (documents, levels, latent)."""
@@ -166,25 +167,33 @@ def quantise(latents: Tensor, codebooks: Tensor, *, unique: bool = False) -> Ten
             f"which give {codes**levels} SIDs; add levels or codes"
         )
     sids = torch.zeros(len(latents), levels, dtype=torch.long)
+    prefixes = torch.zeros(len(latents), dtype=torch.long)  # numbers the distinct ones so far
     for level, codebook in enumerate(codebooks):
-        distances = torch.cdist(latents, codebook).square()
-        sids[:, level] = distances.argmin(1)
+        nearest = (_distances(chunk, codebook).argmin(1) for chunk in latents.split(CHUNK))
+        sids[:, level] = torch.cat(list(nearest))
         if unique:
             room = min(codes ** (levels - level - 1), len(latents))
-            for siblings in _crowded_prefixes(sids[:, : level + 1], room):
-                sids[siblings, level] = _assign(distances[siblings], room)
+            for siblings in _crowded_prefixes(prefixes, prefixes * codes + sids[:, level], room):
+                sids[siblings, level] = _assign(_distances(latents[siblings], codebook), room)
+            prefixes = (prefixes * codes + sids[:, level]).unique(return_inverse=True)[1]
         latents = latents - codebook[sids[:, level]]
     return sids
 
 
-def _crowded_prefixes(sids: Tensor, room: int) -> list[Tensor]:
-    """The documents of each prefix under which some last code has more than `room`."""
-    nodes, node_of, counts = sids.unique(dim=0, return_inverse=True, return_counts=True)
-    starts_prefix = (nodes[:, :-1] != nodes.roll(1, 0)[:, :-1]).any(1)
-    prefix_of_node = starts_prefix.cumsum(0)
-    prefix_of = prefix_of_node[node_of]
-    groups = prefix_of.argsort(stable=True).split(prefix_of.bincount().tolist())
-    return [groups[prefix] for prefix in prefix_of_node[counts > room].unique().tolist()]
+def _distances(latents: Tensor, codebook: Tensor) -> Tensor:
+    return torch.cdist(latents, codebook).square()
+
+
+def _crowded_prefixes(prefixes: Tensor, nodes: Tensor, room: int) -> list[Tensor]:
+    """The documents of each prefix under which some node has more than `room`.
+
+    Both: (documents,), a number for each document's prefix, and for that prefix with its code.
+    """
+    _, node_of, counts = nodes.unique(return_inverse=True, return_counts=True)
+    [documents] = torch.isin(prefixes, prefixes[counts[node_of] > room]).nonzero(as_tuple=True)
+    ordered, order = prefixes[documents].sort(stable=True)
+    sizes = ordered.unique_consecutive(return_counts=True)[1]
+    return list(documents[order].split(sizes.tolist()))
 
 
 def _assign(distances: Tensor, room: int) -> Tensor:
@@ -211,11 +220,14 @@ class Diagnostics:
 @torch.no_grad()
 def diagnose(model: RQVAE, embeddings: Tensor, sids: Tensor) -> Diagnostics:
     """embeddings: (documents, dimensions). sids: (documents, levels)."""
-    latents = model.lookup(sids).sum(1)
+    error = sum(
+        len(chunk) * float(model.reconstruction_error(chunk, model.lookup(codes).sum(1)))
+        for chunk, codes in zip(embeddings.split(CHUNK), sids.split(CHUNK), strict=True)
+    )
     return Diagnostics(
         codes_used=[len(column.unique()) for column in sids.T],
-        collision_rate=(len(sids) - len(sids.unique(dim=0))) / len(sids),
-        reconstruction_error=float(model.reconstruction_error(embeddings, latents)),
+        collision_rate=(len(sids) - len(np.unique(sids.numpy(), axis=0))) / len(sids),
+        reconstruction_error=error / len(sids),
     )
 
 

@@ -63,11 +63,10 @@ def token_kl(inputs: Inputs, model: SidModel, ids: list[int]) -> dict[str, list[
 
 
 def take_snapshot(inputs: Inputs, retriever: Retriever, sids: Tensor) -> dict[str, Any]:
-    """It reads validation queries and the tuning text only, and none of the corpus is in it."""
+    """All of a snapshot but its drift. It reads no test query, and holds none of the corpus."""
     [passage] = encode_prompts(inputs.template.tokenizer, [SHOWN_PASSAGE])
     return {
         **_validation_recall(inputs, retriever, sids),
-        **inputs.drift_texts["probe"].measure(retriever.model).figures(),
         "samples": speak(inputs, retriever.model),
         "passage": token_kl(inputs, retriever.model, passage),
     }

@@ -55,6 +55,18 @@ def _cell(name: str, value: Any, interval: list[float] | None) -> str:
     return f"{value:{style}}{bounds}"
 
 
+def records_table(records: Sequence[dict[str, Any]]) -> Table:
+    """A column for each key, with numbers to three figures or to the unit."""
+
+    def cell(value: Any) -> str:
+        if isinstance(value, str):
+            return value
+        return f"{value:,.0f}" if abs(value) >= 100 or isinstance(value, int) else f"{value:#.3g}"
+
+    header = [key.capitalize().replace("_mb", " (MiB)") for key in records[0]]
+    return [header, *([cell(value) for value in record.values()] for record in records)]
+
+
 def markdown(table: Table) -> str:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = [table[0], ["-" * width for width in widths], *table[1:]]

@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from torch import Tensor, nn
 
+from speakgr import processes, sharding
 from speakgr.config import TrainSettings
 from speakgr.data.stages import Batch
 from speakgr.errors import UserError
@@ -31,20 +32,36 @@ class TrainingState:
     method: Method
     history: list[Record] = field(default_factory=list)
 
+    @property
+    def weights(self) -> list[Tensor]:
+        """Those that train, in the optimiser's order."""
+        return [weight for group in self.optimiser.param_groups for weight in group["params"]]
+
 
 def start_training(method: Method, context: Context) -> TrainingState:
     torch.manual_seed(context.config.seed)  # for a method that draws from the global generator
-    groups = method.prepare(context)
-    trainable = [weight for weight in context.student.parameters() if weight.requires_grad]
-    optimiser = torch.optim.AdamW(
-        groups or trainable, lr=context.config.train.lr, weight_decay=0.0, fused=True
-    )
-    context.student.requires_grad_(False)  # a weight in no group needs no gradient
-    for group in optimiser.param_groups:
-        group["peak_lr"] = group["lr"]
+    model, settings = context.student, context.config.train
+    groups = method.prepare(context) or [
+        {"params": [weight for weight in model.parameters() if weight.requires_grad]}
+    ]
+    groups = [group | {"params": _listed(group["params"])} for group in groups]
+    model.requires_grad_(False)  # a weight in no group needs no gradient
+    for group in groups:
+        group["peak_lr"] = group.get("lr", settings.lr)
         for weight in group["params"]:
             weight.requires_grad_()
-    return TrainingState(context.student, optimiser, method)
+    if settings.gradient_checkpointing:
+        model.recompute_layers()
+    if settings.fsdp and processes.count() > 1:
+        sharded = sharding.shard(model)
+        for group in groups:
+            group["params"] = [sharded[weight] for weight in group["params"]]
+    optimiser = torch.optim.AdamW(groups, lr=settings.lr, weight_decay=0.0, fused=True)
+    return TrainingState(model, optimiser, method)
+
+
+def _listed(weights: Tensor | Iterable[Tensor]) -> Iterable[Tensor]:
+    return [weights] if isinstance(weights, Tensor) else list(weights)
 
 
 def schedule(step: Step, settings: TrainSettings) -> float:
@@ -55,13 +72,14 @@ def schedule(step: Step, settings: TrainSettings) -> float:
 
 
 def retrieval_losses(
-    model: nn.Module, retriever: Retriever, queries: Sequence[str], sids: Tensor, size: int
+    retriever: Retriever, queries: Sequence[str], sids: Tensor, size: int
 ) -> Iterator[Tensor]:
     """One term for each micro-batch of `size`; they add up to the batch's token-mean loss."""
-    for start in range(0, len(queries), size):
-        codes = sids[start : start + size]
-        logits = model(retriever.teacher_force(queries[start : start + size], codes), "retrieve")
-        yield retrieval_loss(logits, codes.to(logits.device)) / sids.numel()
+    for rows, scale in processes.micro_batches(range(len(queries)), size):
+        codes = sids[list(rows)]
+        tokens = retriever.teacher_force([queries[row] for row in rows], codes)
+        logits = retriever.model(tokens, "retrieve")
+        yield scale * retrieval_loss(logits, codes.to(logits.device)) / sids.numel()
 
 
 def train(
@@ -76,40 +94,13 @@ def train(
 
     `after_step` may measure, add to the latest record, and save; its time is not counted.
     """
-    accelerator = Accelerator(device_placement=False, mixed_precision="no")
-    model, optimiser = accelerator.prepare(state.model, state.optimiser)
-
-    def backward(terms: Tensor | Iterable[Tensor]) -> float:
-        total = 0.0
-        for term in [terms] if isinstance(terms, Tensor) else terms:
-            accelerator.backward(term)
-            total += term.item()
-        return total
-
     for index in range(len(state.history), len(batches)):
         started = time.perf_counter()
         batch = batches[index]
         step = Step(index, len(batches), batch.stage)
-        for group in optimiser.param_groups:
-            group["lr"] = group["peak_lr"] * schedule(step, settings)
-
         targets, size = sids[batch.documents], settings.micro_batch_size
-        retrieval = backward(retrieval_losses(model, retriever, batch.queries, targets, size))
-        loss = retrieval + backward(state.method.loss(model, step))
-        norm = float(accelerator.clip_grad_norm_(model.parameters(), settings.max_grad_norm))
-        if not math.isfinite(loss + norm):
-            raise UserError(_overflow_message(state.model, step, loss, norm))
-        _update(state.model, optimiser, settings.sid_lr_scale)
-
-        record = {
-            "step": index + 1,
-            "stage": batch.stage,
-            "lr": optimiser.param_groups[0]["lr"],
-            "loss": loss,
-            "retrieval_loss": retrieval,
-            "grad_norm": norm,
-        }
-        record |= state.method.after_update(state.model, step)
+        terms = retrieval_losses(retriever, batch.queries, targets, size)
+        record = take_step(state, terms, step, settings)
         state.history.append(record | {"seconds": time.perf_counter() - started})
         after_step(state)
 
@@ -117,10 +108,46 @@ def train(
     state.model.zero_grad()
 
 
+def take_step(
+    state: TrainingState, retrieval_terms: Iterable[Tensor], step: Step, settings: TrainSettings
+) -> Record:
+    model, optimiser = state.model, state.optimiser
+    for group in optimiser.param_groups:
+        group["lr"] = group["peak_lr"] * schedule(step, settings)
+    is_sharded = sharding.is_sharded(model)
+    with nullcontext() if is_sharded else model.sparse_tables():
+        retrieval = _backward(retrieval_terms)
+    loss = retrieval + _backward(state.method.loss(model, step))
+    if not is_sharded:  # FSDP has done so in each backward pass
+        processes.average_gradients(state.weights)
+    norm = nn.utils.clip_grad_norm_(model.parameters(), settings.max_grad_norm)
+    grad_norm = float(sharding.whole(norm))
+    if not math.isfinite(loss + grad_norm):
+        raise UserError(_overflow_message(model, step, loss, grad_norm))
+    _update(model, optimiser, settings.sid_lr_scale)
+    record = {
+        "step": step.index + 1,
+        "stage": step.stage,
+        "lr": optimiser.param_groups[0]["lr"],
+        "loss": loss,
+        "retrieval_loss": retrieval,
+        "grad_norm": grad_norm,
+    }
+    return record | state.method.after_update(model, step)
+
+
+def _backward(terms: Tensor | Iterable[Tensor]) -> float:
+    total = 0.0
+    for term in [terms] if isinstance(terms, Tensor) else terms:
+        term.backward()
+        total += term.item()
+    return processes.mean(total)
+
+
 @torch.no_grad()
 def _update(model: SidModel, optimiser: torch.optim.Optimizer, sid_lr_scale: float) -> None:
     """AdamW's step is linear in the rate, so stretching it gives the SID rows their own rate."""
-    rows = [table[model.vocabulary.sid_rows] for table in token_tables(model.lm)]
+    rows = [sharding.own_rows(table, model.vocabulary.sid_rows) for table in token_tables(model.lm)]
     before = [row.clone() for row in rows]
     optimiser.step()
     for row, old in zip(rows, before, strict=True):

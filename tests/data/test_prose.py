@@ -1,6 +1,3 @@
-import sys
-from types import SimpleNamespace
-
 import pytest
 
 from speakgr.config import load_config
@@ -29,16 +26,6 @@ def test_whole_articles_are_kept_for_tuning(folder):
     assert (found.prompts, found.tuning, found.test) == (FIRST, SECOND, "Elm.")
     with pytest.raises(UserError, match="has 2 articles"):
         prose(text=folder, tuning_articles=2)
-
-
-def test_the_hubs_rows_are_joined_into_articles(tmp_path, monkeypatch):
-    rows = {"validation": [line.strip() and line + "\n" for line in (FIRST + SECOND).split("\n")]}
-    rows["test"] = [" Elm . \n"]
-    hub = SimpleNamespace(load_dataset=lambda *_, split: {"text": rows[split]})
-    monkeypatch.setitem(sys.modules, "datasets", hub)
-    monkeypatch.chdir(tmp_path)
-    found = prose(text="wikitext-2")
-    assert (found.tuning.split(), found.test) == (SECOND.split(), " Elm . \n")
 
 
 def test_other_text_may_be_json_lines(tmp_path):

@@ -7,7 +7,7 @@ from transformers import T5Config, T5ForConditionalGeneration
 
 from speakgr.config import PseudoQuerySettings
 from speakgr.data.corpus import Corpus
-from speakgr.data.pseudo_queries import make_pseudo_queries, read_pseudo_queries
+from speakgr.data.pseudo_queries import StoredExamples, make_pseudo_queries, read_pseudo_queries
 from speakgr.data.spans import opening, spans
 from speakgr.errors import UserError
 from speakgr.tiny import tiny_tokenizer
@@ -26,7 +26,9 @@ def test_spans_cover_the_text_before_they_repeat(length, words, seed):
 
 def test_text_without_spaces_is_cut_by_character():
     assert opening("潮汐由月球 pulls water", 6) == "潮汐由月球 pulls"
-    made = make_pseudo_queries(CORPUS, PseudoQuerySettings(per_document=2, span_words=3), 0, "cpu")
+    made = make_pseudo_queries(
+        CORPUS.documents, PseudoQuerySettings(per_document=2, span_words=3), 0, "cpu"
+    )
     assert [len(text) for text, document in made if document == "7"] == [3, 3]
 
 
@@ -37,10 +39,19 @@ def test_a_doc2query_model_writes_them_and_follows_the_seed(tmp_path):
     T5ForConditionalGeneration(config).save_pretrained(tmp_path)
     tiny_tokenizer().save_pretrained(tmp_path)
     settings = PseudoQuerySettings(model=str(tmp_path), per_document=3)
-    made, again, other = (make_pseudo_queries(CORPUS, settings, seed, "cpu") for seed in (0, 0, 1))
+    made, again, other = (
+        list(make_pseudo_queries(CORPUS.documents, settings, seed, "cpu")) for seed in (0, 0, 1)
+    )
     assert [document for _, document in made] == ["a"] * 3 + ["7"] * 3
     assert made == again != other
     assert not any(text in CORPUS.documents[document] for text, document in made)
+
+
+def test_stored_examples_are_read_in_any_order(tmp_path):
+    examples = [("潮汐\u2028", "7"), ("two\r\nlines", "a"), ("why", "7")]
+    StoredExamples.write(tmp_path / "made.jsonl", iter(examples))
+    stored = StoredExamples(tmp_path / "made.jsonl")
+    assert list(stored) == examples == [stored[2 - at] for at in range(len(stored))][::-1]
 
 
 def test_a_file_gives_them(tmp_path):

@@ -1,6 +1,4 @@
 import json
-import sys
-from types import SimpleNamespace
 
 import pytest
 
@@ -119,32 +117,6 @@ def test_bad_squad_files_are_named(tmp_path, content, message):
     (tmp_path / "bad.json").write_bytes(content)
     with pytest.raises(UserError, match=rf"bad\.json.*{message}"):
         load_corpus(str(tmp_path / "bad.json"))
-
-
-def test_a_named_dataset_is_read_from_speakgr_data_before_the_hub(tmp_path, monkeypatch):
-    rows = [{"id": f"q{i}", "context": f"Hub {i // 2}.", "question": "Why?"} for i in range(200)]
-    monkeypatch.setitem(
-        sys.modules, "datasets", SimpleNamespace(load_dataset=lambda *_, **__: rows)
-    )
-    monkeypatch.chdir(tmp_path)
-    small = load_corpus("xquad-small")
-    assert (len(small.documents), len(small.queries)) == (80, 160)
-
-    (tmp_path / "store/xquad").mkdir(parents=True)
-    content = {"data": [{"title": "Local", "paragraphs": [paragraph("Text.", "a")]}]}
-    (tmp_path / "store/xquad/xquad.en.json").write_text(json.dumps(content))
-    monkeypatch.setenv("SPEAKGR_DATA", str(tmp_path / "store"))
-    assert load_corpus("xquad").documents == {"Local#0": "Text."}
-
-
-def test_a_failed_download_says_where_to_put_the_file(tmp_path, monkeypatch):
-    def offline(*_, **__):
-        raise ConnectionError
-
-    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=offline))
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(UserError, match=r"google/xquad.*SPEAKGR_DATA"):
-        load_corpus("xquad")
 
 
 def test_every_answer_of_the_sample_stands_where_it_says():

@@ -5,7 +5,7 @@ import pytest
 from speakgr.config import TrainSettings
 from speakgr.data.corpus import Corpus
 from speakgr.data.splits import Splits
-from speakgr.data.stages import plan_batches, stage_examples, stage_steps
+from speakgr.data.stages import Batches, Stage, stage_examples, stage_steps
 from speakgr.errors import UserError
 
 CORPUS = Corpus(
@@ -17,7 +17,8 @@ CORPUS = Corpus(
 
 def test_the_three_stages_and_no_held_out_query():
     pseudo = [("who won", "x"), ("two three", "x")]
-    assert stage_examples(CORPUS, Splits(["q"], [], ["t"]), pseudo, document_words=2) == [
+    stages = stage_examples(CORPUS, Splits(["q"], [], ["t"]), pseudo, document_words=2)
+    assert [[stage.examples[at] for at in stage.kept] for stage in stages] == [
         [("one two", "x"), ("four five", "y")],
         [("two three", "x")],
         [("Train me", "y")],
@@ -42,14 +43,11 @@ def test_a_plan_without_steps_is_refused():
 
 
 def test_batches_are_full_even_and_seeded():
-    stages = [[("a", "x")], [(str(number), "y") for number in range(6)], []]
+    examples = [[("a", "x")], [(str(number), "y") for number in range(6)], []]
+    stages = [Stage(some, range(len(some))) for some in examples]
     settings = TrainSettings(batch_size=4, steps=(1, 3, 5))
-    batches = plan_batches(stages, CORPUS, settings, seed=0)
+    batches, again, other = (list(Batches(stages, "xy", settings, seed)) for seed in (0, 0, 1))
     assert [batch.stage for batch in batches] == ["documents"] + ["pseudo_queries"] * 3
     assert [batch.documents for batch in batches] == [[0] * 4] + [[1] * 4] * 3
     assert set(Counter(query for batch in batches[1:] for query in batch.queries).values()) == {2}
-    assert (
-        batches
-        == plan_batches(stages, CORPUS, settings, 0)
-        != plan_batches(stages, CORPUS, settings, 1)
-    )
+    assert batches == again != other

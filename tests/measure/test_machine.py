@@ -19,7 +19,7 @@ def test_a_peak_is_remembered_after_its_memory_is_freed():
         assert peak() - before == pytest.approx(200, abs=50)
 
 
-def test_several_processes_are_refused(monkeypatch):
+def test_several_processes_may_not_name_one_card(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(UserError, match="without torchrun"):
-        choose_device("cpu")
+    with pytest.raises(UserError, match="every process would use cuda:0"):
+        choose_device("cuda:0")

@@ -106,6 +106,7 @@ def curves(run: Run, *keys: str, beside: Run | None = None) -> go.Figure:
     for panel, key in zip(panels, keys, strict=True):
         if key == "perplexity":
             panel.update_yaxes(type="log", title="Perplexity (log scale)", dtick="D2")
+            panel.update_yaxes(minorloglabels="complete")
     figure = _row(repr(run), panels)
     if "smoothed_kl" in keys:
         settings = {method: run.settings(method) for method in run.methods}

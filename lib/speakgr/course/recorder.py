@@ -58,7 +58,8 @@ class Recorder:
         return similarity_by_prefix(self.index.documents[::every], self.index.sids[::every])
 
     def snapshot(self, method: str) -> dict[str, Any]:
-        return take_snapshot(self.inputs, self.retriever(method), self.index.sids)
+        drift = self.inputs.drift_texts["probe"].measure(self.model(method)).figures()
+        return drift | take_snapshot(self.inputs, self.retriever(method), self.index.sids)
 
     def searches(self, method: str) -> dict[str, dict[str, Any]]:
         rows = [self.inputs.splits.held_out.index(query) for query in self.queries]

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
+from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
@@ -69,8 +70,9 @@ def sid_summary(*runs: Run) -> HTML:
         found, settings = run.read("sid_diagnostics.json"), run.config.sids
         used = ", ".join(map(str, found["final"]["codes_used"]))
         rates = (f"{found[kind]['collision_rate']:.1%}" for kind in ("nearest", "final"))
+        source = f"{run.title}, {Path(run.config.data.source).name}"
         cells.append(
-            [run.title, f"{len(run.sids):,}", f"{settings.levels} × {settings.codes}", used, *rates]
+            [source, f"{len(run.sids):,}", f"{settings.levels} × {settings.codes}", used, *rates]
         )
     sids = paper()["sids"]
     shape = f"{sids['levels']} × {sids['codes']}"

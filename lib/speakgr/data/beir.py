@@ -5,7 +5,7 @@ from pathlib import Path
 
 from speakgr.data.corpus import Corpus, Judgments, add_text, required, required_id
 from speakgr.errors import UserError
-from speakgr.files import read_jsonl, read_lines
+from speakgr.files import read_jsonl, read_lines, write_jsonl
 
 SPLIT_OF_FILE = {"train": "train", "dev": "validation", "validation": "validation", "test": "test"}
 COLUMNS = "Write query id, document id and a whole number, in that order, separated by tabs."
@@ -23,6 +23,19 @@ def read_beir(folder: Path) -> Corpus:
     if not corpus.judgments:
         raise UserError(f"{folder / 'qrels'} holds no judgments. Add qrels/test.tsv.")
     return corpus
+
+
+def write_beir(corpus: Corpus, folder: Path) -> None:
+    for name, texts in [("corpus", corpus.documents), ("queries", corpus.queries)]:
+        records = ({"_id": id_, "text": text} for id_, text in texts.items())
+        write_jsonl(folder / f"{name}.jsonl", records)
+    (folder / "qrels").mkdir()
+    for split, queries in corpus.given_splits.items():
+        with (folder / f"qrels/{split}.tsv").open("w", encoding="utf-8", newline="") as file:
+            grades = (
+                (query, *pair) for query in queries for pair in corpus.judgments[query].items()
+            )
+            csv.writer(file, delimiter="\t").writerows(grades)
 
 
 def _read_texts(path: Path) -> dict[str, str]:

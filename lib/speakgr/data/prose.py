@@ -1,13 +1,12 @@
 """Ordinary text: where prompts come from, and what drift is measured on."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from speakgr.config import Config
 from speakgr.data.corpus import required
-from speakgr.data.sources import download, locate
+from speakgr.data.places import download, locate
 from speakgr.errors import UserError
 from speakgr.files import bundled, read_jsonl, read_text
 
@@ -24,11 +23,20 @@ class Prose:
     other: str  # the reported drift, on text of another kind
 
 
+def prose_name(config: Config) -> str:
+    if config.language.text != "auto":
+        return config.language.text
+    return "sample" if config.data.source == "sample" else "wikitext-2"
+
+
 def load_prose(config: Config) -> Prose:
     settings = config.language
-    name = settings.text
-    if name == "auto":
-        name = "sample" if config.data.source == "sample" else "wikitext-2"
+    name = prose_name(config)
+    if name == "wikitext-2-raw":
+        remedy = "set language.text to wikitext-2 or sample"
+        splits = ("train", "validation", "test")
+        prompts, tuning, test = (_wikitext("wikitext-2-raw-v1", split, remedy) for split in splits)
+        return Prose(prompts, tuning, test, _read_other(settings.other_text))
     valid, test = _read_valid_and_test(name)
     starts = [title.start() for title in ARTICLE_TITLE.finditer(valid)]
     if len(starts) <= settings.tuning_articles:
@@ -53,22 +61,20 @@ def _read_valid_and_test(name: str) -> tuple[str, str]:
         return read_text(folder / "valid.txt"), read_text(folder / "test.txt")
     if name != "wikitext-2":
         raise UserError(
-            f"language.text: {name} does not exist. Give sample, wikitext-2, or a folder that "
-            "holds valid.txt and test.txt."
+            f"language.text: {name} does not exist. Give sample, wikitext-2, wikitext-2-raw, or "
+            "a folder that holds valid.txt and test.txt."
         )
     remedy = (
         "put wikitext-2/valid.txt and test.txt under the folder that SPEAKGR_DATA names, "
         "or use the embedded text with --set language.text=sample"
     )
-    valid, test = (
-        _join(download("Salesforce/wikitext", "wikitext-2-v1", split, remedy)["text"])
-        for split in ("validation", "test")
-    )
+    valid, test = (_wikitext("wikitext-2-v1", split, remedy) for split in ("validation", "test"))
     return valid, test
 
 
-def _join(lines: Iterable[str]) -> str:
-    return "".join(line.rstrip("\n") + "\n" for line in lines)
+def _wikitext(subset: str, split: str, remedy: str) -> str:
+    rows = download("Salesforce/wikitext", subset, split, remedy)
+    return "".join(row["text"].rstrip("\n") + "\n" for row in rows)
 
 
 def _read_other(name: str) -> str:

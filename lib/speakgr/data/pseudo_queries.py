@@ -1,17 +1,24 @@
 """Pseudo-queries for stage 2: from a file, a doc2query model, or the passages' own spans."""
 
+import json
 import random
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
 
 from tqdm.auto import tqdm
 
 from speakgr.config import PseudoQuerySettings
 from speakgr.data.corpus import Corpus, required, required_id
-from speakgr.data.sources import locate
+from speakgr.data.places import locate
 from speakgr.data.spans import spans
 from speakgr.errors import UserError, loading
-from speakgr.files import read_jsonl
+from speakgr.files import read_jsonl, write_jsonl
 
 Example = tuple[str, str]  # a query's text, and the id of the document that it should find
+DOC2QUERY_SAMPLES = 128  # drawn at once; each holds its own cache of its document
 
 
 def read_pseudo_queries(name: str, corpus: Corpus) -> list[Example]:
@@ -33,20 +40,47 @@ def read_pseudo_queries(name: str, corpus: Corpus) -> list[Example]:
     return examples
 
 
+class StoredExamples(Sequence[Example]):
+    """Examples that stay on disk: a large corpus has millions. Memory holds where each starts."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with path.open("rb") as file:
+            self.starts = array("q", accumulate(map(len, file), initial=0))[:-1]
+
+    @staticmethod
+    def write(path: Path, examples: Iterable[Example]) -> None:
+        write_jsonl(path, ({"document": document, "text": text} for text, document in examples))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, index: Any) -> Any:
+        with self.path.open("rb") as file:
+            file.seek(self.starts[index])
+            record = json.loads(file.readline())
+        return record["text"], record["document"]
+
+    def __iter__(self) -> Iterator[Example]:
+        return ((record["text"], record["document"]) for _, record in read_jsonl(self.path))
+
+
 def make_pseudo_queries(
-    corpus: Corpus, settings: PseudoQuerySettings, seed: int, device: str
-) -> list[Example]:
+    documents: Mapping[str, str], settings: PseudoQuerySettings, seed: int, device: str
+) -> Iterator[Example]:
     if settings.model:
-        return _doc2query(corpus, settings.model, settings.per_document, seed, device)
+        return _doc2query(documents, settings.model, settings.per_document, seed, device)
     rng = random.Random(seed)
-    return [
+    return (
         (span, document)
-        for document, text in corpus.documents.items()
+        for document, text in documents.items()
         for span in spans(text, settings.span_words, settings.per_document, rng)
-    ]
+    )
 
 
-def _doc2query(corpus: Corpus, name: str, count: int, seed: int, device: str) -> list[Example]:
+def _doc2query(
+    documents: Mapping[str, str], name: str, count: int, seed: int, device: str
+) -> Iterator[Example]:
     """Sample from a sequence-to-sequence model, which reads a document's first 512 tokens."""
     import torch
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
@@ -56,20 +90,28 @@ def _doc2query(corpus: Corpus, name: str, count: int, seed: int, device: str) ->
         model = AutoModelForSeq2SeqLM.from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False
         ).to(device)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     torch.manual_seed(seed)
-    examples = []
-    for document, text in tqdm(corpus.documents.items(), desc="doc2query"):
+    ids, size = list(documents), max(DOC2QUERY_SAMPLES // count, 1)
+    for start in tqdm(range(0, len(ids), size), desc="doc2query"):
+        batch = ids[start : start + size]
         inputs = tokenizer(
-            text, truncation=True, max_length=512, split_special_tokens=True, return_tensors="pt"
-        )
+            [documents[id_] for id_ in batch],
+            padding=True,
+            truncation=True,
+            max_length=512,
+            split_special_tokens=True,
+            return_tensors="pt",
+        ).to(device)
         drawn = model.generate(
-            inputs.input_ids.to(device),
+            inputs.input_ids,
+            attention_mask=inputs.attention_mask,
             do_sample=True,
             num_beams=1,
             top_k=10,
             max_new_tokens=32,
             num_return_sequences=count,
         )
-        queries = tokenizer.batch_decode(drawn, skip_special_tokens=True)
-        examples += [(query.strip(), document) for query in queries if query.strip()]
-    return examples
+        for row, query in enumerate(tokenizer.batch_decode(drawn, skip_special_tokens=True)):
+            if query.strip():
+                yield query.strip(), batch[row // count]

@@ -2,6 +2,7 @@
 
 import random
 import re
+from itertools import islice
 
 # Thai, Lao, Myanmar, Khmer, kana and Han, in which each character counts as a word.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -9,7 +10,7 @@ WORD = re.compile(rf"\s*(?:[{UNSPACED}]|[^\s{UNSPACED}]+)")
 
 
 def opening(text: str, words: int) -> str:
-    return "".join(WORD.findall(text)[:words]).strip()
+    return "".join(word[0] for word in islice(WORD.finditer(text), words)).strip()
 
 
 def spans(text: str, words: int, count: int, rng: random.Random) -> list[str]:

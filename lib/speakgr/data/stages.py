@@ -3,9 +3,11 @@
 import logging
 import math
 import random
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, count, islice
+from typing import Any
 
 from speakgr.config import TrainSettings
 from speakgr.data.corpus import Corpus
@@ -25,18 +27,29 @@ class Batch:
     documents: list[int]  # rows of the SID table
 
 
+@dataclass(frozen=True)
+class Stage:
+    examples: Sequence[Example]
+    kept: Sequence[int]  # the positions of those that train
+
+
 def stage_examples(
     corpus: Corpus, splits: Splits, pseudo_queries: Sequence[Example], document_words: int
-) -> list[list[Example]]:
+) -> list[Stage]:
     """What each stage trains on. A pseudo-query that repeats a held-out query is left out."""
     held_out = {wording(corpus.queries[query]) for query in splits.held_out}
-    unseen = [example for example in pseudo_queries if wording(example[0]) not in held_out]
+    is_unseen = (wording(text) not in held_out for text, _ in pseudo_queries)
+    unseen = array("i", compress(count(), is_unseen))
     if repeats := len(pseudo_queries) - len(unseen):
         log.warning("Left out %d pseudo-queries that repeat a held-out query.", repeats)
+    openings = [(opening(text, document_words), id_) for id_, text in corpus.documents.items()]
+    real = [
+        (corpus.queries[query], id_) for query in splits.train for id_ in corpus.relevant(query)
+    ]
     return [
-        [(opening(text, document_words), id_) for id_, text in corpus.documents.items()],
-        unseen,
-        [(corpus.queries[query], id_) for query in splits.train for id_ in corpus.relevant(query)],
+        Stage(openings, range(len(openings))),
+        Stage(pseudo_queries, unseen),
+        Stage(real, range(len(real))),
     ]
 
 
@@ -46,32 +59,42 @@ def stage_steps(sizes: Sequence[int], settings: TrainSettings) -> list[int]:
     A stage without examples is skipped.
     """
     if settings.steps is not None:
-        steps = [count if size else 0 for count, size in zip(settings.steps, sizes, strict=True)]
+        steps = [given if size else 0 for given, size in zip(settings.steps, sizes, strict=True)]
     else:
         pairs = zip(settings.passes, sizes, strict=True)
         exact = [passes * size / settings.batch_size for passes, size in pairs]
         stretch = max(1.0, settings.min_steps / (sum(exact) or 1))
-        steps = [math.ceil(count * stretch) for count in exact]
+        steps = [math.ceil(length * stretch) for length in exact]
     if not any(steps):
         raise UserError("train.steps or train.passes leaves no step to take. Raise one of them.")
     return steps
 
 
-def plan_batches(
-    stages: Sequence[Sequence[Example]], corpus: Corpus, settings: TrainSettings, seed: int
-) -> list[Batch]:
-    """One batch for each step, the same whatever the method."""
-    row_of = {id_: row for row, id_ in enumerate(corpus.documents)}
-    steps = stage_steps([len(examples) for examples in stages], settings)
-    batches = []
-    for stage, examples, count in zip(STAGES, stages, steps, strict=True):
-        stream = _reshuffled_forever(examples, random.Random(f"{seed}:{stage}"))
-        for _ in range(count):
-            queries, documents = zip(*islice(stream, settings.batch_size), strict=True)
-            batches.append(Batch(stage, list(queries), [row_of[id_] for id_ in documents]))
-    return batches
+class Batches(Sequence[Batch]):
+    """One batch for each step, the same whatever the method. Each is read when it is asked for."""
+
+    def __init__(
+        self, stages: Sequence[Stage], documents: Iterable[str], settings: TrainSettings, seed: int
+    ) -> None:
+        self.row_of = {id_: row for row, id_ in enumerate(documents)}
+        self.examples = {name: stage.examples for name, stage in zip(STAGES, stages, strict=True)}
+        self.plan: list[tuple[str, Sequence[int]]] = []
+        steps = stage_steps([len(stage.kept) for stage in stages], settings)
+        for name, stage, length in zip(STAGES, stages, steps, strict=True):
+            order = _reshuffled_forever(stage.kept, random.Random(f"{seed}:{name}"))
+            self.plan += [
+                (name, array("i", islice(order, settings.batch_size))) for _ in range(length)
+            ]
+
+    def __len__(self) -> int:
+        return len(self.plan)
+
+    def __getitem__(self, step: Any) -> Any:
+        stage, positions = self.plan[step]
+        queries, documents = zip(*(self.examples[stage][at] for at in positions), strict=True)
+        return Batch(stage, list(queries), [self.row_of[id_] for id_ in documents])
 
 
-def _reshuffled_forever(examples: Sequence[Example], rng: random.Random) -> Iterator[Example]:
+def _reshuffled_forever(positions: Sequence[int], rng: random.Random) -> Iterator[int]:
     while True:
-        yield from rng.sample(examples, len(examples))
+        yield from rng.sample(positions, len(positions))

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from speakgr.measure.drift import reading
 from speakgr.measure.mechanism import linear_cka, residual_drift, shared_mass, split_excess_nll
 from speakgr.model import SidModel
-from speakgr.packing import pack
 
 # In many models the first position's state is so long that it outweighs all the others.
 POSITIONS = {"all": slice(None), "all but the first": slice(1, None)}
@@ -19,7 +19,7 @@ def compare_outputs(teacher: SidModel, student: SidModel, blocks: Tensor) -> dic
     """Means over every position that has a next token. blocks: (blocks, tokens)."""
     columns = []
     for block in blocks.to(student.device):
-        tokens = pack([block[:-1].tolist()], last=[len(block) - 1])
+        tokens = reading(block.tolist())
         original, states = teacher(tokens, "speak"), student.states(tokens)
         text = student.head(states, student.vocabulary.text_rows)
         sid = student.head(states, student.vocabulary.sid_rows)

@@ -1,13 +1,13 @@
 """How far a student's next-token distribution has moved from its teacher's."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from speakgr import processes
 from speakgr.errors import UserError
 from speakgr.losses import forward_kl
 from speakgr.model import SidModel
@@ -46,7 +46,7 @@ def cut_blocks(
     return [bos + ids[start : start + size] for start in starts]
 
 
-def _reading(block: list[int]) -> Tokens:
+def reading(block: list[int]) -> Tokens:
     """Every position that has a next token."""
     return pack([block[:-1]], last=[len(block) - 1])
 
@@ -57,10 +57,7 @@ class DriftText:
 
     teacher: SidModel
     blocks: list[list[int]]
-
-    @cached_property
-    def teacher_states(self) -> list[Tensor]:
-        return [self.teacher.states(_reading(block)) for block in self.blocks]
+    teacher_states: dict[int, Tensor] = field(default_factory=dict)  # of this process's blocks
 
     def measure(self, student: SidModel) -> Drift:
         blocks = self.by_position(student)
@@ -71,13 +68,20 @@ class DriftText:
     @torch.no_grad()
     def by_position(self, student: SidModel) -> list[Tensor]:
         """For each block, (positions, 4): KL, negative log-likelihood, agreement and SID mass."""
-        blocks = []
-        for block, original in zip(self.blocks, self.teacher_states, strict=True):
-            states = original if student is self.teacher else student.states(_reading(block))
-            targets = torch.tensor(block[1:], device=student.device)
-            chunks = zip(*(part.split(CHUNK) for part in (original, states, targets)), strict=True)
-            blocks.append(torch.cat([self._compare(student, *chunk) for chunk in chunks]).cpu())
-        return blocks
+        return processes.spread(
+            lambda indices: [self._block(student, index) for index in indices],
+            range(len(self.blocks)),
+        )
+
+    def _block(self, student: SidModel, index: int) -> Tensor:
+        tokens = reading(self.blocks[index])
+        if index not in self.teacher_states:
+            self.teacher_states[index] = self.teacher.states(tokens)
+        original = self.teacher_states[index]
+        states = original if student is self.teacher else student.states(tokens)
+        targets = torch.tensor(self.blocks[index][1:], device=student.device)
+        chunks = zip(*(part.split(CHUNK) for part in (original, states, targets)), strict=True)
+        return torch.cat([self._compare(student, *chunk) for chunk in chunks]).cpu()
 
     def _compare(
         self, student: SidModel, original: Tensor, states: Tensor, targets: Tensor

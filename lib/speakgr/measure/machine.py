@@ -1,8 +1,8 @@
 """The device to use, what it is, and how much of its memory training takes."""
 
-import os
 import platform
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,20 +10,24 @@ from typing import Any
 import psutil
 import torch
 
+from speakgr import processes
 from speakgr.errors import UserError
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` is a CUDA device if there is one, and the CPU if not."""
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise UserError("speakgr trains in one process. Start it without torchrun.")
+    """`auto` is a CUDA device if there is one, and the CPU if not. Each process gets its own."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        return torch.zeros(1, device=name).device
+        device = torch.zeros(1, device=processes.join(torch.device(name))).device
     except (RuntimeError, AssertionError, ImportError) as error:  # by backend
         cause = str(error).partition("\n")[0]
         raise UserError(f"device: cannot use {name!r} ({cause}). Try --device cpu.") from error
+    if device.type == "cuda":
+        # cuDNN plans its attention anew for each shape, and ours change at every step. The
+        # other fused kernels stay on.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    return device
 
 
 def describe_hardware(device: torch.device) -> dict[str, Any]:
@@ -31,6 +35,7 @@ def describe_hardware(device: torch.device) -> dict[str, Any]:
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": torch.cpu.get_capabilities().get("cpu_name"),
         "threads": torch.get_num_threads(),
+        "processes": processes.count(),
         "memory_gb": round(psutil.virtual_memory().total / 2**30),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
     }
@@ -60,3 +65,20 @@ def watch_memory(device: torch.device) -> Iterator[Callable[[], float]]:
         yield lambda: peak / 2**20
     finally:
         done.set()
+
+
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    """The time that `work` takes, with whatever it queues on the device."""
+    wait = torch.get_device_module(device).synchronize
+    wait()
+    started = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - started
+
+
+def matmul_rate(device: torch.device, *, bfloat16: bool = False) -> float:
+    """Operations a second on large square matrices, at the best of a few tries."""
+    size = 1024 if device.type == "cpu" else 8192
+    matrix = torch.rand(size, size, device=device).to(torch.bfloat16 if bfloat16 else torch.float32)
+    return 2 * size**3 / min(seconds(lambda: matrix @ matrix, device) for _ in range(8))

@@ -39,10 +39,10 @@ class Method:
         return None
 
     def loss(self, model: nn.Module, step: Step) -> Tensor | Iterable[Tensor]:
-        """What to add to the retrieval loss. `model` is the student as accelerate wraps it.
+        """What to add to the retrieval loss. `model` is the student.
 
         Return a scalar, or yield several: each is backpropagated, and its graph freed,
-        before the next is asked for.
+        before the next is asked for. Several processes' losses are averaged.
         """
         return ()
 

@@ -1,6 +1,6 @@
 """SpeakGR: a forward KL to the frozen original, on text that the student samples itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any, ClassVar
@@ -8,24 +8,31 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from speakgr.losses import chunked_kl
+from speakgr import processes
+from speakgr.losses import Head, chunked_kl
 from speakgr.methods.base import Context, Method, Step
 from speakgr.model import SidModel
-from speakgr.packing import pack
 from speakgr.rollouts import Rollout, roll_out, stop_ids
+from speakgr.sharding import gathered
+
+KL_LOGITS = 2**24  # how many the KL takes at once: 341 positions for SmolLM2, 110 for Qwen3
 
 
 def speak_loss(student: nn.Module, teacher: SidModel, rollouts: Sequence[Rollout]) -> Tensor:
     """KL(π0 ‖ πθ over V_text), summed over the positions at which a token was sampled."""
-    tokens = pack(
+    tokens = teacher.pack(
         [rollout.prompt + rollout.sample[:-1] for rollout in rollouts],
         last=[len(rollout.sample) for rollout in rollouts],
-        share_rows=teacher.share_rows,
     )
     with torch.no_grad():
         teacher_states = teacher.states(tokens)
-    teacher_head = partial(teacher.head, rows=teacher.vocabulary.text_rows)
-    return student(tokens, "speak", reduce=partial(chunked_kl, teacher_head, teacher_states))
+    return student(tokens, "speak", reduce=kl_to(teacher, teacher_states))
+
+
+def kl_to(teacher: SidModel, states: Tensor) -> Callable[[Head, Tensor], Tensor]:
+    """The summed KL from the teacher's `states` (positions, hidden), given a student's."""
+    head = partial(teacher.head, rows=teacher.vocabulary.text_rows)
+    return partial(chunked_kl, head, states, chunk_size=KL_LOGITS // teacher.vocabulary.text_size)
 
 
 class SpeakGR(Method):
@@ -46,16 +53,19 @@ class SpeakGR(Method):
 
     def loss(self, model: nn.Module, step: Step) -> Iterator[Tensor]:
         count, size = self.settings.prompts, self.settings.micro_batch_size
-        pending = self.pending or self._draw(step)
-        rollouts, self.pending = pending[:count], pending[count:]
+        if not self.pending:
+            with gathered(self.context.student):
+                self.pending = self.draw(step)
+        rollouts, self.pending = self.pending[:count], self.pending[count:]
         tokens = sum(len(rollout.sample) for rollout in rollouts)
-        self.kl = 0.0
-        for start in range(0, count, size):
-            share = speak_loss(model, self.context.teacher, rollouts[start : start + size]) / tokens
-            self.kl += share.item()
+        kl = 0.0
+        for some, scale in processes.micro_batches(rollouts, size):
+            share = scale * speak_loss(model, self.context.teacher, some) / tokens
+            kl += share.item()
             yield self.weight * share
+        self.kl = processes.mean(kl)
 
-    def _draw(self, step: Step) -> list[Rollout]:
+    def draw(self, step: Step) -> list[Rollout]:
         """Samples for this update and the next `rollout_every - 1`, from today's student."""
         context, settings = self.context, self.settings
         end = min(step.index + settings.rollout_every, step.total)

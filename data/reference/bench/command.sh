@@ -1,0 +1,8 @@
+#!/bin/sh
+# Rebuilds this folder: about 20 minutes on two otherwise idle cores, with 12 GB of memory. Run it
+# from the repository's root, with SPEAKGR_DATA naming a folder that holds xquad/ and wikitext-2/.
+set -e
+here=data/reference/bench
+speakgr bench --data xquad --json >$here/ratios.json 2>$here/notes.txt
+speakgr bench --scale --json >$here/scale.json
+python $here/tried.py >$here/tried.json

@@ -1,0 +1,92 @@
+"""How a comparison is timed, weighed and checked."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from statistics import median
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from speakgr.measure.machine import seconds
+
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler would announce each start and stop
+OPERATORS = {  # by a part of their names
+    "matrix products": ("::mm", "::addmm", "::bmm"),
+    "attention": ("attention",),
+    "Adam": ("adam",),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str  # ends with the unit
+    ours: float
+    stock: float
+
+    @property
+    def ratio(self) -> float:
+        """How many times better ours is: less is better in every unit."""
+        return self.stock / self.ours
+
+
+def require_same(
+    name: str, ours: Any, stock: Any, *, bfloat16: bool = False, exact: bool = False
+) -> None:
+    """A path that gives another answer is never timed."""
+    tolerance = 0 if exact else 0.05 if bfloat16 else 1e-3
+    torch.testing.assert_close(
+        *(torch.as_tensor(answer).cpu().double() for answer in (ours, stock)),
+        rtol=tolerance,
+        atol=tolerance / 100,
+        msg=lambda difference: f"{name}: our answer is not the stock way's. {difference}",
+    )
+
+
+def interleave(
+    works: Mapping[str, Callable[[int], object]], repeats: int, device: torch.device
+) -> dict[str, float]:
+    """Each work's median seconds. They take turns, so that a slow spell hits them alike.
+
+    A work is given the number of the round, from 1; round 0 is the caller's, to check and warm.
+    """
+    rounds = [
+        {name: seconds(partial(work, number), device) for name, work in works.items()}
+        for number in range(1, repeats + 1)
+    ]
+    return {name: median(times[name] for times in rounds) for name in works}
+
+
+def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
+    """The most tensor memory that `work` holds at once, counted by the allocator."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        work()
+        return torch.cuda.max_memory_allocated(device) - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
+        work()
+    profiler: Any = recording.profiler
+    events = [event for event in profiler.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate(event.nbytes() for event in events))
+
+
+def where_time_goes(work: Callable[[], object], device: torch.device) -> tuple[float, str]:
+    """The operations in the matrix products of `work`, and each kind of operator's share."""
+    with profile(with_flops=True) as recording:
+        work()
+    operations, spent = 0, Counter[str]()
+    for event in recording.key_averages():
+        kinds = (kind for kind, parts in OPERATORS.items() if any(p in event.key for p in parts))
+        kind = next(kinds, "other operators")
+        operations += event.flops if kind == "matrix products" else 0
+        if event.key.startswith("aten::"):
+            on_cpu = device.type == "cpu"
+            spent[kind] += event.self_cpu_time_total if on_cpu else event.self_device_time_total
+    shares = (f"{kind} {time / spent.total():.0%}" for kind, time in spent.most_common())
+    return operations, ", ".join(shares)

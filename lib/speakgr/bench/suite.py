@@ -1,0 +1,40 @@
+"""Which comparisons there are, and at which sizes."""
+
+import gc
+import logging
+from collections.abc import Sequence
+
+from speakgr.bench.gauges import Finding
+from speakgr.bench.kl import compare_kl
+from speakgr.bench.search import compare_search, compare_tries
+from speakgr.bench.steps import compare_steps
+from speakgr.config import Config
+from speakgr.errors import UserError
+from speakgr.inputs import read_inputs
+from speakgr.measure.machine import describe_hardware
+
+PARTS = ("steps", "search", "kl", "trie")
+REPEATS = 5
+SMOKE_DIVISOR = 32  # of every size, so that the tiny model's bench is a quick check
+log = logging.getLogger(__name__)
+
+
+def bench(config: Config, parts: Sequence[str] = PARTS) -> list[Finding]:
+    if unknown := [part for part in parts if part not in PARTS]:
+        raise UserError(f"The bench has no part {unknown[0]!r}. Choose from {', '.join(PARTS)}.")
+    inputs = read_inputs(config)
+    device, hidden = inputs.teacher.device, inputs.teacher.text_config.hidden_size
+    hardware = ", ".join(f"{name} {value}" for name, value in describe_hardware(device).items())
+    log.info("%s; %s.", config.model.name, hardware)
+    by = SMOKE_DIVISOR if config.model.name == "tiny" else 1
+    comparisons = {
+        "steps": lambda: compare_steps(inputs, REPEATS),
+        "search": lambda: compare_search(inputs, 320_000 // by, REPEATS),
+        "kl": lambda: compare_kl(2048 // by, 151_936 // by, hidden, device),
+        "trie": lambda: compare_tries(1_000_000 // by),
+    }
+    findings = []
+    for part in parts:
+        gc.collect()
+        findings += comparisons[part]()
+    return findings

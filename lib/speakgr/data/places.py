@@ -1,0 +1,33 @@
+"""Where data is looked for: at a path, under SPEAKGR_DATA, and on the hub."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from speakgr.errors import UserError
+
+
+def locate(name: str) -> Path | None:
+    """`name` as a path, or else under the folder that SPEAKGR_DATA names."""
+    for root in ("", os.environ.get("SPEAKGR_DATA", "")):
+        if (path := Path(root).expanduser() / Path(name).expanduser()).exists():
+            return path
+    return None
+
+
+def download(
+    repository: str, subset: str | None, split: str, remedy: str, *, streaming: bool = False
+) -> Iterator[dict[str, Any]]:
+    """The rows of a dataset, from a copy of its repository under SPEAKGR_DATA or from the hub."""
+    import datasets
+
+    source = str(locate(repository) or repository)
+    try:
+        yield from datasets.load_dataset(source, subset, split=split, streaming=streaming)
+    except Exception as error:  # the hub's client raises many kinds, with no common base
+        cause = str(error).partition("\n")[0]
+        raise UserError(
+            f"Cannot load {repository} ({type(error).__name__}: {cause}). "
+            f"Check the network, or {remedy}."
+        ) from error

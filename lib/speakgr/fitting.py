@@ -1,0 +1,82 @@
+"""Train one method into its folder, with its history, probes and checkpoints."""
+
+import gc
+import logging
+import shutil
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from pathlib import Path
+
+from torch import Tensor
+from tqdm import tqdm
+
+from speakgr import processes, runs
+from speakgr.checkpoints import load_checkpoint, save_checkpoint
+from speakgr.data.stages import Batch
+from speakgr.files import append_jsonl, write_jsonl
+from speakgr.inputs import Inputs
+from speakgr.measure.machine import watch_memory
+from speakgr.methods.variants import Variant
+from speakgr.retriever import Retriever, save_retriever
+from speakgr.sharding import gathered
+from speakgr.snapshots import take_snapshot
+from speakgr.training import Record, TrainingState, start_training, train
+
+log = logging.getLogger(__name__)
+
+
+def fit(
+    inputs: Inputs,
+    new_student: Callable[[], Retriever],
+    sids: Tensor,
+    batches: Sequence[Batch],
+    variant: Variant,
+    folder: Path,
+) -> None:
+    """Train from the checkpoint, or from the start, and save the model."""
+    recordings = folder / runs.RECORDED_FOLDER  # any that are there were another model's
+    processes.on_first(shutil.rmtree, recordings, ignore_errors=True)
+    gc.collect()  # the last method's model and optimiser must not count against this one
+    config, retriever = variant.config, new_student()
+    # A copy, so that the caller's object neither changes nor keeps the student alive.
+    state = start_training(deepcopy(variant.method), inputs.context(config, retriever))
+    checkpoint, history = folder / runs.CHECKPOINT_FILE, folder / runs.HISTORY_FILE
+    if checkpoint.exists():
+        load_checkpoint(state, checkpoint)
+        log.info("Resuming %s after step %d.", variant.name, len(state.history))
+    processes.on_first(write_jsonl, history, state.history)
+
+    steps, done, quiet = len(batches), len(state.history), processes.rank() > 0
+    with (
+        watch_memory(retriever.model.device) as peak_memory,
+        tqdm(desc=variant.name, initial=done, total=steps, disable=quiet) as progress,
+    ):
+
+        def after_step(state: TrainingState) -> None:
+            step, record = len(state.history), state.history[-1]
+            record |= _look(inputs, retriever, sids, step, steps)
+            record["peak_memory_mb"] = round(max(processes.gather(peak_memory())))
+            processes.on_first(append_jsonl, history, record)
+            if step % config.train.checkpoint_every == 0 and step < steps:
+                save_checkpoint(state, checkpoint)
+            losses = {name: value for name, value in record.items() if name.endswith("_loss")}
+            progress.set_postfix(losses, refresh=False)
+            progress.update()
+
+        train(state, retriever, sids, batches, config.train, after_step)
+    save_retriever(retriever, folder / runs.MODEL_FOLDER)
+
+
+def _look(inputs: Inputs, retriever: Retriever, sids: Tensor, step: int, steps: int) -> Record:
+    """The drift probe and the snapshot, where this step has them."""
+    settings = inputs.config.evaluation
+    is_early = step < settings.probe_every and step.bit_count() == 1  # most forgetting is early
+    is_probed = is_early or step % settings.probe_every == 0 or step == steps
+    if not is_probed and step not in settings.snapshots:
+        return {}
+    with gathered(retriever.model):
+        drift = inputs.drift_texts["probe"].measure(retriever.model).figures()
+        record: Record = dict(drift) if is_probed else {}
+        if step in settings.snapshots:
+            record["snapshot"] = drift | take_snapshot(inputs, retriever, sids)
+    return record

@@ -1,0 +1,104 @@
+"""Share work among the processes that torchrun starts. With one process, all of it is plain.
+
+Every process runs the same code and makes these calls in the same order. Gradients are
+averaged, so each process's loss is scaled to make their mean the loss of the whole batch.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import timedelta
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+import torch.distributed as dist
+from accelerate import PartialState
+from accelerate.utils import reduce
+from torch import Tensor
+
+from speakgr.errors import UserError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+PATIENCE = timedelta(days=2)  # the others wait while one indexes; torchrun ends them if it dies
+
+
+def join(device: torch.device) -> torch.device:
+    """Under torchrun, meet the other processes, and return the device that is this one's own."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        return device
+    if device.index is not None:
+        raise UserError(
+            f"device: every process would use {device}. Give {device.type}, and choose the "
+            "cards with CUDA_VISIBLE_DEVICES."
+        )
+    backend = dist.get_default_backend_for_device(device)
+    return PartialState(cpu=device.type == "cpu", backend=backend, timeout=PATIENCE).device
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if count() > 1 else 0
+
+
+def gather(value: Item) -> list[Item]:
+    """Every process's value, by rank."""
+    values: list[Any] = [value] * count()
+    if count() > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def mean(value: float) -> float:
+    return sum(gather(value)) / count()
+
+
+def average_gradients(weights: Iterable[Tensor]) -> None:
+    """Once a step, after its last backward pass.
+
+    DistributedDataParallel would have to know which pass is the last, and a method may take
+    any number, some of which never call the model.
+    """
+    if count() > 1:
+        for weight in weights:
+            own = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            weight.grad = reduce(own, "sum").div_(count())
+
+
+def on_first(
+    work: Callable[Arguments, Result], *arguments: Arguments.args, **options: Arguments.kwargs
+) -> Result:
+    """Only the first process does the work. The others wait, and get its result or its refusal."""
+    if count() == 1:
+        return work(*arguments, **options)
+    try:
+        outcome: Any = work(*arguments, **options) if rank() == 0 else None
+    except UserError as error:
+        outcome = error
+    outcome = gather(outcome)[0]
+    if isinstance(outcome, UserError):
+        raise outcome
+    return outcome
+
+
+def spread(
+    work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item]
+) -> list[Result]:
+    """`work(items)`, with each process taking a share. `work` gives a result for each item."""
+    share = items[rank() :: count()]
+    shares = gather(work(share) if share else [])
+    return [shares[index % count()][index // count()] for index in range(len(items))]
+
+
+def micro_batches(items: Sequence[Item], size: int) -> Iterator[tuple[Sequence[Item], int]]:
+    """This process's share of `items`, `size` at a time, each with a scale for its summed loss.
+
+    All processes get equally many, since a backward pass may wait for the others. One that
+    is left without an item repeats another's, at a scale of 0.
+    """
+    for start in range(0, len(items), size * count()):
+        share = items[start + rank() : start + size * count() : count()]
+        yield (share, count()) if share else (items[:1], 0)
