@@ -5,6 +5,10 @@ from hypothesis import settings
 from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.experiment import run
+from speakgr.files import bundled
+from speakgr.runner import find
+
+NUMBERS = [path.name[:2] for path in find([], everything=True)]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -25,10 +29,22 @@ def smoke_run(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def notes_run(tmp_path_factory):
+    """SpeakGR on a folder of text files, with no queries, cut into many passages."""
+    folder = tmp_path_factory.mktemp("notes") / "run"
+    data = {"source": str(bundled("sample") / "notes"), "passage_words": 25}
+    run(load_config("smoke", {"device": "cpu", "data": data}), folder, ["speakgr"])
+    return folder
+
+
+@pytest.fixture(scope="session")
 def smoke_course(tmp_path_factory):
     """The run folder that all the notebooks leave on the smoke profile."""
     folder = tmp_path_factory.mktemp("course") / "run"
-    assert main(["notebooks", "--profile", "smoke", "--device", "cpu", "--out", str(folder)]) == 0
+    assert (
+        main(["notebooks", *NUMBERS, "--profile", "smoke", "--device", "cpu", "--out", str(folder)])
+        == 0
+    )
     return folder
 
 
@@ -39,5 +55,7 @@ def reference_pages(tmp_path_factory):
     (root / "transformers.py").write_text("raise ImportError('the reference needs no model')")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(root))
-        assert main(["notebooks", "--profile", "reference", "--out", str(root / "run")]) == 0
+        assert (
+            main(["notebooks", *NUMBERS, "--profile", "reference", "--out", str(root / "run")]) == 0
+        )
     return root / "run/executed"

@@ -73,7 +73,7 @@ def test_in_jupyterlab_a_slider_redraws_its_figure(lab, browser):
     page.close()
 
 
-@pytest.mark.parametrize("path", find([]), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", find([], everything=True), ids=lambda path: path.stem)
 def test_offline_a_page_draws_its_plots_and_typesets_its_equations(path, reference_pages, browser):
     page, trouble = browser.new_page(offline=True), []
     page.on("pageerror", trouble.append)

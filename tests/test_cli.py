@@ -62,7 +62,7 @@ def test_inspect(capsys):
         (["--methods", "sft,"], "no method ''"),
         (["--device", "abacus"], "cannot use 'abacus'"),
         (["--config", "nowhere.toml"], "nowhere.toml"),
-        (["--set", "sids.codes=2"], "32 documents, but 3 levels of 2 codes give 8"),
+        (["--set", "sids.codes=2"], "32 documents or passages, but 3 levels of 2 codes give 8"),
         (["--set", "evaluation.block_tokens=99999"], "fewer than one block"),
         (["--set", "language.text=nowhere"], "language.text: nowhere"),
         (["--set", "pseudo_queries.file=nowhere"], "pseudo_queries.file: nowhere"),
@@ -72,3 +72,12 @@ def test_a_mistake_exits_with_2_before_anything_is_written(options, message, tmp
     assert main(["run", "--profile", "smoke", "--out", str(tmp_path / "run"), *options]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "speakgr", "inspect", "sample"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")

@@ -7,7 +7,17 @@ import pytest
 
 from speakgr.files import bundled, read_json
 from speakgr.report import write_report
-from speakgr.tables import COST, DRIFT, RETRIEVAL, VERSUS, results_table
+from speakgr.tables import (
+    COST,
+    DRIFT,
+    RETRIEVAL,
+    VERSUS,
+    added_table,
+    answers_table,
+    markdown,
+    records_table,
+    results_table,
+)
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,7 +32,7 @@ def test_the_examples_of_the_api_page_run(tmp_path, monkeypatch):
     assert rows[-1]["fkl"] != rows[3]["fkl"]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/results.md", "docs/scale.md"])
 def test_tables_of_results_are_those_of_the_reference_runs(page):
     measured = []
     for path in bundled("reference").glob("*/results.json"):
@@ -31,6 +41,10 @@ def test_tables_of_results_are_those_of_the_reference_runs(page):
         choices = (RETRIEVAL | DRIFT, RETRIEVAL, DRIFT, VERSUS, COST)
         for part, columns, intervals in product(parts, choices, (True, False)):
             measured += results_table(rows, columns, part, intervals=intervals)
+    for path in bundled("reference").glob("*/answers.json"):
+        measured += answers_table(read_json(path)["rows"])
+    for path in bundled("reference").glob("*/added.json"):
+        measured += added_table(read_json(path))
 
     text = (ROOT / page).read_text(encoding="utf-8")
     lines = re.findall(
@@ -40,7 +54,15 @@ def test_tables_of_results_are_those_of_the_reference_runs(page):
     assert shown and [row for row in shown if row not in measured] == []
 
 
-@pytest.mark.parametrize("name", ["xquad", "xquad-small", "xquad-small-high-rate", "course"])
+@pytest.mark.parametrize(
+    "name", ["xquad", "xquad-small", "xquad-small-added", "xquad-small-high-rate", "course"]
+)
 def test_a_reference_run_still_opens(name, tmp_path):
     page = write_report(bundled("reference") / name, tmp_path / "report.html")
     assert "What is the capital of France?" in page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["ratios", "scale"])
+def test_the_tables_of_speed_are_those_of_the_recorded_bench(name):
+    table = markdown(records_table(read_json(bundled("reference") / f"bench/{name}.json")))
+    assert table in (ROOT / "docs/scale.md").read_text(encoding="utf-8")

@@ -104,7 +104,7 @@ def test_finished_steps_are_not_done_again(smoke_run, tmp_path, monkeypatch):
     folder = shutil.copytree(smoke_run, tmp_path / "run")
     (folder / "sft/measures.json").unlink()  # as if stopped between saving and measuring
     for name in ("fit", "build_index", "make_pseudo_queries"):
-        monkeypatch.setattr(experiment, name, None)
+        monkeypatch.setattr(experiment, name, lambda *_, name=name: pytest.fail(name))
     monkeypatch.setattr(evaluation, "rank_bm25", None)
     assert run(smoke(), folder) == list(rows_of(smoke_run).values())
 

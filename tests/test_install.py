@@ -33,7 +33,7 @@ def test_an_installed_copy_runs_the_smoke_profile(source, tmp_path):
     subprocess.run([command, "run", "--profile", "smoke"], check=True, **away)
     assert (tmp_path / "runs/sample-smoke/report.html").exists()
     assert (site / "speakgr/bundled/reference/xquad/results.json").exists()
-    assert len(list(site.glob("speakgr/notebooks/*.ipynb"))) == len(find([]))
+    assert len(list(site.glob("speakgr/notebooks/*.ipynb"))) == len(find([], everything=True))
     if source == "wheel":  # the notebook that trains every method, alone and in a new folder
         options = ["--profile", "smoke", "--out", "course"]
         subprocess.run([command, "notebooks", "06", *options], check=True, **away)

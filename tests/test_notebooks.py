@@ -9,7 +9,7 @@ from speakgr.course.run import Run
 from speakgr.files import notebooks_folder, read_json
 from speakgr.runner import find
 
-COURSE = find([])
+COURSE = find([], everything=True)
 each_notebook = pytest.mark.parametrize("path", COURSE, ids=lambda path: path.stem)
 
 

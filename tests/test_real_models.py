@@ -6,11 +6,13 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from speakgr.answering import answer
 from speakgr.config import load_config
 from speakgr.decoding import build_trie
 from speakgr.experiment import run
-from speakgr.indexing import load_index
-from speakgr.retriever import load_retriever
+from speakgr.indexing import load_sids
+from speakgr.retriever import load_original, load_retriever
+from speakgr.stored import read_stored
 from speakgr.templates import make_template
 from support import read_records
 
@@ -43,7 +45,8 @@ def test_smollm2_starts_as_its_teacher_and_moves_away(folder):
 @torch.no_grad()
 def test_transformers_alone_gives_our_scores(folder):
     model, query = folder / "adaptive/model", "How do bees share where flowers are?"
-    hits = load_retriever(model).search([query], build_trie(load_index(folder).sids), beams=8)[0]
+    trie = build_trie(load_sids(folder, read_stored(folder)))
+    hits = load_retriever(model).search([query], trie, beams=8)[0]
     assert len(hits) == 8
 
     lm, tokenizer = (
@@ -65,3 +68,10 @@ def test_transformers_alone_gives_our_scores(folder):
 def test_smollm2s_system_prompt_is_left_out(folder):
     template = make_template(AutoTokenizer.from_pretrained(folder / "adaptive/model"), chat=True)
     assert template.text == "<|im_start|>user\n{query}<|im_end|>\n<|im_start|>assistant\n"
+
+
+def test_smollm2_reads_its_passage():
+    model, tokenizer = load_original(load_config("laptop").model.name)
+    asked = [("Who owns the mill?", f"The mill is owned by {name}.") for name in ("Ada", "Otto")]
+    first, second = answer(model, tokenizer, asked)
+    assert "Ada" in first and "Otto" in second

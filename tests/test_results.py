@@ -6,7 +6,7 @@ from speakgr.tables import RETRIEVAL, markdown, results_table
 
 def test_a_comparison_worked_by_hand():
     ours = {"mrr@10": [0.5, 0.25], "fkl": [0.1, 0.3]}
-    found = compare(ours, sft={"mrr@10": [1.0, 0.5], "fkl": [1.0, 1.0]})
+    found = compare(ours, other={"mrr@10": [1.0, 0.5], "fkl": [1.0, 1.0]})
     intervals = found.pop("intervals")
     assert found == pytest.approx(
         {"mrr@10_difference": -0.375, "mrr@10_ratio": 0.5, "fkl_reduction": 0.8}
@@ -16,7 +16,7 @@ def test_a_comparison_worked_by_hand():
 
 
 def test_a_ratio_to_zero_is_left_out():
-    found = compare({"mrr@10": [1.0], "fkl": [0.1]}, sft={"mrr@10": [0.0], "fkl": [0.2]})
+    found = compare({"mrr@10": [1.0], "fkl": [0.1]}, other={"mrr@10": [0.0], "fkl": [0.2]})
     assert "mrr@10_ratio" not in found and found["mrr@10_difference"] == 1
 
 

@@ -84,6 +84,16 @@ def test_a_model_learns_to_retrieve_and_speakgr_drifts_less(architecture):
     assert drift[1] < 0.6 * drift[0]
 
 
+@pytest.mark.network
+def test_compiled_layers_train_as_plain_ones_do():
+    losses = []
+    for compiled in (False, True):
+        state, _, take = start(SpeakGR(), compile=compiled)
+        take(3)
+        losses.append([record["loss"] for record in state.history])
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+
+
 def test_a_float16_overflow_stops_training_and_keeps_the_checkpoint(tmp_path):
     live, _, take = start(SFT())
     path = tmp_path / "checkpoint.safetensors"

@@ -7,12 +7,11 @@ import json
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from speakgr import processes
-from speakgr.errors import UserError
-from speakgr.files import write_tensors
+from speakgr.errors import intact
+from speakgr.files import read_tensors, write_tensors
 from speakgr.sharding import shard_like, whole
 from speakgr.training import TrainingState
 
@@ -37,17 +36,19 @@ def save_checkpoint(state: TrainingState, path: Path) -> None:
 @torch.no_grad()
 def load_checkpoint(state: TrainingState, path: Path) -> None:
     """Bring a freshly started `state` to where the checkpoint was taken."""
+    remedy = "Delete it to train afresh."
+    tensors, header = read_tensors(path, remedy)
     groups: dict[str, dict[str, Tensor]] = {"optimiser": {}, "method": {}}
-    try:
-        with safe_open(path, "pt") as file:
-            header = file.metadata()
-            for key in file.keys():  # noqa: SIM118 (not a dict)
-                group, _, name = key.partition("/")
-                # A copy, so that nothing keeps the file mapped when the next one replaces it.
-                groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
-    except SafetensorError as error:
-        raise UserError(f"{path} is damaged ({error}). Delete it to train afresh.") from error
+    for key, tensor in tensors.items():
+        group, _, name = key.partition("/")
+        groups.setdefault(group, {})[name] = tensor
+    with intact(path, remedy):
+        _restore(state, groups, header)
 
+
+def _restore(
+    state: TrainingState, groups: dict[str, dict[str, Tensor]], header: dict[str, str]
+) -> None:
     for name, weight in state.model.named_parameters():
         weight.copy_(shard_like(groups["model"][name], weight))
     weights = state.weights

@@ -42,12 +42,21 @@ class DataSettings(Section):
     source: str = "sample"
     max_documents: PositiveInt | None = None
     split_seed: Seed = 0
+    queries: str | None = None
+    judgments: str | None = None
+    id_column: str | None = None
+    text_column: str | None = None
+    title_column: str | None = None
+    passage_words: NonNegativeInt | None = None
+    passage_overlap: float = Field(default=0.2, ge=0, le=0.5)
 
 
 class LanguageSettings(Section):
     text: str = "auto"
     other_text: str = "sample"
     tuning_articles: PositiveInt = 4
+    prompts: str | None = None
+    drift_text: str | None = None
 
 
 class ModelSettings(Section):
@@ -73,6 +82,15 @@ class SidSettings(Section):
     latent: PositiveInt = 48
     steps: NonNegativeInt = 200
     seed: Seed = 0
+    grow: bool = True
+    embeddings: str | None = None
+    file: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.file and self.embeddings:
+            raise ValueError("set `file` or `embeddings`, not both")
+        return self
 
 
 class PseudoQuerySettings(Section):
@@ -103,6 +121,7 @@ class TrainSettings(Section):
     checkpoint_every: PositiveInt = 40
     gradient_checkpointing: bool = False
     fsdp: bool = False
+    compile: bool = False
 
     @field_validator("passes", "steps")
     @classmethod
@@ -191,6 +210,8 @@ def load_config(
             values |= flatten(case["then"])
     if given.get("pseudo_queries.file"):  # in place of a profile's doc2query model
         values.pop("pseudo_queries.model", None)
+    if given.keys() & {"sids.levels", "sids.codes"}:  # a size that the user chose stays
+        values["sids.grow"] = False
     return _validate(values | given)
 
 
@@ -202,6 +223,11 @@ def _read_profile(name: str) -> dict[str, Any]:
 
 def default_folder(config: Config) -> Path:
     return Path("runs", f"{Path(config.data.source).stem}-{config.profile}")
+
+
+def stored_config(values: Mapping[str, Any]) -> Config:
+    """From a manifest. A setting that is newer than the run takes its default."""
+    return _validate(flatten(values))
 
 
 def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:

@@ -12,15 +12,15 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from speakgr import runs
 from speakgr.config import Config
+from speakgr.data.collection import read_collection
 from speakgr.data.places import locate
 from speakgr.data.prose import prose_name
-from speakgr.data.sources import load_corpus, named_to_fetch
+from speakgr.data.sources import named_to_fetch
 from speakgr.data.spans import WORD
-from speakgr.data.splits import split_queries
 from speakgr.data.stages import STAGES, stage_steps
 from speakgr.errors import loading
 from speakgr.files import bundled, read_json
-from speakgr.indexing import check_sid_space
+from speakgr.indexing import size_sid_space
 from speakgr.measure.machine import choose_device, describe_hardware, matmul_rate
 from speakgr.methods import Method, SpeakGR
 from speakgr.methods.speakgr import KL_LOGITS
@@ -30,7 +30,10 @@ from speakgr.tables import Table, markdown
 
 TOKENS_PER_WORD = 1.4  # of English prose
 MARKUP_TOKENS = {False: 3, True: 15}  # around a query, without and with a chat turn
-EFFICIENCY = {"cpu": 0.6, "cuda": 0.3}  # of the matmul rate; the CPU's is near our bench's
+EFFICIENCY = {
+    "cpu": 0.5,
+    "cuda": 0.3,
+}  # of the matmul rate: our bench's, and a guess
 KL_COPIES = 8  # tensors of a chunk's size that are alive at once
 
 
@@ -86,8 +89,8 @@ def read_size(config: Config) -> Size:
         documents = min(most or named.documents, named.documents)
         queries = round(0.8 * named.queries * documents / named.documents)
         return Size(documents, queries, query_words=9, characters=2000 * documents)
-    corpus = load_corpus(source).first(most) if most else load_corpus(source)
-    train = split_queries(corpus, config.data.split_seed).train
+    collection = read_collection(config)
+    corpus, train = collection.by_passage, collection.splits.train
     words = fmean(len(WORD.findall(text)) for text in islice(corpus.queries.values(), 1000))
     examples = sum(len(corpus.relevant(query)) for query in train)
     return Size(len(corpus.documents), examples, words, sum(map(len, corpus.documents.values())))
@@ -162,12 +165,9 @@ def _downloads(config: Config, shape: Shape) -> Table:
 
 def dry_run(config: Config, methods: Sequence[str | Method]) -> str:
     variants = resolve_variants(methods, config)
-    size, shape, device = (
-        read_size(config),
-        read_shape(config.model.name),
-        choose_device(config.device),
-    )
-    check_sid_space(size.documents, config.sids)
+    size, shape = read_size(config), read_shape(config.model.name)
+    device = choose_device(config.device)
+    size_sid_space(size.documents, config.sids)
     bfloat16 = config.model.bfloat16 and device.type == "cuda"  # it is slow on most CPUs
     rate = EFFICIENCY.get(device.type, 0.3) * matmul_rate(device, bfloat16=bfloat16)
     header = ["Method", f"Steps ({', '.join(STAGES)})", "Retrieval tokens", "Speak tokens"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class UserError(Exception):
@@ -13,9 +14,23 @@ def loading(what: str) -> Iterator[None]:
     """Turn a failure to fetch or open a pretrained model into a `UserError`."""
     try:
         yield
-    except (OSError, ValueError) as error:
-        cause = str(error).partition("\n")[0]
+    except UserError:
+        raise
+    except Exception as error:  # the hub's client and each file's parser raise their own kinds
+        cause = str(error).strip().partition("\n")[0]
         raise UserError(
-            f"Cannot load {what}: {cause}\nCheck the name and the network, or give a local "
+            f"Cannot load {what}: {cause}\nCheck the name and the network, or give a whole local "
             "folder. `--profile smoke` needs no download."
         ) from error
+
+
+@contextmanager
+def intact(
+    path: Path, remedy: str = "Restore it from a copy, or run into a new folder."
+) -> Iterator[None]:
+    """Turn a file of ours that does not hold what we wrote into a `UserError`."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"{path} is damaged ({type(error).__name__}: {cause}). {remedy}") from error

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from speakgr import processes, runs
-from speakgr.decoding import build_trie
-from speakgr.files import read_jsonl, write_json, write_text
+from speakgr.files import write_json, write_text
 from speakgr.indexing import Index
 from speakgr.inputs import Inputs
 from speakgr.measure.intervals import mean_interval
 from speakgr.measure.rankers import rank_bm25, rank_dense, rank_hits, rerank_hits
-from speakgr.measure.retrieval import Rankings, score_queries, summarise, trec_run
+from speakgr.measure.retrieval import score_queries, summarise, trec_run
 from speakgr.model import SidModel
 from speakgr.results import empty_row
 from speakgr.retriever import Retriever, load_retriever
@@ -29,9 +28,10 @@ class Evaluation:
         self.row = empty_row(folder.name)
         self.items: dict[str, list[float]] = {}  # by test query or block, for paired comparisons
 
-    def add_ranking(self, rows: Sequence[list[int]]) -> None:
-        """rows: for each held-out query, rows of the document table, best first."""
-        rankings, splits = self._by_id(rows), self.inputs.splits
+    def add_ranking(self, found: Sequence[list[str]]) -> None:
+        """found: for each held-out query, documents, best first."""
+        splits = self.inputs.splits
+        rankings = dict(zip(splits.held_out, found, strict=True))
         judgments = self.inputs.corpus.judgments
         per_query = score_queries(rankings, judgments, splits.test)
         self.items |= per_query
@@ -44,15 +44,12 @@ class Evaluation:
         processes.on_first(write_text, self.folder / "ranking.trec", ranking)
 
     def add_search(self, retriever: Retriever, index: Index) -> None:
-        inputs, config = self.inputs, self.inputs.config
-        trie = build_trie(index.sids.to(retriever.model.device))
-        beams, batch_size = config.evaluation.beams, config.evaluation.batch_size
-        hits = retriever.search(inputs.held_out_texts, trie, beams, batch_size)
-        self.add_ranking(rank_hits(hits))
-        if config.sids.collisions == "rerank":
-            rankings = self._by_id(rerank_hits(hits, index.documents, index.queries))
-            per_query = score_queries(rankings, inputs.corpus.judgments, inputs.splits.test)
-            self.row["reranked"] = summarise(per_query)
+        inputs, splits = self.inputs, self.inputs.splits
+        hits = inputs.search(retriever, index.sids, splits.held_out)
+        self.add_ranking(rank_hits(hits, inputs.collection.owners))
+        if inputs.config.sids.collisions == "rerank":
+            tests = rerank_hits(hits, index.documents, index.queries)[len(splits.validation) :]
+            self.row["reranked"] = summarise(inputs.score(tests, splits.test))
 
     def add_language(self, model: SidModel) -> None:
         texts = self.inputs.drift_texts
@@ -68,11 +65,6 @@ class Evaluation:
         measures = {"row": self.row, "items": self.items}
         processes.on_first(write_json, self.folder / runs.MEASURES_FILE, measures)
 
-    def _by_id(self, rows: Sequence[list[int]]) -> Rankings:
-        ids = list(self.inputs.corpus.documents)
-        pairs = zip(self.inputs.splits.held_out, rows, strict=True)
-        return {query: [ids[row] for row in ranking] for query, ranking in pairs}
-
 
 def measure_baseline(inputs: Inputs, index: Index, folder: Path) -> None:
     log.info("Measuring %s.", folder.name)
@@ -80,10 +72,13 @@ def measure_baseline(inputs: Inputs, index: Index, folder: Path) -> None:
     if folder.name == "base":
         evaluation.add_language(inputs.teacher)
     elif folder.name == "bm25":
-        documents = list(inputs.corpus.documents.values())
-        evaluation.add_ranking(processes.on_first(rank_bm25, documents, inputs.held_out_texts))
+        queries = inputs.collection.held_out_texts
+        evaluation.add_ranking(processes.on_first(rank_bm25, inputs.corpus.documents, queries))
     else:
-        evaluation.add_ranking(processes.on_first(rank_dense, index.documents, index.queries))
+        owners = inputs.collection.owners
+        evaluation.add_ranking(
+            processes.on_first(rank_dense, index.documents, owners, index.queries)
+        )
     evaluation.save()
 
 
@@ -97,7 +92,7 @@ def measure_method(inputs: Inputs, index: Index, folder: Path) -> None:
     evaluation = Evaluation(inputs, folder)
     evaluation.add_search(retriever, index)
     evaluation.add_language(retriever.model)
-    history = [record for _, record in read_jsonl(folder / runs.HISTORY_FILE)]
+    history = runs.read_history(folder)
     evaluation.row |= {
         "train_seconds": sum(record["seconds"] for record in history),
         "peak_memory_mb": max(record["peak_memory_mb"] for record in history),

@@ -2,16 +2,22 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from speakgr.errors import UserError
+from safetensors import SafetensorError, safe_open
+
+from speakgr.errors import UserError, intact
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+PARTIAL = ".partial"  # ends the name of a folder in which something is being written
+_PLAIN = json.JSONDecoder()
 
 
 def bundled(name: str) -> Path:
@@ -35,13 +41,14 @@ def checksum(value: object) -> str:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[TextIO]:
+def reading(path: Path, errors: str = "strict") -> Iterator[TextIO]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8-sig", errors=errors) as file:
             yield file
     except UnicodeDecodeError as error:
-        near = error.object[max(error.start - 20, 0) : error.end]
-        raise UserError(f"{path}: the end of {near!r} is not UTF-8. Save it as UTF-8.") from error
+        with path.open(encoding="utf-8", errors="replace") as file:
+            line = next((n for n, text in enumerate(file, start=1) if "\ufffd" in text), 1)
+        raise UserError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from error
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Check the path.") from error
 
@@ -59,37 +66,75 @@ def read_lines(path: Path) -> Iterator[tuple[str, str]]:
                 yield f"{path}, line {number}", line.removesuffix("\n")
 
 
-def read_json(path: Path) -> Any:
+def parse_json(text: str, path: Path, line: int = 1, decoder: json.JSONDecoder = _PLAIN) -> Any:
+    """`text` begins at `line` of `path`."""
     try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise UserError(
-            f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or replace the file."
-        ) from error
+        return decoder.decode(text)
+    except (ValueError, RecursionError) as error:
+        line += getattr(error, "lineno", 1) - 1
+        cause = getattr(error, "msg", "it is nested too deeply, or a number is too long")
+        is_lines = path.suffix == ".jsonl"
+        remedy = "Put one whole object on each line." if is_lines else "Mend or replace the file."
+        raise UserError(f"{path}, line {line}: not valid JSON ({cause}). {remedy}") from error
 
 
-def read_jsonl(path: Path) -> Iterator[tuple[str, Any]]:
+def read_json(path: Path, has: str | int | None = None) -> Any:
+    """`has` is a key that a file of ours holds unless it is damaged."""
+    content = parse_json(read_text(path), path)
+    with intact(path):
+        if has is not None and content[has] is None:
+            raise KeyError(has)
+    return content
+
+
+def read_jsonl(path: Path, decoder: json.JSONDecoder = _PLAIN) -> Iterator[tuple[str, Any]]:
     """Each record, after its place."""
-    for place, line in read_lines(path):
-        try:
-            yield place, json.loads(line)
-        except json.JSONDecodeError as error:
-            raise UserError(
-                f"{place}: not valid JSON ({error.msg}). Put one whole object on each line."
-            ) from error
+    with reading(path) as file:
+        for number, line in enumerate(file, start=1):
+            if line.strip():
+                yield f"{path}, line {number}", parse_json(line.strip(), path, number, decoder)
+
+
+def read_tensors(
+    path: Path, remedy: str = "Restore it from a copy."
+) -> "tuple[dict[str, Tensor], dict[str, str]]":
+    """The tensors and the header of a safetensors file."""
+    try:
+        with safe_open(path, "pt") as file:
+            # Copies, so that nothing keeps the file mapped when the next one replaces it.
+            return {
+                name: file.get_tensor(name).clone() for name in file.offset_keys()
+            }, file.metadata()
+    except (SafetensorError, OSError) as error:
+        raise UserError(f"{path} is damaged ({error}). {remedy}") from error
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise UserError(
+            f"Cannot write {path}: {getattr(error, 'strerror', None) or error}. Nothing finished "
+            "is lost. Make room or mend the permissions, and give the same command again."
+        ) from error
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write a file or a new folder at; it becomes `path` if the block ends."""
-    workshop = path.with_name(path.name + ".partial")
+    workshop = path.with_name(path.name + PARTIAL)
     shutil.rmtree(workshop, ignore_errors=True)
-    workshop.mkdir(parents=True)
     try:
-        yield workshop / path.name
-        (workshop / path.name).replace(path)
+        with _writing(path):
+            workshop.mkdir(parents=True)
+            yield workshop / path.name
+            for written in filter(Path.is_file, workshop.rglob("*")):
+                with written.open("rb+") as file:
+                    os.fsync(file.fileno())  # or a power cut could leave the name without the data
+            (workshop / path.name).replace(path)
     finally:
-        shutil.rmtree(workshop)
+        shutil.rmtree(workshop, ignore_errors=True)
 
 
 def write_text(path: Path, text: str | Iterable[str]) -> None:
@@ -106,7 +151,7 @@ def write_jsonl(path: Path, records: Iterable[object]) -> None:
 
 
 def append_jsonl(path: Path, record: object) -> None:
-    with path.open("a", encoding="utf-8", newline="\n") as file:
+    with _writing(path), path.open("a", encoding="utf-8", newline="\n") as file:
         file.write(json.dumps(record, ensure_ascii=False) + "\n")
 
 

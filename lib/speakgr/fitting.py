@@ -34,8 +34,9 @@ def fit(
     folder: Path,
 ) -> None:
     """Train from the checkpoint, or from the start, and save the model."""
-    recordings = folder / runs.RECORDED_FOLDER  # any that are there were another model's
+    recordings = folder / runs.RECORDED_FOLDER  # any recordings or answers were another model's
     processes.on_first(shutil.rmtree, recordings, ignore_errors=True)
+    processes.on_first((folder / runs.ANSWERS_FILE).unlink, missing_ok=True)
     gc.collect()  # the last method's model and optimiser must not count against this one
     config, retriever = variant.config, new_student()
     # A copy, so that the caller's object neither changes nor keeps the student alive.

@@ -1,70 +1,68 @@
 """Give a corpus its SIDs, and keep them in the run folder."""
 
-from collections.abc import Callable, Sequence
+import logging
+import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-import torch.nn.functional as F
-from safetensors.torch import load_file
-from sklearn.feature_extraction.text import HashingVectorizer
 from torch import Tensor
-from tqdm import tqdm
 
+from speakgr import runs
 from speakgr.config import SidSettings
-from speakgr.errors import UserError, loading
-from speakgr.files import read_json, write_json, write_tensors
-from speakgr.runs import EMBEDDINGS_FILE, SIDS_FILE
-from speakgr.sids import CHUNK, RQVAE, diagnose, fit_quantiser, from_tokens, quantise, to_tokens
+from speakgr.data.collection import Collection
+from speakgr.embedding import load_embedder
+from speakgr.errors import UserError, intact
+from speakgr.files import read_json, read_tensors, write_json, write_tensors
+from speakgr.sids import (
+    RQVAE,
+    code_use,
+    diagnose,
+    fit_quantiser,
+    from_tokens,
+    quantise,
+    to_tokens,
+)
 
-EMBEDDED_TOKENS = 2048  # Qwen3's embedder would read 32,768, which no card holds for a batch
+SPARE_ROOM = 4  # SIDs for each passage, in a space that has to grow; a full one scatters neighbours
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Index:
-    sids: Tensor  # (documents, levels)
-    documents: Tensor  # (documents, dimensions), unit vectors
+    sids: Tensor  # (passages, levels)
+    documents: Tensor  # (passages, dimensions), unit vectors
     queries: Tensor  # (held-out queries, dimensions), for the dense row and the reranker
 
 
-def check_sid_space(documents: int, settings: SidSettings) -> None:
-    if documents > (space := settings.codes**settings.levels):
+def size_sid_space(passages: int, settings: SidSettings, place: str = "data.source") -> SidSettings:
+    """A profile's space grows for a corpus that outgrows it; one that the user set is refused."""
+    if passages <= (space := settings.codes**settings.levels):
+        return settings
+    if not settings.grow:
         raise UserError(
-            f"The corpus has {documents} documents, but {settings.levels} levels of "
-            f"{settings.codes} codes give {space} SIDs. Raise sids.levels or sids.codes."
+            f"{place}: there is no SID left. The corpus has {passages} documents or passages, but "
+            f"{settings.levels} levels of {settings.codes} codes give {space} SIDs. Raise "
+            "sids.levels or sids.codes."
         )
+    codes = math.ceil((SPARE_ROOM * passages) ** (1 / settings.levels))
+    log.info("Raising sids.codes to %d, to make room for %d passages.", codes, passages)
+    return settings.model_copy(update={"codes": codes})
 
 
-def embed(
-    name: str, documents: Sequence[str], queries: Sequence[str], device: str
-) -> tuple[Tensor, Tensor]:
-    """Unit vectors from a sentence-transformers model, or from word counts if `hashed`."""
-    if name == "hashed":
-        counter = HashingVectorizer(n_features=512, stop_words="english")
-
-        def count(texts: list[str]) -> Any:
-            return counter.transform(texts).toarray()
-
-        return _in_chunks(count, documents), _in_chunks(count, queries)
-    from sentence_transformers import SentenceTransformer
-
-    with loading(f"the embedder {name} (sids.embedder)"):
-        model = SentenceTransformer(name, device=device)
-    model.max_seq_length = min(model.max_seq_length or EMBEDDED_TOKENS, EMBEDDED_TOKENS)
-    return _in_chunks(model.encode_document, documents), _in_chunks(model.encode_query, queries)
-
-
-def _in_chunks(encode: Callable[[list[str]], Any], texts: Sequence[str]) -> Tensor:
-    """Fill one table, (texts, dimensions), so that no second copy of it ever exists."""
-    table = torch.empty(0)
-    starts = range(0, len(texts), CHUNK)
-    for start in tqdm(starts, desc="embedding", disable=len(starts) < 2):
-        vectors = F.normalize(torch.tensor(encode(list(texts[start : start + CHUNK]))).float())
-        if start == 0:
-            table = torch.empty(len(texts), vectors.shape[1])
-        table[start : start + CHUNK] = vectors
-    return table
+def fit_sid_space(
+    collection: Collection, settings: SidSettings, given: np.ndarray | None
+) -> SidSettings:
+    """given: what `sids.file` or `sids.embeddings` holds."""
+    if settings.file and given is not None:
+        return settings.model_copy(
+            update={"levels": given.shape[1], "codes": max(int(given.max()) + 1, 2)}
+        )
+    beyond = collection.owners[min(settings.codes**settings.levels, len(collection.owners) - 1)]
+    place = collection.corpus.places.get(("document", beyond), "data.source")
+    return size_sid_space(len(collection.owners), settings, place)
 
 
 def assign_sids(embeddings: Tensor, settings: SidSettings) -> tuple[RQVAE, Tensor, Tensor]:
@@ -86,24 +84,66 @@ def assign_sids(embeddings: Tensor, settings: SidSettings) -> tuple[RQVAE, Tenso
 
 def build_index(
     folder: Path,
-    documents: dict[str, str],
-    queries: Sequence[str],
+    collection: Collection,
     settings: SidSettings,
+    given: np.ndarray | None,
     device: str,
 ) -> None:
-    """Embed and quantise. `sids.json` is written last, and marks the index as whole."""
-    embeddings, query_embeddings = embed(settings.embedder, [*documents.values()], queries, device)
+    """Embed and quantise. given: what `sids.file` or `sids.embeddings` holds."""
+    log.info("Giving SIDs to %d passages.", len(collection.passages))
+    texts = list(collection.texts.values())
+    vectors, queries = load_embedder(settings.embedder, device)(texts, collection.held_out_texts)
+    if settings.file:
+        write_index(folder, collection, Index(torch.tensor(given), vectors, queries))
+        return
+    embeddings = vectors if given is None else torch.from_numpy(given)
     quantiser, nearest, sids = assign_sids(embeddings, settings)
-    write_tensors(folder / "quantiser.safetensors", quantiser.state_dict())
-    write_tensors(folder / EMBEDDINGS_FILE, {"documents": embeddings, "queries": query_embeddings})
+    write_tensors(folder / runs.QUANTISER_FILE, quantiser.state_dict())
     diagnostics = {
         "nearest": asdict(diagnose(quantiser, embeddings, nearest)),
         "final": asdict(diagnose(quantiser, embeddings, sids)),
     }
-    write_json(folder / "sid_diagnostics.json", diagnostics)
-    write_json(folder / SIDS_FILE, dict(zip(documents, map(to_tokens, sids.tolist()), strict=True)))
+    write_index(folder, collection, Index(sids, vectors, queries), diagnostics)
 
 
-def load_index(folder: Path) -> Index:
-    sids = [from_tokens(tokens) for tokens in read_json(folder / SIDS_FILE).values()]
-    return Index(torch.tensor(sids), **load_file(folder / EMBEDDINGS_FILE))
+def write_index(
+    folder: Path, collection: Collection, index: Index, diagnostics: dict[str, Any] | None = None
+) -> None:
+    """`sids.json` is written last, and marks the index as whole."""
+    write_tensors(
+        folder / runs.EMBEDDINGS_FILE, {"documents": index.documents, "queries": index.queries}
+    )
+    counts = code_use(index.sids) | {"reconstruction_error": None}
+    write_json(folder / "sid_diagnostics.json", diagnostics or {"nearest": counts, "final": counts})
+    tokens = map(to_tokens, index.sids.tolist())
+    write_json(folder / runs.SIDS_FILE, dict(zip(collection.texts, tokens, strict=True)))
+
+
+def load_sids(folder: Path, collection: Collection) -> Tensor:
+    """(passages, levels)"""
+    path, shape = folder / runs.SIDS_FILE, runs.read_manifest(folder)["config"]["sids"]
+    table = read_json(path)
+    with intact(path):
+        if list(table) != [passage.id for passage in collection.passages]:
+            raise ValueError("its ids are not those of the run's passages")
+        sids = torch.tensor([from_tokens(tokens) for tokens in table.values()])
+        if sids.shape[1] != shape["levels"] or not 0 <= sids.min() <= sids.max() < shape["codes"]:
+            raise ValueError("its codes are not those that the model has")
+    return sids
+
+
+def load_index(folder: Path, collection: Collection) -> Index:
+    with intact(folder / runs.EMBEDDINGS_FILE):
+        return Index(
+            load_sids(folder, collection), **read_tensors(folder / runs.EMBEDDINGS_FILE)[0]
+        )
+
+
+def load_quantiser(folder: Path) -> RQVAE:
+    weights, _ = read_tensors(folder / runs.QUANTISER_FILE)
+    with intact(folder / runs.QUANTISER_FILE):
+        hidden, dimensions = weights["encoder.0.weight"].shape
+        levels, codes, latent = weights["codebooks"].shape
+        quantiser = RQVAE(dimensions, levels, codes, latent, hidden)
+        quantiser.load_state_dict(weights)
+    return quantiser.requires_grad_(False)

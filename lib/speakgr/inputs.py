@@ -1,42 +1,66 @@
 """Read and check everything that a run needs, before any long work starts."""
 
 import hashlib
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 
-from speakgr.config import Config
+import numpy as np
+from torch import Tensor
+
+from speakgr.config import Config, SidSettings
+from speakgr.data.collection import Collection, read_collection
 from speakgr.data.corpus import Corpus
-from speakgr.data.prompts import build_pool, encode_prompts
+from speakgr.data.given import read_embeddings, read_sids
+from speakgr.data.prompts import Prompt, build_pool, encode_prompts, read_pool
 from speakgr.data.prose import Prose, load_prose
-from speakgr.data.pseudo_queries import Example, read_pseudo_queries
-from speakgr.data.sources import load_corpus
-from speakgr.data.splits import Splits, split_queries
+from speakgr.data.splits import Splits
+from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.files import checksum
-from speakgr.indexing import check_sid_space
+from speakgr.indexing import fit_sid_space
 from speakgr.measure.drift import DriftText, cut_blocks
 from speakgr.measure.machine import choose_device
+from speakgr.measure.rankers import rank_hits, search_documents
+from speakgr.measure.retrieval import score_queries
 from speakgr.methods import Context
 from speakgr.model import SidModel
-from speakgr.retriever import Retriever, load_pretrained
+from speakgr.retriever import Hit, Retriever, load_original
 from speakgr.templates import Template, make_template, parse_template
-from speakgr.vocabulary import base_vocabulary, grow_vocabulary
+from speakgr.vocabulary import grow_vocabulary
 
 
 @dataclass(frozen=True)
 class Inputs:
-    config: Config
-    corpus: Corpus
-    splits: Splits
-    given_pseudo_queries: list[Example]  # from pseudo_queries.file; empty without one
+    config: Config  # with the SID space that the corpus needs
+    collection: Collection
+    given_rows: np.ndarray | None  # from sids.file or sids.embeddings
+    given_prompts: list[Prompt]  # from language.prompts; empty without it
     prose: Prose
     teacher: SidModel
     template: Template
     drift_texts: dict[str, DriftText]  # test, validation, other_text and probe
 
     @property
-    def held_out_texts(self) -> list[str]:
-        return [self.corpus.queries[query] for query in self.splits.held_out]
+    def corpus(self) -> Corpus:
+        return self.collection.corpus
+
+    @property
+    def splits(self) -> Splits:
+        return self.collection.splits
+
+    def search(self, retriever: Retriever, sids: Tensor, queries: Sequence[str]) -> list[list[Hit]]:
+        """Search for the corpus's queries with these ids, as the evaluation settings say."""
+        settings, texts = self.config.evaluation, [self.corpus.queries[query] for query in queries]
+        trie, owners = build_trie(sids.to(retriever.model.device)), self.collection.owners
+        return search_documents(
+            retriever, texts, trie, owners, beams=settings.beams, batch_size=settings.batch_size
+        )
+
+    def score(self, hits: Sequence[list[Hit]], queries: Sequence[str]) -> dict[str, list[float]]:
+        """Each retrieval measure for each of the queries with these ids."""
+        rankings = dict(zip(queries, rank_hits(hits, self.collection.owners), strict=True))
+        return score_queries(rankings, self.corpus.judgments, queries)
 
     def new_student(self) -> Retriever:
         """The teacher with a grown vocabulary: the same weights for every method."""
@@ -51,9 +75,9 @@ class Inputs:
 
     def context(self, config: Config, student: Retriever) -> Context:
         """What a method is given. `config` is the method's own."""
-        pool = build_pool(
+        pool = self.given_prompts or build_pool(
             self.prose.prompts,
-            list(self.corpus.documents.values()),
+            list(self.collection.texts.values()),
             [self.corpus.queries[query] for query in self.splits.train],
             config.speak.pool_size,
             config.speak.prompt_words,
@@ -70,50 +94,65 @@ class Inputs:
         contents = {
             "documents": self.corpus.documents,
             "queries": [self.corpus.queries, self.corpus.judgments, asdict(self.splits)],
-            "pseudo_queries": self.given_pseudo_queries,
+            "pseudo_queries": self.collection.given_pseudo_queries,
             "prose": asdict(self.prose),
             "tokenizer": [sorted(tokenizer.get_vocab().items()), tokenizer.chat_template],
         }
+        if self.collection.is_cut:
+            contents["passages"] = self.collection.texts
+        if self.given_prompts:
+            contents["prompts"] = list(map(asdict, self.given_prompts))
+        if self.given_rows is not None:
+            contents["SIDs or embeddings"] = hashlib.sha256(self.given_rows.tobytes()).hexdigest()
         sums = {name: checksum(content) for name, content in contents.items()}
         return sums | {"model": weights.hexdigest()}
 
 
-def read_inputs(config: Config) -> Inputs:
-    device = choose_device(config.device)
-    corpus = load_corpus(config.data.source)
-    file = config.pseudo_queries.file
-    pseudo_queries = read_pseudo_queries(file, corpus) if file else []
-    if config.data.max_documents:
-        corpus = corpus.first(config.data.max_documents)
-        pseudo_queries = [example for example in pseudo_queries if example[1] in corpus.documents]
-    check_sid_space(len(corpus.documents), config.sids)
-    splits = split_queries(corpus, config.data.split_seed)
-    prose = load_prose(config)
+def read_given_rows(settings: SidSettings, documents: list[str]) -> np.ndarray | None:
+    if settings.file:
+        return read_sids(settings.file, documents)
+    return read_embeddings(settings.embeddings, documents) if settings.embeddings else None
 
-    lm, tokenizer = load_pretrained(config.model.name)
-    teacher = SidModel(lm, base_vocabulary(lm, tokenizer), bfloat16=config.model.bfloat16)
-    teacher.requires_grad_(False).to(device)
+
+def read_inputs(config: Config) -> Inputs:
+    choose_device(config.device)
+    collection = read_collection(config)
+    given = read_given_rows(config.sids, list(collection.corpus.documents))
+    sized = config.model_copy(update={"sids": fit_sid_space(collection, config.sids, given)})
+    return inputs_for(sized, collection, given)
+
+
+def inputs_for(
+    config: Config, collection: Collection, given_rows: np.ndarray | None = None
+) -> Inputs:
+    prose = load_prose(config)
+    prompts = read_pool(config.language.prompts) if config.language.prompts else []
+    device = choose_device(config.device)
+    teacher, tokenizer = load_original(config.model.name, device, bfloat16=config.model.bfloat16)
     template = make_template(tokenizer, config.model.query_template, chat=config.model.chat)
 
     settings = config.evaluation
     size, tuning = settings.block_tokens, "The tuning text (language.tuning_articles)"
     cuts = {
-        "test": (prose.test, settings.blocks, size, "test.txt of language.text"),
+        "test": (
+            prose.test,
+            settings.blocks,
+            size,
+            config.language.drift_text or "test.txt of language.text",
+        ),
         "validation": (prose.tuning, settings.side_blocks, size, tuning),
         "other_text": (prose.other, settings.side_blocks, size, "language.other_text"),
         "probe": (prose.tuning, settings.probe_blocks, settings.probe_tokens, tuning),
     }
     texts = {name: DriftText(teacher, cut_blocks(tokenizer, *cut)) for name, cut in cuts.items()}
-    inputs = Inputs(config, corpus, splits, pseudo_queries, prose, teacher, template, texts)
+    inputs = Inputs(config, collection, given_rows, prompts, prose, teacher, template, texts)
     _check_lengths(inputs)
     return inputs
 
 
 def _check_lengths(inputs: Inputs) -> None:
     """Nothing is cut short, so whatever outgrows the model's context is refused."""
-    limit = getattr(inputs.teacher.text_config, "max_position_embeddings", None)
-    if limit is None:
-        return
+    limit = inputs.teacher.context_tokens
     settings = inputs.config.evaluation
     if max(settings.block_tokens, settings.probe_tokens) > limit:
         raise UserError(
@@ -121,9 +160,22 @@ def _check_lengths(inputs: Inputs) -> None:
             "evaluation.probe_tokens to that."
         )
     room = limit - inputs.config.sids.levels
-    named = [(f"The query {id_!r}", text) for id_, text in inputs.corpus.queries.items()]
-    named += [(f"A pseudo-query of {id_!r}", text) for text, id_ in inputs.given_pseudo_queries]
+    corpus, given = inputs.corpus, inputs.collection.given_pseudo_queries
+    named = [
+        (f"{corpus.places.get(('query', id_), 'data.source')}: the query {id_!r}", text)
+        for id_, text in corpus.queries.items()
+    ]
+    named += [(f"pseudo_queries.file: a query of {id_!r}", text) for text, id_ in given]
     for name, text in named:
         could_overflow = len((inputs.template.text + text).encode()) > room  # a token has a byte
         if could_overflow and (length := len(inputs.template.encode(text))) > room:
             raise UserError(f"{name} takes {length} tokens; the model has room for {room}. Cut it.")
+    room = limit - inputs.config.speak.max_tokens
+    for number, ids in enumerate(
+        encode_prompts(inputs.template.tokenizer, inputs.given_prompts), 1
+    ):
+        if len(ids) > room:
+            raise UserError(
+                f"language.prompts: prompt {number} takes {len(ids)} tokens; the model has room "
+                f"for {room}. Cut it."
+            )

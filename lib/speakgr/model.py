@@ -2,8 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -18,7 +17,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from speakgr.errors import UserError
 from speakgr.losses import Head
 from speakgr.packing import Tokens, pack, pad_left
-from speakgr.vocabulary import Vocabulary, token_tables
+from speakgr.vocabulary import Vocabulary
 
 Mode = Literal["retrieve", "speak"]
 Rows = slice | Tensor
@@ -41,7 +40,6 @@ class SidModel(nn.Module):
         self.text_config = lm.config.get_text_config()
         arguments = inspect.signature(lm.base_model.forward).parameters
         self._cache_argument = "cache" if "cache" in arguments else "past_key_values"
-        self._is_sparse = False
         self.autocast = False  # the check compares in the weights' own precision
         self.longest_shared = 0.0  # tokens, in a sequence that shares a row with others
         self._check_fast_paths()
@@ -52,27 +50,25 @@ class SidModel(nn.Module):
         return self.lm.device
 
     @property
+    def context_tokens(self) -> float:
+        return getattr(self.text_config, "max_position_embeddings", None) or math.inf
+
+    @property
     def layers(self) -> list[nn.Module]:
         return [part for part in self.modules() if isinstance(part, GradientCheckpointingLayer)]
 
     def recompute_layers(self) -> None:
         """Gradient checkpointing. transformers' own needs training mode, and so dropout."""
         for layer in self.layers:
-            layer.forward = partial(_recomputed, layer.forward)
+            recomputed = partial(checkpoint, layer.forward, use_reentrant=False)
+            layer.forward = partial(_in_training, recomputed, layer.forward)
 
-    @contextmanager
-    def sparse_tables(self) -> Iterator[None]:
-        """Add gradients to the token tables row by row: a CPU is slow to make a table of zeros."""
-        embedding = self.lm.get_input_embeddings()
-        pays = self.device.type == "cpu" and self.lm.dtype == torch.float32
-        for table in token_tables(self.lm):
-            if table.requires_grad and table.grad is None:
-                table.grad = torch.zeros_like(table)  # so that the sum stays dense
-        embedding.sparse = self._is_sparse = pays
-        try:
-            yield
-        finally:
-            embedding.sparse = self._is_sparse = False
+    def compile_layers(self) -> None:
+        """For training passes only: decoding's growing cache would be compiled again and again."""
+        for layer in self.layers:
+            layer.forward = partial(
+                _in_training, torch.compile(layer.forward, dynamic=True), layer.forward
+            )
 
     def pack(self, sequences: Sequence[Sequence[int]], last: Sequence[int]) -> Tokens:
         return pack(sequences, last, share_rows=max(map(len, sequences)) <= self.longest_shared)
@@ -122,10 +118,7 @@ class SidModel(nn.Module):
         Rows of shape (levels, codes) pair off with states of shape (batch, levels, hidden).
         """
         layer = self.lm.get_output_embeddings()
-        if isinstance(rows, slice):
-            weight = layer.weight[rows]
-        else:
-            weight = F.embedding(rows.to(self.device), layer.weight, sparse=self._is_sparse)
+        weight = layer.weight[rows]
         states = states.to(weight.dtype)
         if weight.dim() == 2:
             logits = F.linear(states, weight)
@@ -145,7 +138,8 @@ class SidModel(nn.Module):
     def _check_fast_paths(self) -> None:
         """Compare our head, cache and packing with the model's own pass, which may do anything."""
         sequence, neighbour = [1, 2, 3], [1, 4, 3, 2]
-        own = self.lm(input_ids=torch.tensor([sequence], device=self.device)).logits
+        forward = getattr(self.lm, "_original_forward", self.lm)  # without accelerate's autocast
+        own = forward(input_ids=torch.tensor([sequence], device=self.device)).logits
         own = own[0, -1, self.vocabulary.text_rows].float()
         tolerance = max(1e-3, 16 * torch.finfo(self.lm.dtype).eps) * own.abs().max()
 
@@ -176,10 +170,10 @@ class SidModel(nn.Module):
             self.longest_shared = 0
 
 
-def _recomputed(forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    if not torch.is_grad_enabled():
-        return forward(*arguments, **options)
-    return checkpoint(forward, *arguments, use_reentrant=False, **options)
+def _in_training(
+    special: Callable[..., Any], plain: Callable[..., Any], *arguments: Any, **options: Any
+) -> Any:
+    return (special if torch.is_grad_enabled() else plain)(*arguments, **options)
 
 
 class Decoder:

@@ -23,9 +23,13 @@ Arguments = ParamSpec("Arguments")
 PATIENCE = timedelta(days=2)  # the others wait while one indexes; torchrun ends them if it dies
 
 
+def launched() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
 def join(device: torch.device) -> torch.device:
     """Under torchrun, meet the other processes, and return the device that is this one's own."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    if launched() == 1:
         return device
     if device.index is not None:
         raise UserError(

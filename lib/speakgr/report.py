@@ -8,9 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from speakgr import plots
-from speakgr.files import read_json, read_jsonl, write_text
+from speakgr.config import stored_config
+from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries
+from speakgr.files import read_json, write_text
 from speakgr.results import Row
-from speakgr.runs import HISTORY_FILE, SETTINGS_FILE, SIDS_FILE, read_manifest
+from speakgr.runs import SETTINGS_FILE, SIDS_FILE, read_history, read_manifest
 from speakgr.tables import COST, DRIFT, RETRIEVAL, VERSUS, results_table
 
 PAGES = Environment(
@@ -26,23 +28,29 @@ CURVES = ("retrieval_loss", "fkl", "speak_loss", "lambda", "smoothed_kl")
 def write_report(run: str | Path, destination: str | Path | None = None) -> Path:
     """Write the report of a run folder, or of its exported results, and return its path."""
     folder = Path(run)
-    manifest, rows = read_manifest(folder), read_json(folder / "results.json")["rows"]
+    manifest, rows = read_manifest(folder), read_json(folder / "results.json", has="rows")["rows"]
     trained = [row["method"] for row in rows if row["steps"]]
     records = {name: read_json(folder / name / SETTINGS_FILE) for name in trained}
     settings = {name: record["settings"] for name, record in records.items()}
     machines = [manifest["hardware"], *(record["hardware"] for record in records.values())]
+    splits = read_json(folder / "splits.json", has="test")
     colours = plots.method_colours(trained)
     page = PAGES.get_template("report.html").render(
         manifest=manifest,
+        config=stored_config(manifest["config"]),
         warning=SMOKE_WARNING if manifest["config"]["model"]["name"] == "tiny" else None,
+        note=PSEUDO_NOTE if has_pseudo_queries(splits["test"]) else None,
         documents=len(read_json(folder / SIDS_FILE)),
-        splits=read_json(folder / "splits.json"),
-        diagnostics=read_json(folder / "sid_diagnostics.json"),
+        is_cut="passages" in manifest["checksums"],
+        splits=splits,
+        diagnostics=read_json(folder / "sid_diagnostics.json", has="final"),
         rates={name: found["train.lr"] for name, found in settings.items()},
         tables=_tables(rows),
         trade_off=figure_html(plots.recall_against_drift(rows, colours)),
         curves=list(map(figure_html, _curves(folder, settings, colours))),
-        speech={name: read_json(folder / name / "samples.json") for name in ["base", *trained]},
+        speech={
+            name: read_json(folder / name / "samples.json", has=0) for name in ["base", *trained]
+        },
         machines={str(machine): machine for machine in machines}.values(),
         plotly=get_plotlyjs(),
     )
@@ -65,10 +73,7 @@ def _tables(rows: list[Row]) -> dict[str, list[list[str]]]:
 def _curves(
     folder: Path, settings: dict[str, dict[str, Any]], colours: dict[str, str]
 ) -> list[go.Figure]:
-    histories = {
-        name: [record for _, record in read_jsonl(folder / name / HISTORY_FILE)]
-        for name in settings
-    }
+    histories = {name: read_history(folder / name) for name in settings}
     figures = {key: plots.training_curve(histories, colours, key) for key in CURVES}
     plots.mark_targets(figures["smoothed_kl"], settings, colours)
     return [figure for figure in figures.values() if figure.data]

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from speakgr.errors import intact
 from speakgr.files import read_json, write_json
 from speakgr.measure.intervals import bootstrap
 from speakgr.runs import MEASURES_FILE, SETTINGS_FILE, read_manifest
 
 BASELINES = ("base", "bm25", "dense")
 FIGURES = ("recall@1", "recall@10", "mrr@10", "fkl", "perplexity", "top1_agreement", "sid_mass")
-COMPARISONS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
+Comparisons = dict[str, tuple[str, Callable[[Any, Any], Any]]]  # a measure, and how two compare
+COMPARISONS: Comparisons = {
     "mrr@10_difference": ("mrr@10", lambda ours, sft: ours - sft),
     "mrr@10_ratio": ("mrr@10", lambda ours, sft: ours / sft),
     "fkl_reduction": ("fkl", lambda ours, sft: 1 - ours / sft),
@@ -35,7 +37,7 @@ def empty_row(method: str) -> Row:
 def write_results(folder: Path) -> list[Row]:
     names = [*BASELINES, *read_manifest(folder)["methods"]]
     paths = {name: folder / name / MEASURES_FILE for name in names}
-    measures = {name: read_json(path) for name, path in paths.items() if path.exists()}
+    measures = {name: read_measures(path) for name, path in paths.items() if path.exists()}
     recipes = {name: _recipe(folder / name) for name in measures if name not in BASELINES}
     plain = [name for name in recipes if name.partition("@")[0] == "sft"]
     for name, recipe in recipes.items():
@@ -48,16 +50,29 @@ def write_results(folder: Path) -> list[Row]:
     return rows
 
 
+def read_measures(path: Path) -> dict[str, Any]:
+    measures = read_json(path)
+    with intact(path, "Delete it, and give the same command to measure again."):
+        return {
+            "row": {key: measures["row"][key] for key in empty_row("")},
+            "items": measures["items"],
+        }
+
+
 def _recipe(folder: Path) -> dict[str, Any]:
     settings = read_json(folder / SETTINGS_FILE)["settings"]
     return {key: value for key, value in settings.items() if key.startswith("train.")}
 
 
-def compare(ours: dict[str, list[float]], sft: dict[str, list[float]]) -> dict[str, Any]:
+def compare(
+    ours: dict[str, list[float]],
+    other: dict[str, list[float]],
+    comparisons: Comparisons = COMPARISONS,
+) -> dict[str, Any]:
     """Paired on the same queries and the same blocks of text. A ratio to zero is left out."""
     comparison: dict[str, Any] = {"intervals": {}}
-    for name, (measure, statistic) in COMPARISONS.items():
+    for name, (measure, statistic) in comparisons.items():
         with suppress(FloatingPointError), np.errstate(divide="raise", invalid="raise"):
-            comparison[name] = float(statistic(np.mean(ours[measure]), np.mean(sft[measure])))
-            comparison["intervals"][name] = bootstrap(statistic, ours[measure], sft[measure])
+            comparison[name] = float(statistic(np.mean(ours[measure]), np.mean(other[measure])))
+            comparison["intervals"][name] = bootstrap(statistic, ours[measure], other[measure])
     return comparison

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,14 +12,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
 from speakgr import processes
 from speakgr.decoding import Trie, beam_search
-from speakgr.errors import loading
+from speakgr.errors import intact, loading
 from speakgr.files import read_json, replacing, write_json
 from speakgr.model import BeamDecoder, Decoder, SidModel
 from speakgr.packing import Tokens
 from speakgr.sharding import whole
+from speakgr.sids import sid_token
 from speakgr.templates import Template, Tokenizer, parse_template
 from speakgr.tiny import tiny_model, tiny_tokenizer
-from speakgr.vocabulary import Vocabulary
+from speakgr.vocabulary import Vocabulary, base_vocabulary
 
 Hit = tuple[list[int], float]  # the documents that share a SID, and that SID's log-probability
 
@@ -77,16 +79,40 @@ class Retriever:
         return beam_search(first.to(trie.buckets.device), step, trie, beams)
 
 
-def load_pretrained(name: str) -> tuple[PreTrainedModel, Tokenizer]:
+def load_pretrained(
+    name: str, *, only_safetensors: bool = False
+) -> tuple[PreTrainedModel, Tokenizer]:
     """A hub model, a local folder or `tiny`, in float32: in bfloat16 small updates round away."""
     if name == "tiny":
         tokenizer = tiny_tokenizer()
         return tiny_model(len(tokenizer)), tokenizer
-    with loading(f"the model {name}"):
-        lm = AutoModelForCausalLM.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False
-        )
+    lm = load_weights(name, only_safetensors=only_safetensors)
+    with loading(f"the tokenizer of {name}"):
         return lm, AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+
+
+def load_weights(name: str, *, only_safetensors: bool = False) -> PreTrainedModel:
+    with loading(f"the model {name}"):
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            name,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            use_safetensors=only_safetensors or None,
+            output_loading_info=True,
+        )
+        lm, found = loaded
+        if found["missing_keys"]:  # which transformers would fill with random numbers
+            raise ValueError(f"its files lack weights such as {min(found['missing_keys'])}.")
+    return lm
+
+
+def load_original(
+    name: str, device: str | torch.device = "cpu", *, bfloat16: bool = False
+) -> tuple[SidModel, Tokenizer]:
+    """A frozen teacher."""
+    lm, tokenizer = load_pretrained(name)
+    teacher = SidModel(lm, base_vocabulary(lm, tokenizer), bfloat16=bfloat16)
+    return teacher.requires_grad_(False).to(device), tokenizer
 
 
 def save_retriever(retriever: Retriever, folder: Path) -> None:
@@ -116,10 +142,13 @@ def load_retriever(
     folder: str | Path, device: str | torch.device = "cpu", *, bfloat16: bool = False
 ) -> Retriever:
     """Open a method's `model/` folder."""
-    saved = read_json(Path(folder) / "retrieval.json")
-    lm, tokenizer = load_pretrained(str(folder))
-    vocabulary = Vocabulary(
-        saved["text_vocab_size"], saved["first_sid_id"], saved["levels"], saved["codes"]
-    )
-    model = SidModel(lm, vocabulary, bfloat16=bfloat16).to(device)
-    return Retriever(model, parse_template(tokenizer, saved["query_template"]))
+    path = Path(folder) / "retrieval.json"
+    saved = read_json(path)
+    lm, tokenizer = load_pretrained(str(Path(folder).absolute()), only_safetensors=True)
+    with intact(path):
+        sizes = (saved[key] for key in ("text_vocab_size", "first_sid_id", "levels", "codes"))
+        vocabulary = Vocabulary(*sizes)
+        template = parse_template(tokenizer, saved["query_template"])
+        if tokenizer.convert_tokens_to_ids(sid_token(0, 0)) != vocabulary.first_sid:
+            raise ValueError("the tokenizer beside it does not have its SID tokens")
+    return Retriever(SidModel(lm, vocabulary, bfloat16=bfloat16).to(device), template)

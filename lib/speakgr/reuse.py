@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from speakgr import __version__, runs
-from speakgr.config import Config, flatten, setting_defaults
-from speakgr.errors import UserError
+from speakgr.config import Config, flatten, setting_defaults, with_overrides
+from speakgr.errors import UserError, intact
 from speakgr.files import read_json, write_json
 from speakgr.methods.variants import Variant, config_for
 
@@ -22,8 +22,20 @@ FREE_SETTINGS = {
     *("train.checkpoint_every", "train.micro_batch_size", "speak.micro_batch_size"),
     *("evaluation.batch_size", "data.source", "data.max_documents", "language.text"),
     *("language.other_text", "model.name", "pseudo_queries.file", "evaluation.snapshots"),
-    *("train.gradient_checkpointing", "train.fsdp"),
+    *("train.gradient_checkpointing", "train.fsdp", "data.queries", "data.judgments"),
+    *("data.id_column", "data.text_column", "data.title_column", "language.prompts"),
+    *("language.drift_text", "sids.grow", "sids.embeddings", "sids.file", "train.compile"),
 }
+
+
+def as_cut_before(config: Config, folder: Path) -> Config:
+    """A folder whose documents were left whole, as all of version 1's were, stays so."""
+    if config.data.passage_words is not None or not (folder / runs.SIDS_FILE).exists():
+        return config
+    if not (folder / runs.MANIFEST_FILE).exists():  # `locked` will refuse it
+        return config
+    is_whole = runs.read_manifest(folder)["config"]["data"]["passage_words"] == 0
+    return with_overrides(config, {"data.passage_words": 0}) if is_whole else config
 
 
 def claim(
@@ -98,7 +110,8 @@ def _check_shared(
     if (folder / runs.PSEUDO_QUERIES_FILE).exists():  # until then, a wrong name can be mended
         sections.append("pseudo_queries")
     old, new = flatten(manifest["config"]), _binding(config, sections)
-    changed = [name for name, value in manifest["checksums"].items() if checksums[name] != value]
+    recorded = manifest["checksums"]
+    changed = [name for name in recorded | checksums if recorded.get(name) != checksums.get(name)]
     if changes := _changes(old, new) + [f"the {name} changed" for name in changed]:
         raise UserError(
             f"{folder} holds a different run: {'; '.join(changes)}. Nothing was changed. "
@@ -109,10 +122,11 @@ def _check_shared(
 def _check_method(folder: Path, config: Config, sources: dict[str, str | None]) -> None:
     """Methods that were not asked for are checked too, since they share the results table."""
     record = read_json(folder / runs.SETTINGS_FILE)
-    own = config_for(folder.name, record["sections"], config)
-    changes = _changes(record["settings"], _binding(own, record["sections"]))
-    if sources.get(folder.name, record["source"]) != record["source"]:
-        changes.append("its source code changed")
+    with intact(folder / runs.SETTINGS_FILE, f"Delete {folder} to train it again."):
+        own = config_for(folder.name, record["sections"], config)
+        changes = _changes(record["settings"], _binding(own, record["sections"]))
+        if sources.get(folder.name, record["source"]) != record["source"]:
+            changes.append("its source code changed")
     if changes:
         raise UserError(
             f"{folder} was trained differently: {'; '.join(changes)}. Nothing was changed. Choose "

@@ -19,6 +19,7 @@ from speakgr.kernel import execute
 from speakgr.parameters import lesson_config
 
 CONFIG_PARAMETERS = ("profile", "data", "model", "seed", "overrides")
+COURSE_LENGTH = 6  # the notebooks that `make run` fits into half an hour
 COURSE_NOTICE = (
     "The whole course trains a real model three times: about 30 minutes on two cores, less\n"
     "whatever the run folder holds. To skip the wait, add --profile reference (our recorded run)\n"
@@ -27,8 +28,8 @@ COURSE_NOTICE = (
 log = logging.getLogger(__name__)
 
 
-def find(requests: Sequence[str]) -> list[Path]:
-    """Each request is a notebook's number or a file. With none, the whole course."""
+def find(requests: Sequence[str], *, everything: bool = False) -> list[Path]:
+    """Each request is a notebook's number or a file. With none, the course or `everything`."""
     course = {path.name[:2]: path for path in sorted(notebooks_folder().glob("[0-9][0-9]_*.ipynb"))}
     paths = [course.get(request.zfill(2), Path(request)) for request in requests]
     for path in paths:
@@ -38,7 +39,7 @@ def find(requests: Sequence[str]) -> list[Path]:
             )
     if len({path.name for path in paths}) < len(paths):
         raise UserError(f"Two of {', '.join(requests)} have the same name. Give each name once.")
-    return paths or list(course.values())
+    return paths or list(course.values())[: None if everything else COURSE_LENGTH]
 
 
 def copy(paths: Sequence[Path], folder: Path) -> None:

@@ -1,8 +1,10 @@
 """Semantic IDs: embeddings become codes through an RQ-VAE, and codes become tokens."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from string import ascii_lowercase
+from typing import Any
 
 import numpy as np
 import torch
@@ -210,6 +212,27 @@ def _assign(distances: Tensor, room: int) -> Tensor:
     return torch.tensor(chosen)
 
 
+@torch.no_grad()
+def quantise_beside(latents: Tensor, codebooks: Tensor, taken: Tensor) -> Tensor:
+    """Distinct SIDs outside `taken` (any, levels): at each level, the nearest code with room."""
+    levels, codes, _ = codebooks.shape
+    distinct = set(map(tuple, taken.tolist()))
+    if len(distinct) + len(latents) > codes**levels:
+        raise ValueError(f"{len(latents)} more documents do not fit the {codes**levels} SIDs")
+    below = Counter(sid[:length] for sid in distinct for length in range(1, levels + 1))
+    sids = []
+    for residual in latents:
+        sid: tuple[int, ...] = ()
+        for level, codebook in enumerate(codebooks):
+            by_distance = _distances(residual[None], codebook)[0].argsort(stable=True).tolist()
+            room = codes ** (levels - level - 1)
+            sid = next((*sid, code) for code in by_distance if below[(*sid, code)] < room)
+            below[sid] += 1
+            residual = residual - codebook[sid[-1]]
+        sids.append(sid)
+    return torch.tensor(sids)
+
+
 @dataclass(frozen=True)
 class Diagnostics:
     codes_used: list[int]  # at each level
@@ -224,11 +247,15 @@ def diagnose(model: RQVAE, embeddings: Tensor, sids: Tensor) -> Diagnostics:
         len(chunk) * float(model.reconstruction_error(chunk, model.lookup(codes).sum(1)))
         for chunk, codes in zip(embeddings.split(CHUNK), sids.split(CHUNK), strict=True)
     )
-    return Diagnostics(
-        codes_used=[len(column.unique()) for column in sids.T],
-        collision_rate=(len(sids) - len(np.unique(sids.numpy(), axis=0))) / len(sids),
-        reconstruction_error=error / len(sids),
-    )
+    return Diagnostics(**code_use(sids), reconstruction_error=error / len(sids))
+
+
+def code_use(sids: Tensor) -> dict[str, Any]:
+    """The diagnostics that need no embeddings. sids: (documents, levels)."""
+    return {
+        "codes_used": [len(column.unique()) for column in sids.T],
+        "collision_rate": (len(sids) - len(np.unique(sids.numpy(), axis=0))) / len(sids),
+    }
 
 
 def sid_token(level: int, code: int) -> str:

@@ -7,11 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from speakgr.data.prompts import Prompt, encode_prompts
-from speakgr.decoding import build_trie
 from speakgr.inputs import Inputs
 from speakgr.measure.drift import DriftText
-from speakgr.measure.rankers import rank_hits
-from speakgr.measure.retrieval import score_queries
 from speakgr.model import SidModel
 from speakgr.retriever import Retriever
 from speakgr.rollouts import Rollout, roll_out, stop_ids
@@ -73,13 +70,8 @@ def take_snapshot(inputs: Inputs, retriever: Retriever, sids: Tensor) -> dict[st
 
 
 def _validation_recall(inputs: Inputs, retriever: Retriever, sids: Tensor) -> dict[str, float]:
-    corpus, settings, validation = inputs.corpus, inputs.config.evaluation, inputs.splits.validation
-    if not validation:
+    if not (validation := inputs.splits.validation):
         return {}
     queries = validation[:: -(-len(validation) // SNAPSHOT_QUERIES)]
-    texts, ids = [corpus.queries[query] for query in queries], list(corpus.documents)
-    trie = build_trie(sids.to(retriever.model.device))
-    found = rank_hits(retriever.search(texts, trie, settings.beams, settings.batch_size))
-    rankings = {q: [ids[row] for row in rows] for q, rows in zip(queries, found, strict=True)}
-    per_query = score_queries(rankings, corpus.judgments, queries)
+    per_query = inputs.score(inputs.search(retriever, sids, queries), queries)
     return {name: fmean(values) for name, values in per_query.items()}

@@ -20,12 +20,18 @@ VERSUS = {
     "mrr@10_ratio": "Share of SFT's MRR@10",
     "fkl_reduction": "FKL below SFT's",
 }
+ANSWERS = {
+    "exact_match": "Exact match",
+    "f1": "F1",
+    "f1_difference": "F1 − base's",
+    "f1_ratio": "Share of base's F1",
+}
 FORMATS = {
     **dict.fromkeys(COST, ",.0f"),
-    **dict.fromkeys(("top1_agreement", "mrr@10_ratio", "fkl_reduction"), ".1%"),
+    **dict.fromkeys(("top1_agreement", "mrr@10_ratio", "fkl_reduction", "f1_ratio"), ".1%"),
     "perplexity": ",.1f",
     "sid_mass": ".1e",
-    "mrr@10_difference": "+.3f",
+    **dict.fromkeys(("mrr@10_difference", "f1_difference"), "+.3f"),
 }
 
 
@@ -45,6 +51,25 @@ def results_table(
             cells = [_cell(name, figures.get(name), bounds.get(name)) for name in columns]
             table.append([row["method"], *cells])
     return table
+
+
+def answers_table(rows: Sequence[Row]) -> Table:
+    named = [row | {"method": f"{row['method']}, {row['passage']}"} for row in rows]
+    header, *lines = results_table(named, ANSWERS, intervals=True)
+    return [["Method, passage", *header[1:]], *lines]
+
+
+def added_table(added: dict[str, Any]) -> Table:
+    """Retrieval on old and new documents, before and after `speakgr add` trains."""
+    rows = [
+        added[part][when]
+        | {"method": f"{added['method']}, {part}, {when}", "fkl": added["fkl"][when]}
+        for part in ("old", "new")
+        for when in ("before", "after")
+        if added[part]["queries"]
+    ]
+    header, *lines = results_table(rows, RETRIEVAL | {"fkl": "FKL"}, intervals=True)
+    return [["Method, documents, training", *header[1:]], *lines]
 
 
 def _cell(name: str, value: Any, interval: list[float] | None) -> str:

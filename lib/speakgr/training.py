@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +49,9 @@ def start_training(method: Method, context: Context) -> TrainingState:
         group["peak_lr"] = group.get("lr", settings.lr)
         for weight in group["params"]:
             weight.requires_grad_()
+    if settings.compile:
+        _check_compiler(model.device)
+        model.compile_layers()
     if settings.gradient_checkpointing:
         model.recompute_layers()
     if settings.fsdp and processes.count() > 1:
@@ -58,6 +60,14 @@ def start_training(method: Method, context: Context) -> TrainingState:
             group["params"] = [sharded[weight] for weight in group["params"]]
     optimiser = torch.optim.AdamW(groups, lr=settings.lr, weight_decay=0.0, fused=True)
     return TrainingState(model, optimiser, method)
+
+
+def _check_compiler(device: torch.device) -> None:
+    try:
+        torch.compile(lambda x: x + 1)(torch.ones(2, device=device))
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"train.compile: {cause} Install a C++ compiler, or unset it.") from error
 
 
 def _listed(weights: Tensor | Iterable[Tensor]) -> Iterable[Tensor]:
@@ -114,11 +124,9 @@ def take_step(
     model, optimiser = state.model, state.optimiser
     for group in optimiser.param_groups:
         group["lr"] = group["peak_lr"] * schedule(step, settings)
-    is_sharded = sharding.is_sharded(model)
-    with nullcontext() if is_sharded else model.sparse_tables():
-        retrieval = _backward(retrieval_terms)
+    retrieval = _backward(retrieval_terms)
     loss = retrieval + _backward(state.method.loss(model, step))
-    if not is_sharded:  # FSDP has done so in each backward pass
+    if not sharding.is_sharded(model):  # FSDP has done so in each backward pass
         processes.average_gradients(state.weights)
     norm = nn.utils.clip_grad_norm_(model.parameters(), settings.max_grad_norm)
     grad_norm = float(sharding.whole(norm))

@@ -89,9 +89,8 @@ def test_jupyterlab_finds_the_folder_that_make_run_fills(tmp_path, monkeypatch):
 
 
 def test_the_reference_was_recorded_with_todays_course_profile():
-    assert with_overrides(reference_run().config, {"evaluation.snapshots": []}) == load_config(
-        "course"
-    )
+    unset = {"evaluation.snapshots": [], "data.passage_words": None}
+    assert with_overrides(reference_run().config, unset) == load_config("course")
     assert reference_run("xquad").config.adaptive == load_config("laptop").adaptive
 
 

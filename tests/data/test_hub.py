@@ -121,3 +121,13 @@ def test_a_failed_download_says_where_to_put_the_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match=r"google/xquad.*SPEAKGR_DATA"):
         load_corpus("xquad")
+
+
+def test_any_dataset_is_read_by_its_name_subset_and_split(repository):
+    rows = [{"Doc ID": 7, "body": "Bees hum."}]
+    repository("someone/notes", "en", test=rows, train=[{"Doc ID": 8, "body": "Tides turn."}])
+    assert load_corpus("someone/notes").documents == {"8": "Tides turn."}
+    assert load_corpus("someone/notes:en:test").documents == {"7": "Bees hum."}
+    repository("someone/asked", "en", dev=[question("a", "Text.", title="Bee")])
+    corpus = load_corpus("someone/asked")
+    assert (corpus.judgments, corpus.answers) == ({"a": {"Bee#0": 1}}, {"a": ["Tex"]})

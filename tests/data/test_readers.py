@@ -47,6 +47,7 @@ def test_beir_ids_stay_apart_and_titles_join_their_text(tmp_path):
     "qrels",
     [
         "query-id\tcorpus-id\tscore\nq1\t3\t1\nq1\t007\t0\nq2\t7\t2\n",
+        "query-id\tcorpus-id\trating\nq1\t3\t1\nq1\t007\t0\nq2\t7\t2\n",
         "q1\t3\t1\nq1\t007\t0\nq2\t7\t2",
         "q1 0 3 1\nq1 0 007 0\nq2  Q0  7 2\n",
         "q1\t0\t3\t1\nq1\t0\t007\t0\nq2\t0\t7\t2E+00\n",
@@ -83,10 +84,12 @@ def test_bad_judgments_are_named_by_line(tmp_path, qrels, message):
         ({"_id": "3", "text": "again"}, "used twice"),
         ({"_id": "9", "text": " "}, "has no text"),
         ({"_id": "", "text": "x"}, "id is empty"),
-        ({"_id": "9", "text": None}, '"text" is None'),
+        ({"_id": "9", "text": None}, "has no text"),
+        ({"_id": 9.5, "text": "x"}, "the id is 9.5"),
+        ({"_id": "9", "text": ["x"]}, "one string"),
         ({"_id": "9", "text": "\ud83d"}, "surrogate"),
-        ({"id": "9", "text": "x"}, 'with "_id"'),
-        (["9", "x"], 'with "_id"'),
+        ({"text": "x"}, "some records have an id"),
+        (["9", "x"], "named fields"),
     ],
 )
 def test_bad_documents_are_named_by_line(tmp_path, record, message):
@@ -107,7 +110,7 @@ def test_squad_paragraphs_get_distinct_ids_when_titles_repeat_or_lack(tmp_path):
     ("content", "message"),
     [
         (b'{"data": [\n{]}', "line 2: not valid JSON"),
-        (b"[1]", 'expected an object with "data"'),
+        (b"[1]", "record 1: found 1"),
         (b'{"data": []}', "holds no documents"),
         (b'{"data": [{"paragraphs": [{"qas": []}]}]}', 'article 1, paragraph 1: .* "context"'),
         ('{"data": "é"}'.encode("latin-1"), "not UTF-8"),

@@ -1,9 +1,6 @@
-import pytest
-
 from speakgr.data.corpus import Corpus
 from speakgr.data.sources import load_corpus
 from speakgr.data.splits import split_queries
-from speakgr.errors import UserError
 
 
 def corpus_with(questions_per_document, **given_splits):
@@ -40,7 +37,7 @@ def test_a_repeat_of_a_held_out_question_is_left_out_and_reported(caplog):
     corpus = corpus_with([4], train=["0", "1"], validation=["2"], test=["3"])
     corpus.queries.update({"0": "WHO  won", "3": "Who won?"})
     assert split_queries(corpus, seed=0).train == ["1"]
-    assert "Left out 1 training queries" in caplog.text
+    assert "the training query '0' repeats the held-out one" in caplog.text
 
 
 def test_published_splits_are_kept_and_validation_comes_out_of_training():
@@ -54,6 +51,10 @@ def test_dev_is_the_test_split_where_there_is_no_other():
     assert (splits.train, splits.validation, splits.test) == (["0"], [], ["1"])
 
 
-def test_a_corpus_with_nothing_to_test_on_is_refused():
-    with pytest.raises(UserError, match="no query can be held out"):
-        split_queries(corpus_with([1, 1]), seed=0)
+def test_with_one_query_a_document_a_tenth_is_held_out_twice():
+    splits = split_queries(corpus_with([1] * 20), seed=0)
+    assert (len(splits.train), len(splits.validation), len(splits.test)) == (16, 2, 2)
+
+
+def test_a_judged_query_that_is_in_no_split_trains():
+    assert split_queries(corpus_with([2], test=["0"]), seed=0).train == ["1"]

@@ -3,6 +3,6 @@
 # from the repository's root, with SPEAKGR_DATA naming a folder that holds xquad/ and wikitext-2/.
 set -e
 here=data/reference/bench
-speakgr bench --data xquad --json >$here/ratios.json 2>$here/notes.txt
+speakgr bench --data xquad --json 2>&1 >$here/ratios.json | grep -v 'repeats the held-out' >$here/notes.txt
 speakgr bench --scale --json >$here/scale.json
 python $here/tried.py >$here/tried.json

@@ -1,10 +1,7 @@
-"""What each saving is worth in a retrieval step, and what two others would be."""
+"""A retrieval step without packing, with compiled layers, and the stock way; bfloat16's rate."""
 
 import json
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
 from functools import partial
-from unittest.mock import patch
 
 import torch
 
@@ -14,32 +11,20 @@ from speakgr.config import load_config
 from speakgr.inputs import read_inputs
 from speakgr.measure.machine import matmul_rate, seconds
 
+cpu = torch.device("cpu")
 inputs = read_inputs(load_config("laptop", {"data.source": "xquad", "device": "cpu"}))
-pair, batches, cpu = Pair(inputs), choose_batches(inputs, 6)[0], torch.device("cpu")
-model = pair.ours.model
-compiled = {layer: torch.compile(layer.forward, dynamic=True) for layer in model.layers}
-
-
-def step(number: int, *changes: tuple[object, str, object]) -> None:
-    with ExitStack() as stack:
-        for change in changes:
-            stack.enter_context(patch.object(*change))
-        pair.our_step(batches[number])
-
-
-def changed(*changes: tuple[object, str, object]) -> Callable[[int], None]:
-    return lambda number: step(number, *changes)
-
-
+plain, padded, compiled = (Pair(inputs) for _ in range(3))
+padded.ours.model.longest_shared = 0
+compiled.ours.model.compile_layers()
+batches, _ = choose_batches(inputs, 6)
 works = {
-    "as it is": changed(),
-    "padded rows": changed((model, "longest_shared", 0)),
-    "dense table gradients": changed((model, "sparse_tables", nullcontext)),
-    "compiled layers": changed(*((layer, "forward", fast) for layer, fast in compiled.items())),
+    "stock": lambda number: plain.stock_step(batches[number]),
+    "padded": lambda number: padded.our_step(batches[number]),
+    "packed": lambda number: plain.our_step(batches[number]),
+    "compiled": lambda number: compiled.our_step(batches[number]),
 }
-first = {name: seconds(partial(work, 0), cpu) for name, work in works.items()}
 found = {
-    "first step (s)": first,
+    "first step (s)": {name: seconds(partial(work, 0), cpu) for name, work in works.items()},
     "median step (s)": interleave(works, 5, cpu),
     "matmul (GFLOP/s)": {
         "float32": matmul_rate(cpu) / 1e9,

@@ -4,12 +4,17 @@ set -e
 speakgr notebooks --out runs/sample-course
 python - <<'END'
 from speakgr.course import open_lesson
-from speakgr.runs import export_results
 
 # Every recording for every method, so that a notebook can show any of them without a model.
 run = open_lesson(out="runs/sample-course", methods="sft,speakgr,adaptive")
 for method in run.methods:
     for what in ("snapshot", "searches", "rollouts", "mechanism"):
         run.recorded(what, method)
-export_results(run.folder, "data/reference/course")
+for method in ["base", *run.methods]:
+    run.recorded("asked", method)
 END
+speakgr answers runs/sample-course
+python -c "from speakgr.runs import export_results as export; export('runs/sample-course', 'data/reference/course')"
+for method in base sft speakgr adaptive; do  # an export leaves these out, but the sample is ours to quote
+    cp runs/sample-course/$method/recorded/asked.json data/reference/course/$method/recorded/
+done

@@ -16,7 +16,8 @@ from speakgr.data.pseudo_queries import StoredExamples, make_pseudo_queries
 from speakgr.data.splits import Splits
 from speakgr.data.stages import Batches, stage_examples
 from speakgr.decoding import build_trie
-from speakgr.indexing import assign_sids, embed
+from speakgr.embedding import load_embedder
+from speakgr.indexing import assign_sids
 from speakgr.measure.machine import seconds, watch_memory
 
 SIZES = (32_000, 320_000)
@@ -55,7 +56,7 @@ def measure_stages(count: int) -> list[dict[str, Any]]:
         return results[0]
 
     texts = list(corpus.documents.values())
-    embeddings, _ = stage("embedding", lambda: embed(SIDS.embedder, texts, [], "cpu"))
+    embeddings, _ = stage("embedding", lambda: load_embedder(SIDS.embedder, "cpu")(texts, []))
     _, _, sids = stage("quantising", lambda: assign_sids(embeddings, SIDS))
     stage("trie", lambda: build_trie(sids))
     with TemporaryDirectory() as folder:

@@ -27,7 +27,7 @@ def random_sids(count: int) -> Tensor:
 def compare_search(inputs: Inputs, documents: int, repeats: int) -> list[Finding]:
     config = with_overrides(inputs.config, {"sids": {"levels": LEVELS, "codes": CODES}})
     retriever, sids = replace(inputs, config=config).new_student(), random_sids(documents)
-    device, texts = retriever.model.device, inputs.held_out_texts
+    device, texts = retriever.model.device, inputs.collection.held_out_texts
     flat, nested = build_trie(sids.to(device)), stock.dict_trie(sids.tolist())
 
     def queries(number: int, beams: int) -> list[str]:

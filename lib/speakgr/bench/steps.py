@@ -36,11 +36,12 @@ class Pair:
         self.method = SpeakGR()
         self.state = start_training(self.method, self.inputs.context(self.config, self.ours))
         weights = self.stock.model.parameters()
-        self.optimiser = torch.optim.AdamW(weights, self.config.train.lr, weight_decay=0.0)
-        shape = len(self.inputs.corpus.documents), self.config.sids.levels
-        generator = torch.Generator().manual_seed(
-            0
-        )  # which codes they are does not change the time
+        # Fused, as Trainer's is by default.
+        self.optimiser = torch.optim.AdamW(
+            weights, self.config.train.lr, weight_decay=0, fused=True
+        )
+        shape = len(self.inputs.collection.passages), self.config.sids.levels
+        generator = torch.Generator().manual_seed(0)  # any codes take the same time
         self.sids = torch.randint(self.config.sids.codes, shape, generator=generator)
 
     def our_step(self, batch: Batch, rollouts: Sequence[Rollout] = ()) -> list[float]:
@@ -72,7 +73,7 @@ class Pair:
 
 def choose_batches(inputs: Inputs, count: int) -> tuple[list[Batch], list[Batch]]:
     """Shuffled batches from all through a run, and as many that are grouped by length."""
-    config, corpus = inputs.config, inputs.corpus
+    config, corpus = inputs.config, inputs.collection.by_passage
     spans = config.pseudo_queries.model_copy(update={"model": None})
     pseudo_queries = list(make_pseudo_queries(corpus.documents, spans, config.seed, "cpu"))
     stages = stage_examples(corpus, inputs.splits, pseudo_queries, config.train.document_words)

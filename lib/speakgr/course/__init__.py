@@ -2,7 +2,7 @@
 
 from speakgr.course import figures, views
 from speakgr.course.exercises import check
-from speakgr.course.lesson import open_lesson, paper, reference_run
+from speakgr.course.lesson import notes, open_lesson, paper, reference_run
 from speakgr.course.widgets import explore
 
-__all__ = ["check", "explore", "figures", "open_lesson", "paper", "reference_run", "views"]
+__all__ = ["check", "explore", "figures", "notes", "open_lesson", "paper", "reference_run", "views"]

@@ -12,6 +12,7 @@ from torch import Tensor
 from speakgr.controller import Controller
 from speakgr.errors import UserError
 from speakgr.losses import forward_kl, retrieval_loss
+from speakgr.measure.answers import f1
 from speakgr.measure.mechanism import shared_mass
 
 
@@ -94,6 +95,17 @@ def _shared_mass() -> list[Case]:
     ]
 
 
+def _f1() -> list[Case]:
+    def case(given: str, right: str, hint: str) -> Case:
+        return Case((given.split(), right.split()), f1(given, [right]), hint)
+
+    return [
+        case("fed royal jelly", "royal jelly", "It is the harmonic mean of precision and recall."),
+        case("honey", "royal jelly", "With no word in common it is 0."),
+        case("jelly jelly jelly", "royal jelly", "A word counts as often as both sides have it."),
+    ]
+
+
 EXERCISES: dict[str, Callable[[], list[Case]]] = {
     "my_collision_rate": _collision_rate,
     "my_level_loss": _level_loss,
@@ -101,6 +113,7 @@ EXERCISES: dict[str, Callable[[], list[Case]]] = {
     "my_speak_loss": _speak_loss,
     "my_next_weight": _next_weight,
     "my_shared_mass": _shared_mass,
+    "my_f1": _f1,
 }
 
 

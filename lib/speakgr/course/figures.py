@@ -229,3 +229,19 @@ def one_layer(run: Run, layer: int, positions: str) -> go.Figure:
     norms = found["by_position"]["teacher_norm"][layer][first:]
     lengths.add_bar(x0=first, y=norms, name="base", marker_color=GREY)
     return _row(f"{run.title}: layer {layer}; positions: {positions}", [lengths, drifts])
+
+
+def answer_scores(run: Run) -> go.Figure:
+    """F1 from each kind of passage, with 95% intervals."""
+    figure = plots.new_figure(plots.as_text(repr(run)), "The passage that it answers from", "F1")
+    colours = {"base": plots.GREY} | plots.method_colours(run.methods)
+    for method, colour in colours.items():
+        rows = [row for row in run.answers if row["method"] == method]
+        figure.add_bar(
+            x=[row["passage"] for row in rows],
+            y=[row["f1"] for row in rows],
+            error_y=plots.error_bars(rows, "f1"),
+            name=plots.as_text(method),
+            marker_color=colour,
+        )
+    return figure

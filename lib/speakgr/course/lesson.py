@@ -76,6 +76,11 @@ def reference_run(name: str = "course", methods: str | Sequence[str] | None = No
     return Run(folder, "Our reference run", wanted)
 
 
+def notes() -> Path:
+    """A folder of text files that stands in for a reader's own."""
+    return bundled("sample") / "notes"
+
+
 def paper() -> dict[str, Any]:
     """What the paper reports. We have reproduced none of it."""
     return read_json(bundled("reference") / "paper.json")

@@ -14,12 +14,15 @@ from speakgr import runs
 from speakgr.config import Config
 from speakgr.data.prompts import Prompt
 from speakgr.decoding import build_trie
-from speakgr.indexing import Index, embed, load_index
+from speakgr.embedding import load_embedder
+from speakgr.exam import take_exam
+from speakgr.indexing import Index, load_index
 from speakgr.inputs import Inputs, read_inputs
 from speakgr.measure.comparison import compare_layers, compare_outputs
 from speakgr.measure.rankers import rank_bm25, rank_dense
 from speakgr.model import SidModel
 from speakgr.retriever import Retriever, load_retriever
+from speakgr.serving import LoadedRun, load_run
 from speakgr.sids import to_tokens
 from speakgr.snapshots import SHOWN_PROMPTS, sample, speak, take_snapshot, token_kl
 
@@ -31,6 +34,7 @@ class Recorder:
     def __init__(self, folder: Path, config: Config, queries: list[str]) -> None:
         self.folder, self.config, self.queries = folder, config, queries
         self.retrievers: dict[str, Retriever] = {}
+        self.loaded_runs: dict[str, LoadedRun] = {}
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -38,7 +42,7 @@ class Recorder:
 
     @cached_property
     def index(self) -> Index:
-        return load_index(self.folder)
+        return load_index(self.folder, self.inputs.collection)
 
     def retriever(self, method: str) -> Retriever:
         if method not in self.retrievers:
@@ -48,6 +52,11 @@ class Recorder:
                 bfloat16=self.config.model.bfloat16,
             )
         return self.retrievers[method]
+
+    def loaded(self, method: str) -> LoadedRun:
+        if method not in self.loaded_runs:
+            self.loaded_runs[method] = load_run(self.folder, method, self.config.device)
+        return self.loaded_runs[method]
 
     def model(self, method: str) -> SidModel:
         return self.inputs.teacher if method == "base" else self.retriever(method).model
@@ -69,12 +78,12 @@ class Recorder:
 
     def search(self, method: str, text: str) -> dict[str, Any]:
         device = str(self.inputs.teacher.device)
-        _, vector = embed(self.config.sids.embedder, [text], [text], device)
+        _, vector = load_embedder(self.config.sids.embedder, device)([], [text])
         return self._search(method, [text], vector)[0]
 
     def _search(self, method: str, texts: list[str], vectors: Tensor) -> list[dict[str, Any]]:
         """The beams that each level leaves, and the documents that BM25 and dense rank first."""
-        retriever, documents = self.retriever(method), self.inputs.corpus.documents
+        retriever, documents = self.retriever(method), self.inputs.collection.texts
         found: list[dict[str, Any]] = [{"levels": []} for _ in texts]
         for depth in range(1, self.index.sids.shape[1] + 1):
             # Searching the SIDs cut to this depth ends with the full search's beams there.
@@ -84,18 +93,25 @@ class Recorder:
             for search, beams in zip(found, hits, strict=True):
                 level = [("".join(to_tokens(prefixes[rows[0]].tolist())), s) for rows, s in beams]
                 search["levels"].append(dict(level))
-        ids = list(documents)
-        bm25 = rank_bm25(list(documents.values()), texts)
-        for name, rankings in [
-            ("bm25", bm25),
-            ("dense", rank_dense(self.index.documents, vectors)),
-        ]:
-            for search, rows in zip(found, rankings, strict=True):
-                search[name] = [ids[row] for row in rows[:3]]
+        rankings = {
+            "bm25": rank_bm25(documents, texts),
+            "dense": rank_dense(self.index.documents, list(documents), vectors),
+        }
+        for name, ranked in rankings.items():
+            for search, ids in zip(found, ranked, strict=True):
+                search[name] = ids[:3]
         return found
 
     def answer(self, method: str, text: str) -> str:
         return speak(self.inputs, self.model(method), [Prompt(text, chat=True)])[0]["text"]
+
+    def asked(self, method: str) -> dict[str, Any]:
+        """The passage found for each shown query, and the answer from it."""
+        said = take_exam(
+            self.folder, self.config, self.inputs.collection, method, self.queries, ["retrieved"]
+        )
+        triples = zip(self.queries, said["found"], said["retrieved"], strict=True)
+        return {query: {"found": found, "retrieved": text} for query, found, text in triples}
 
     def rollouts(self, method: str) -> list[dict[str, Any]]:
         """The model's own samples, with the speak loss at each sampled token."""

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from speakgr import runs
-from speakgr.config import Config
+from speakgr.config import Config, stored_config
 from speakgr.data.corpus import Corpus
 from speakgr.data.sources import load_corpus
 from speakgr.errors import UserError
-from speakgr.files import read_json, read_jsonl, write_json
+from speakgr.files import read_json, write_json
 from speakgr.results import BASELINES, Row
+from speakgr.stored import QUERIES, read_stored
 
 if TYPE_CHECKING:
     from speakgr.course.recorder import Recorder
@@ -31,7 +32,7 @@ class Run:
 
     @cached_property
     def config(self) -> Config:
-        return Config.model_validate(runs.read_manifest(self.folder)["config"])
+        return stored_config(runs.read_manifest(self.folder)["config"])
 
     @property
     def recipe(self) -> str:
@@ -47,12 +48,27 @@ class Run:
         return {name: rows[name] for name in [*BASELINES, *self.methods]}
 
     @cached_property
+    def answers(self) -> list[Row]:
+        """The rows of `speakgr answers`, scored now if need be; none if there are no answers."""
+        if not self.live:
+            rows = self.read(runs.ANSWERS_FILE)["rows"]
+            return [row for row in rows if row["method"] in ["base", *self.methods]]
+        if not self.corpus.answers.keys() & set(self.read("splits.json")["test"]):
+            return []
+        from speakgr.exam import measure_answers
+
+        return measure_answers(self.folder, self.methods, self.config.device)
+
+    @cached_property
     def sids(self) -> dict[str, list[str]]:
         return self.read(runs.SIDS_FILE)
 
     @cached_property
     def corpus(self) -> Corpus:
-        return load_corpus(self.config.data.source)
+        """Each passage is a document. An exported run holds no text, so it reads its source."""
+        if not (self.folder / QUERIES).exists():
+            return load_corpus(self.config.data.source)
+        return read_stored(self.folder).by_passage
 
     @cached_property
     def shown_queries(self) -> dict[str, str]:
@@ -75,7 +91,7 @@ class Run:
         return self.read(f"{method}/{runs.SETTINGS_FILE}")["settings"]
 
     def history(self, method: str) -> list[dict[str, Any]]:
-        return [record for _, record in read_jsonl(self.folder / method / runs.HISTORY_FILE)]
+        return runs.read_history(self.folder / method)
 
     def snapshots(self, method: str) -> dict[int, dict[str, Any]]:
         """By step. The last step always has one, even if none was taken in training."""

@@ -5,19 +5,24 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
-from textwrap import shorten
 from typing import Any
 
 from IPython.display import HTML
 
-from speakgr.course.lesson import paper
+from speakgr.config import DataSettings
+from speakgr.course.lesson import paper, reference_run
 from speakgr.course.run import Run
+from speakgr.data.passages import cut_passages
+from speakgr.data.sources import load_corpus
+from speakgr.data.spans import snippet
 from speakgr.report import PAGES
-from speakgr.tables import DRIFT, RETRIEVAL, VERSUS, results_table
+from speakgr.runs import ADDED_FILE
+from speakgr.tables import DRIFT, RETRIEVAL, VERSUS, added_table, answers_table, results_table
 
 MACROS: Any = PAGES.get_template("views.html").module
 WHOLE_TREE = "everything"
 MOST_LISTED = 40
+EXCERPT = 110  # characters
 PAPER = "The paper (not reproduced)"
 
 
@@ -32,7 +37,7 @@ def _distinct(runs: Sequence[Run]) -> list[Run]:
 
 
 def _excerpt(run: Run, document: str) -> str:
-    return f"{document}: {shorten(run.corpus.documents[document], 110, placeholder=' …')}"
+    return f"{document}: {snippet(run.corpus.documents[document], EXCERPT)}"
 
 
 def results(*runs: Run, language: bool = True) -> HTML:
@@ -118,6 +123,55 @@ def beams(run: Run, method: str, query: str) -> HTML:
         MACROS.beams(levels, on_the_way, f"{run.title}, {method}: {query}"),
         MACROS.columns(listed, "The first three documents of each"),
     )
+
+
+def asked(run: Run, question: str) -> HTML:
+    """Each model's own passage for a question, and its answer from it."""
+    if not question.strip():
+        return _show("Type a question and press Enter.")
+    id_ = run.shown_queries.get(question)
+    cells = [["Model", "Its passage", "Its answer"]]
+    for name in ["base", *run.methods] if id_ else run.methods:
+        if id_:
+            said = run.recorded("asked", name)[id_]
+            tick = "✓ " if said["found"] in run.corpus.relevant(id_) else ""
+            source = tick + _excerpt(run, said["found"]) if said["found"] else "BM25 found none"
+            cells.append([name, source, said["retrieved"]])
+        else:
+            answer = run.recorder.loaded(name).ask(question)
+            cells.append([name, f"{answer.source.id}: {answer.source.snippet}", answer.text])
+    known = run.corpus.answers.get(id_ or "")
+    return _show(
+        MACROS.table(cells, f"{run.title}: {question}" + (f" ({known[0]})" if known else ""))
+    )
+
+
+def answer_scores(*runs: Run) -> HTML:
+    """Each run that has questions with answers."""
+    scored = (run for run in _distinct(runs) if run.answers)
+    return _show(*(MACROS.table(answers_table(run.answers), repr(run)) for run in scored))
+
+
+def added(name: str) -> HTML:
+    """One of our reference runs of `speakgr add`."""
+    found = reference_run(name).read(ADDED_FILE)
+    counts = f"{found['new']['documents']} documents added to {found['old']['documents']}"
+    return _show(
+        MACROS.table(added_table(found), f"Our reference run: {counts}, in {found['steps']} steps")
+    )
+
+
+def passages(source: str | Path) -> HTML:
+    """How a corpus is read and cut, by default."""
+    settings = DataSettings()
+    corpus = load_corpus(str(source))
+    cut = cut_passages(corpus, settings.passage_words, settings.passage_overlap)
+    cells = [["Document", "Characters", "The passage begins"]]
+    cells += [
+        [part.document, f"{part.start}–{part.end}", snippet(part.text(corpus), EXCERPT)]
+        for part in cut[:MOST_LISTED]
+    ]
+    return _show(MACROS.table(cells, f"{len(corpus.documents)} documents in {len(cut)} passages"))
 
 
 def at_step(run: Run, method: str, step: int) -> HTML:

@@ -1,11 +1,16 @@
 """A corpus in memory, and the checks that every reader shares."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from speakgr.errors import UserError
 
 Judgments = dict[str, dict[str, int]]  # query id -> document id -> relevance
+MOST_CHARACTERS = 10_000_000  # in a document: three times War and Peace
+MOST_FILE_BYTES = 8 * 2**30  # a corpus is held in memory
 
 
 @dataclass(frozen=True)
@@ -14,14 +19,54 @@ class Corpus:
     queries: dict[str, str] = field(default_factory=dict)
     judgments: Judgments = field(default_factory=dict)
     given_splits: dict[str, list[str]] = field(default_factory=dict)  # query ids, if published
+    titles: dict[str, str] = field(default_factory=dict)  # of the documents that have one
+    answers: dict[str, list[str]] = field(default_factory=dict)  # of the queries that have some
+    # For messages: the file and line of ("document", id) and of ("query", id).
+    places: dict[tuple[str, str], str] = field(default_factory=dict, compare=False)
+    in_paragraphs: bool = False  # its makers have already cut it into passages
+    is_numbered: bool = False  # its file had no ids
 
     def relevant(self, query_id: str) -> list[str]:
         grades = self.judgments.get(query_id, {})
         return [document for document, grade in grades.items() if grade > 0]
 
+    def add_document(self, id_: str, text: str, place: str, title: str = "") -> None:
+        self._add("document", self.documents, id_, text, place)
+        if title.strip():
+            self.titles[id_] = _checked(id_, title, place)
+
+    def add_query(self, id_: str, text: str, place: str, answers: Sequence[str] = ()) -> None:
+        self._add("query", self.queries, id_, text, place)
+        if answers:
+            self.answers[id_] = [_checked(id_, answer, place) for answer in answers]
+
+    def _add(self, kind: str, table: dict[str, str], id_: str, text: str, place: str) -> None:
+        """Refuses an entry that would be lost or could not be learnt."""
+        if not id_.strip():
+            raise UserError(f"{place}: the id is empty. Give each entry its own id.")
+        if id_ in table:
+            raise UserError(
+                f"{place}: the id {id_!r} is used twice, first at {self.places[kind, id_]}. "
+                "Give each entry its own id."
+            )
+        if not text.strip():
+            raise UserError(f"{place}: {id_!r} has no text. Fill it in or remove it.")
+        table[id_], self.places[kind, id_] = _checked(id_, text, place), place
+
+    def judge(self, query: str, document: str, grade: int, place: str) -> None:
+        if query not in self.queries:
+            raise UserError(f"{place}: unknown query {query!r}. Add it or remove this line.")
+        if document not in self.documents:
+            raise UserError(f"{place}: unknown document {document!r}. Add it or remove this line.")
+        if self.judgments.setdefault(query, {}).setdefault(document, grade) != grade:
+            raise UserError(f"{place}: an earlier line grades this pair differently. Keep one.")
+
     def first(self, count: int) -> "Corpus":
-        """The first `count` documents, with the queries that are judged against them."""
-        documents = dict(list(self.documents.items())[:count])
+        return self.only(islice(self.documents, count))
+
+    def only(self, ids: Iterable[str]) -> "Corpus":
+        """These documents, with the queries that are judged against them."""
+        documents = {id_: self.documents[id_] for id_ in ids}
         judgments = {
             query: kept
             for query, grades in self.judgments.items()
@@ -32,7 +77,44 @@ class Corpus:
             name: [query for query in ids if query in queries]
             for name, ids in self.given_splits.items()
         }
-        return Corpus(documents, queries, judgments, splits)
+        return replace(
+            self,
+            documents=documents,
+            queries=queries,
+            judgments=judgments,
+            given_splits=splits,
+            titles={id_: title for id_, title in self.titles.items() if id_ in documents},
+            answers={id_: answers for id_, answers in self.answers.items() if id_ in queries},
+        )
+
+
+def _checked(id_: str, text: str, place: str) -> str:
+    if len(text) > MOST_CHARACTERS:
+        raise UserError(
+            f"{place}: {id_!r} has {len(text):,} characters, and the limit is "
+            f"{MOST_CHARACTERS:,}. Split it into several documents."
+        )
+    try:
+        (id_ + text).encode()
+    except UnicodeEncodeError as error:
+        raise UserError(
+            f"{place}: {id_!r} holds half of a \\u surrogate pair. Mend or remove that escape."
+        ) from error
+    return text.strip()
+
+
+def check_size(path: Path, most: int = MOST_FILE_BYTES) -> Path:
+    """Refuses a file that is too large, without reading it."""
+    if path.is_file() and (size := path.stat().st_size) > most:
+        raise UserError(
+            f"{path} has {size:,} bytes, and the limit is {most:,}. Give a part of it, or split it."
+        )
+    return path
+
+
+def with_title(title: str, text: str) -> str:
+    """A title that comes in a field of its own is read as the beginning of the text."""
+    return f"{title} {text}".strip()
 
 
 def required(record: Any, name: str, kind: type, place: str) -> Any:
@@ -52,20 +134,3 @@ def required_id(record: Any, name: str, place: str) -> str:
     if type(required(record, name, object, place)) is int:
         return str(record[name])
     return required(record, name, str, place)
-
-
-def add_text(table: dict[str, str], id_: str, text: str, place: str) -> None:
-    """Add a document or a query, refusing one that would be lost or could not be learnt."""
-    if not id_.strip():
-        raise UserError(f"{place}: the id is empty. Give each entry its own id.")
-    if id_ in table:
-        raise UserError(f"{place}: the id {id_!r} is used twice. Give each entry its own id.")
-    if not text.strip():
-        raise UserError(f"{place}: {id_!r} has no text. Fill it in or remove it.")
-    try:
-        (id_ + text).encode()
-    except UnicodeEncodeError as error:
-        raise UserError(
-            f"{place}: {id_!r} holds half of a \\u surrogate pair. Mend or remove that escape."
-        ) from error
-    table[id_] = text.strip()

@@ -1,7 +1,7 @@
-"""Named corpora from the hub. The paper's subsets are not published; these cuts are ours."""
+"""Corpora from the hub. The paper's subsets are not published; these cuts are ours."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,10 @@ from typing import Any
 from filelock import FileLock
 from tqdm import tqdm
 
+from speakgr.config import DataSettings
 from speakgr.data.beir import read_beir, write_beir
 from speakgr.data.corpus import Corpus
+from speakgr.data.documents import read_documents
 from speakgr.data.places import download
 from speakgr.data.squad import parse_squad
 from speakgr.files import replacing
@@ -126,4 +128,16 @@ def load_named(name: str) -> Corpus:
         if not folder.exists():
             with replacing(folder) as draft:
                 write_beir(dataset.cut(rows), draft)
-    return read_beir(folder)
+    return replace(read_beir(folder, DataSettings()), in_paragraphs=True)
+
+
+def load_any(name: str, settings: DataSettings) -> Corpus:
+    """`owner/name`, then optionally `:subset` and `:split`: rows of documents, or SQuAD's."""
+    repository, subset, split, *_ = [*name.split(":"), "", ""]
+    remedy = "if you meant a file or folder, check its path (data.source)"
+    rows = download(repository, subset or None, split or None, remedy)
+    first = list(islice(rows, 1))
+    if first and {"id", "context", "question"} <= first[0].keys() and not settings.text_column:
+        return _paragraphs(chain(first, rows), repository.rpartition("/")[2])
+    numbered = enumerate(chain(first, rows), start=1)
+    return read_documents(((f"{name}, row {number}", row) for number, row in numbered), settings)

@@ -1,12 +1,16 @@
-"""The pool of language prompts that the student continues for the speak loss."""
+"""What a model is asked: the pool of prompts for the speak loss, and a question on a passage."""
 
 import random
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from speakgr.data.places import find_file
 from speakgr.data.prose import paragraphs
+from speakgr.data.records import SUFFIXES, Column, as_text, read_records, select
 from speakgr.data.spans import opening
+from speakgr.errors import UserError
+from speakgr.files import read_lines
 from speakgr.templates import Tokenizer, make_template
 
 PASSAGE_TASKS = (
@@ -17,6 +21,10 @@ PASSAGE_TASKS = (
     "Ask a question about this: {}",
 )
 QUESTION_TASKS = ("{}", "Answer briefly: {}", "{} Explain why.", "Rephrase this question: {}")
+# One worked example makes a small model answer with a phrase instead of a sentence.
+EXAMPLE_PASSAGE = "The ferry to Holm leaves at seven. It is run by the Larsen family."
+EXAMPLE_QUESTION, EXAMPLE_ANSWER = "Who runs the ferry to Holm?", "the Larsen family"
+POOL_COLUMNS = {"text": Column(("text", "prompt"), needed=True), "chat": Column(("chat",))}
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
 
 
@@ -50,6 +58,32 @@ def build_pool(
     ]
 
 
+def read_pool(name: str) -> list[Prompt]:
+    """A user's own: an instruction on each line, or a table of `text` and optionally `chat`."""
+    path = find_file(name, "language.prompts")
+    if path.suffix.lower() not in SUFFIXES:
+        pool = [Prompt(line.strip(), chat=True) for _, line in read_lines(path)]
+    else:
+        pool = []
+        for place, row in select(read_records(path, POOL_COLUMNS), POOL_COLUMNS):
+            text, chat = as_text(row["text"], "text", place), str(row.get("chat", True)).lower()
+            if not text.strip() or chat not in ("true", "false"):
+                raise UserError(f"{place}: give some text, and for chat true or false.")
+            pool.append(Prompt(text, chat == "true"))
+    if not pool:
+        raise UserError(f"{path} holds no prompts. Add some, or unset language.prompts.")
+    return pool
+
+
 def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[list[int]]:
     templates = {chat: make_template(tokenizer, chat=chat) for chat in (False, True)}
     return [templates[prompt.chat].encode(prompt.text) for prompt in prompts]
+
+
+def answer_prompt(question: str, passage: str | None) -> str:
+    def turn(question: str, passage: str | None) -> str:
+        lines = [f"Passage: {passage}"] if passage else []
+        return "\n".join([*lines, f"Question: {question}", "Short answer:"])
+
+    example = turn(EXAMPLE_QUESTION, passage and EXAMPLE_PASSAGE)
+    return f"{example} {EXAMPLE_ANSWER}\n\n{turn(question, passage)}"

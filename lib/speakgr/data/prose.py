@@ -1,12 +1,11 @@
 """Ordinary text: where prompts come from, and what drift is measured on."""
 
 import re
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from speakgr.config import Config
 from speakgr.data.corpus import required
-from speakgr.data.places import download, locate
+from speakgr.data.places import download, find_file, locate
 from speakgr.errors import UserError
 from speakgr.files import bundled, read_jsonl, read_text
 
@@ -30,13 +29,18 @@ def prose_name(config: Config) -> str:
 
 
 def load_prose(config: Config) -> Prose:
+    prose, own = _load_named(config), config.language.drift_text
+    return replace(prose, test=read_prose(own, "language.drift_text")) if own else prose
+
+
+def _load_named(config: Config) -> Prose:
     settings = config.language
     name = prose_name(config)
     if name == "wikitext-2-raw":
         remedy = "set language.text to wikitext-2 or sample"
         splits = ("train", "validation", "test")
         prompts, tuning, test = (_wikitext("wikitext-2-raw-v1", split, remedy) for split in splits)
-        return Prose(prompts, tuning, test, _read_other(settings.other_text))
+        return Prose(prompts, tuning, test, read_prose(settings.other_text, "language.other_text"))
     valid, test = _read_valid_and_test(name)
     starts = [title.start() for title in ARTICLE_TITLE.finditer(valid)]
     if len(starts) <= settings.tuning_articles:
@@ -48,7 +52,9 @@ def load_prose(config: Config) -> Prose:
     cut = starts[-settings.tuning_articles]
     if not paragraphs(valid[:cut]):
         raise UserError(f"language.text: valid.txt of {name} has only headings. Add paragraphs.")
-    return Prose(valid[:cut], valid[cut:], test, _read_other(settings.other_text))
+    return Prose(
+        valid[:cut], valid[cut:], test, read_prose(settings.other_text, "language.other_text")
+    )
 
 
 def paragraphs(text: str) -> list[str]:
@@ -77,11 +83,9 @@ def _wikitext(subset: str, split: str, remedy: str) -> str:
     return "".join(row["text"].rstrip("\n") + "\n" for row in rows)
 
 
-def _read_other(name: str) -> str:
+def read_prose(name: str, setting: str) -> str:
     """Plain text, or JSON Lines with `text`, or with LAMBADA's `context` and `continuation`."""
-    path: Path | None = bundled("sample") / "stories.txt" if name == "sample" else locate(name)
-    if path is None:
-        raise UserError(f"language.other_text: {name} does not exist. Give a .txt or .jsonl file.")
+    path = bundled("sample") / "stories.txt" if name == "sample" else find_file(name, setting)
     if path.suffix != ".jsonl":
         return read_text(path)
     passages = []

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from speakgr.config import PseudoQuerySettings
 from speakgr.data.corpus import Corpus, required, required_id
-from speakgr.data.places import locate
+from speakgr.data.places import find_file
 from speakgr.data.spans import spans
 from speakgr.errors import UserError, loading
 from speakgr.files import read_jsonl, write_jsonl
@@ -23,9 +23,7 @@ DOC2QUERY_SAMPLES = 128  # drawn at once; each holds its own cache of its docume
 
 def read_pseudo_queries(name: str, corpus: Corpus) -> list[Example]:
     """JSON Lines of `{"_id": document id, "queries": [text, …]}`."""
-    path = locate(name)
-    if path is None:
-        raise UserError(f"pseudo_queries.file: {name} does not exist. Check the path.")
+    path = find_file(name, "pseudo_queries.file")
     examples = []
     for place, record in read_jsonl(path):
         document = required_id(record, "_id", place)

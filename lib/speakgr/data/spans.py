@@ -6,11 +6,21 @@ from itertools import islice
 
 # Thai, Lao, Myanmar, Khmer, kana and Han, in which each character counts as a word.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-WORD = re.compile(rf"\s*(?:[{UNSPACED}]|[^\s{UNSPACED}]+)")
+WORD = re.compile(
+    rf"(?<!\s)\s*+(?:[{UNSPACED}]|[^\s{UNSPACED}]{{1,100}})"
+)  # so a blob is many words
 
 
 def opening(text: str, words: int) -> str:
     return "".join(word[0] for word in islice(WORD.finditer(text), words)).strip()
+
+
+def snippet(text: str, characters: int) -> str:
+    """The beginning, on one line."""
+    line = " ".join(text.split())
+    if len(line) <= characters:
+        return line
+    return re.sub(r" \S{0,20}$", "", line[: characters - 2]) + " …"  # no half word, if it has words
 
 
 def spans(text: str, words: int, count: int, rng: random.Random) -> list[str]:

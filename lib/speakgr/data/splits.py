@@ -6,8 +6,13 @@ import re
 from dataclasses import dataclass
 
 from speakgr.data.corpus import Corpus
-from speakgr.errors import UserError
 
+PSEUDO_PREFIX = "pseudo:"  # begins the id of a held-out pseudo-query
+PSEUDO_NOTE = (
+    "Recall is measured on held-out pseudo-queries, for want of real ones. They are "
+    "words copied from the documents, and so flatter it; give data.queries for a true figure."
+)
+MOST_LISTED = 5
 log = logging.getLogger(__name__)
 
 
@@ -22,6 +27,10 @@ class Splits:
         return self.validation + self.test
 
 
+def has_pseudo_queries(ids: list[str]) -> bool:
+    return any(id_.startswith(PSEUDO_PREFIX) for id_ in ids)
+
+
 def wording(text: str) -> str:
     """What two queries have in common if they differ only in case, spacing or punctuation."""
     return " ".join(re.findall(r"\w+", text.casefold()))
@@ -31,6 +40,7 @@ def split_queries(corpus: Corpus, seed: int) -> Splits:
     """Keep the published splits, or hold out questions document by document.
 
     The order comes from a hash of each id, so a part of a corpus is split as the whole is.
+    With too few queries, `test` is empty.
     """
 
     def shuffled(ids: list[str]) -> list[str]:
@@ -38,6 +48,8 @@ def split_queries(corpus: Corpus, seed: int) -> Splits:
         return sorted(answerable, key=lambda id_: hashlib.sha256(f"{seed}:{id_}".encode()).digest())
 
     given = {name: shuffled(ids) for name, ids in corpus.given_splits.items()}
+    listed = {query for ids in given.values() for query in ids}
+    given["train"] = shuffled([*given.get("train", []), *corpus.queries.keys() - listed])
     test = given.get("test") or given.pop("validation", [])
     if test:
         train, validation = given.get("train", []), given.get("validation", [])
@@ -45,15 +57,18 @@ def split_queries(corpus: Corpus, seed: int) -> Splits:
             validation, train = train[: len(train) // 10], train[len(train) // 10 :]
     else:
         train, validation, test = _hold_out_by_document(corpus, shuffled(list(corpus.queries)))
-    if not test:
-        raise UserError(
-            "data.source: no query can be held out for testing. Give some document two or more "
-            "questions, or add qrels/test.tsv to a BEIR folder."
+    if not test and len(train) >= 3:  # each document has one query at most
+        train, tenth = shuffled(train), max(len(train) // 10, 1)
+        test, validation, train = train[:tenth], train[tenth : 2 * tenth], train[2 * tenth :]
+    if unanswerable := [query for query in corpus.queries if not corpus.relevant(query)]:
+        log.warning(
+            "Left out %d queries that have no relevant document, the first at %s. "
+            "Judge or remove them.",
+            len(unanswerable),
+            _place(corpus, unanswerable[0]),
         )
-    if unanswerable := sum(not corpus.relevant(query) for query in corpus.queries):
-        log.warning("Left out %d queries that have no relevant document.", unanswerable)
-    validation = _without_repeats(corpus, validation, test, "validation")
-    return Splits(_without_repeats(corpus, train, validation + test, "training"), validation, test)
+    validation = without_repeats(corpus, validation, test, "validation")
+    return Splits(without_repeats(corpus, train, validation + test, "training"), validation, test)
 
 
 def _hold_out_by_document(corpus: Corpus, ids: list[str]) -> tuple[list[str], list[str], list[str]]:
@@ -72,11 +87,25 @@ def _hold_out_by_document(corpus: Corpus, ids: list[str]) -> tuple[list[str], li
     return train, validation, test
 
 
-def _without_repeats(corpus: Corpus, ids: list[str], held_out: list[str], name: str) -> list[str]:
-    taken = {wording(corpus.queries[query]) for query in held_out}
-    kept = [query for query in ids if wording(corpus.queries[query]) not in taken]
-    if len(kept) < len(ids):
+def without_repeats(corpus: Corpus, ids: list[str], held_out: list[str], name: str) -> list[str]:
+    taken = {wording(corpus.queries[query]): query for query in held_out}
+    repeats = {query: taken.get(wording(corpus.queries[query])) for query in ids}
+    found = [(query, other) for query, other in repeats.items() if other]
+    if has_pseudo_queries(ids):  # we drew them, so there is nothing to mend
+        found = []
+    for query, other in found[:MOST_LISTED]:
         log.warning(
-            "Left out %d %s queries that repeat a held-out one.", len(ids) - len(kept), name
+            "%s: the %s query %r repeats the held-out one at %s. "
+            "It is left out; reword or remove one.",
+            _place(corpus, query),
+            name,
+            query,
+            _place(corpus, other),
         )
-    return kept
+    if len(found) > MOST_LISTED:
+        log.warning("Left out %d more such %s queries.", len(found) - MOST_LISTED, name)
+    return [query for query, other in repeats.items() if other is None]
+
+
+def _place(corpus: Corpus, query: str) -> str:
+    return corpus.places.get(("query", query), f"the query {query!r}")

@@ -1,44 +1,94 @@
 """Rankings from BM25, from dense search, and from a retriever's SID buckets.
 
-Each gives, for every query, rows of the document table, best first.
+Rankings count documents, each of which ranks as its best passage does.
 """
 
 from collections.abc import Sequence
 
 import bm25s
+import torch
 from torch import Tensor
 
+from speakgr.decoding import Trie
 from speakgr.measure.retrieval import DEPTH
-from speakgr.retriever import Hit
+from speakgr.retriever import Hit, Retriever
+
+MOST_BEAMS = 2048  # that a search widens to
 
 
-def rank_bm25(documents: Sequence[str], queries: Sequence[str]) -> list[list[int]]:
-    """bm25s as it comes: Lucene's variant, English stop words, no stemming."""
+def rank_bm25(documents: dict[str, str], queries: Sequence[str]) -> list[list[str]]:
+    """bm25s as it comes, on whole documents: Lucene's variant, English stop words, no stemming."""
+    ids, corpus = list(documents), bm25s.tokenize(list(documents.values()), show_progress=False)
+    if not any(corpus.ids):  # it keeps no word of one character
+        return [[] for _ in queries]
     index = bm25s.BM25()
-    index.index(bm25s.tokenize(list(documents), show_progress=False), show_progress=False)
+    index.index(corpus, show_progress=False)
     words = bm25s.tokenize(list(queries), return_ids=False, show_progress=False)
-    rows, scores = index.retrieve(words, k=min(DEPTH, len(documents)), show_progress=False)
-    return [row[score > 0].tolist() for row, score in zip(rows, scores, strict=True)]
+    rows, scores = index.retrieve(words, k=min(DEPTH, len(ids)), show_progress=False)
+    return [[ids[at] for at in row[score > 0]] for row, score in zip(rows, scores, strict=True)]
 
 
-def rank_dense(documents: Tensor, queries: Tensor) -> list[list[int]]:
-    """Exact search among unit vectors (documents, dimensions) for (queries, dimensions)."""
-    depth = min(DEPTH, len(documents))
-    chunks = ((chunk @ documents.T).topk(depth).indices for chunk in queries.split(256))
-    return [ranking for chunk in chunks for ranking in chunk.tolist()]
+def rank_dense(passages: Tensor, owners: Sequence[str], queries: Tensor) -> list[list[str]]:
+    """Exact search among unit vectors (passages, dimensions) for (queries, dimensions)."""
+    ids = list(dict.fromkeys(owners))
+    column_of = {id_: column for column, id_ in enumerate(ids)}
+    columns, rankings = torch.tensor([column_of[owner] for owner in owners]), []
+    for chunk in queries.split(256):
+        best = torch.full((len(chunk), len(ids)), -torch.inf)
+        best.scatter_reduce_(1, columns.expand(len(chunk), -1), chunk @ passages.T, "amax")
+        rankings += best.topk(min(DEPTH, len(ids))).indices.tolist()
+    return [[ids[column] for column in ranking] for ranking in rankings]
 
 
-def rank_hits(hits: Sequence[list[Hit]]) -> list[list[int]]:
-    """The model's own ranking: documents that share a SID stay in corpus order."""
-    return [[row for bucket, _ in found for row in bucket][:DEPTH] for found in hits]
+def search_documents(
+    retriever: Retriever,
+    queries: Sequence[str],
+    trie: Trie,
+    owners: Sequence[str],
+    *,
+    beams: int,
+    batch_size: int,
+    depth: int = DEPTH,
+) -> list[list[Hit]]:
+    """A search that widens for the queries whose beams hold fewer than `depth` documents."""
+    hits, beams = retriever.search(queries, trie, max(beams, depth), batch_size), max(beams, depth)
+    depth = min(depth, len(set(owners)))
+    while beams < MOST_BEAMS:
+        short = [
+            at for at, found in enumerate(hits) if len(best_rows(found, owners, depth)) < depth
+        ]
+        if not short:
+            break
+        beams, batch_size = 2 * beams, max(batch_size // 2, 1)
+        wider = retriever.search([queries[at] for at in short], trie, beams, batch_size)
+        for at, found in zip(short, wider, strict=True):
+            hits[at] = found
+    return hits
 
 
-def rerank_hits(hits: Sequence[list[Hit]], documents: Tensor, queries: Tensor) -> list[list[int]]:
-    """The paper's ranking: the frozen embedder orders each bucket, and only within it."""
+def best_rows(
+    hits: list[Hit], owners: Sequence[str], depth: int = DEPTH
+) -> dict[str, tuple[int, float]]:
+    """The first `depth` documents, each with its best passage and that SID's score."""
+    best: dict[str, tuple[int, float]] = {}
+    for bucket, score in hits:
+        for row in bucket:
+            if len(best) < depth:
+                best.setdefault(owners[row], (row, score))
+    return best
+
+
+def rank_hits(hits: Sequence[list[Hit]], owners: Sequence[str]) -> list[list[str]]:
+    """Passages that share a SID stay in the order of their bucket."""
+    return [list(best_rows(found, owners)) for found in hits]
+
+
+def rerank_hits(hits: Sequence[list[Hit]], passages: Tensor, queries: Tensor) -> list[list[Hit]]:
+    """As in the paper, the frozen embedder orders each bucket, and only within it."""
 
     def ordered(bucket: list[int], query: Tensor) -> list[int]:
-        order = (documents[bucket] @ query).argsort(descending=True, stable=True)
+        order = (passages[bucket] @ query).argsort(descending=True, stable=True)
         return [bucket[position] for position in order.tolist()]
 
     pairs = zip(hits, queries, strict=True)
-    return rank_hits([[(ordered(b, query), score) for b, score in found] for found, query in pairs])
+    return [[(ordered(bucket, query), score) for bucket, score in found] for found, query in pairs]

@@ -13,6 +13,7 @@ from speakgr.config import Config, parse_assignments, setting_defaults, with_ove
 from speakgr.errors import UserError
 from speakgr.files import checksum, read_text
 from speakgr.methods import SFT, Adaptive, Method, SpeakGR
+from speakgr.runs import METHOD_NAME
 
 BUILT_IN: dict[str, type[Method]] = {"sft": SFT, "speakgr": SpeakGR, "adaptive": Adaptive}
 RESERVED = {"base", "bm25", "dense", *BUILT_IN}
@@ -70,7 +71,7 @@ def _resolve(request: str | Method, config: Config) -> Variant:
         )
     if source and (kind := name.partition("@")[0].casefold()) in RESERVED:
         raise UserError(f"methods: the name {kind} is built in. Rename your class.")
-    if not re.fullmatch(r"[\w@=.+\[\],-]+", name):
+    if not METHOD_NAME.fullmatch(name):
         raise UserError(f"methods: {name!r} cannot name a folder. Write it as sft@lr=1e-3.")
     return Variant(name, method, config_for(name, (*method.sections, "train"), config), source)
 

@@ -1,0 +1,208 @@
+"""What each `speakgr` command does. Heavy imports wait until the arguments have been checked."""
+
+import argparse
+import json
+import os
+import unicodedata
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from speakgr import runs
+from speakgr.config import default_folder, load_config, parse_assignments, read_toml
+from speakgr.data.passages import cut_passages
+from speakgr.data.sources import load_corpus
+from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries, split_queries
+from speakgr.files import notebooks_folder, read_json
+from speakgr.parameters import named_settings, read_overrides, split_methods
+
+
+def _overrides(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The file, then the options that name a setting, then `--set`."""
+    given = vars(arguments)
+    overrides = read_toml(arguments.config) if arguments.config else {}
+    overrides |= named_settings(given.get("data"), given.get("model"), given.get("seed"))
+    overrides |= {"device": arguments.device} if given.get("device") else {}
+    return overrides | parse_assignments(arguments.set)
+
+
+def notebooks(arguments: argparse.Namespace) -> None:
+    from speakgr import runner
+
+    paths = runner.find(arguments.notebooks, everything=bool(arguments.copy))
+    if arguments.copy:
+        scripts = [] if arguments.notebooks else list(notebooks_folder().glob("*.py"))
+        runner.copy(paths + scripts, arguments.copy)
+        print(f"Copied. Open them with: jupyter lab {arguments.copy}")
+        return
+    print(f"Open {runner.run(paths, _parameters(arguments))}")
+
+
+def _parameters(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Only those that were given, so that each notebook keeps its other defaults."""
+    names = ("profile", "data", "model", "seed", "out", "methods")
+    parameters = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    spelling = {"True": "true", "False": "false", "None": "none"}  # Python's, as papermill allows
+    pairs = (f"{name}={spelling.get(value, value)}" for name, value in arguments.parameter)
+    parameters |= parse_assignments(pairs)
+    named = named_settings(arguments.data, arguments.model, arguments.seed).items()
+    overrides = dict(pair for pair in _overrides(arguments).items() if pair not in named)
+    overrides |= read_overrides(parameters.get("overrides"))
+    return parameters | ({"overrides": overrides} if overrides else {})
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.profile, _overrides(arguments))
+    out, methods = arguments.out or default_folder(config), split_methods(arguments.methods)
+    _quieten_transformers()
+    if arguments.dry_run:
+        from speakgr.dry_run import dry_run
+
+        print(dry_run(config, methods))
+        return
+
+    from speakgr import experiment
+    from speakgr.report import SMOKE_WARNING
+    from speakgr.tables import DRIFT, RETRIEVAL, markdown, results_table
+
+    rows = experiment.run(config, out, methods)
+    if not is_first_process():
+        return
+    for title, part in [("Validation, for choosing settings", "validation"), ("Test", None)]:
+        print(f"\n{title}:\n{markdown(results_table(rows, RETRIEVAL | DRIFT, part))}")
+    if has_pseudo_queries(read_json(out / "splits.json")["test"]):
+        print(PSEUDO_NOTE)
+    if config.model.name == "tiny":
+        print(SMOKE_WARNING)
+    print(f"Report: {out / 'report.html'}")
+
+
+def bench(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.profile, _overrides(arguments))
+    _quieten_transformers()
+    from speakgr.bench import scale, suite
+    from speakgr.tables import markdown, records_table
+
+    if arguments.scale:
+        records = scale.measure_scale()
+    else:
+        findings = suite.bench(config, arguments.parts or suite.PARTS)
+        records = [vars(finding) | {"ratio": finding.ratio} for finding in findings]
+    print(json.dumps(records, indent=1) if arguments.json else markdown(records_table(records)))
+
+
+def inspect(arguments: argparse.Namespace) -> None:
+    config = load_config(overrides=_overrides(arguments))
+    settings = config.data
+    corpus = load_corpus(settings.source, settings)
+    if corpus.given_splits.keys() - {"train"}:
+        split_queries(corpus, settings.split_seed)  # which warns of test queries in training
+    first = islice(corpus.documents.items(), 3)
+    summary = {
+        "documents": len(corpus.documents),
+        "passages": len(cut_passages(corpus, settings.passage_words, settings.passage_overlap)),
+        "queries": len(corpus.queries),
+        "judgments": sum(map(len, corpus.judgments.values())),
+        "first_documents": [{"id": id_, "text": text} for id_, text in first],
+    }
+    print(json.dumps(summary, indent=1))
+
+
+def _load(arguments: argparse.Namespace) -> Any:
+    runs.choose_method(arguments.run, arguments.method)
+    _quieten_transformers()
+    from speakgr.serving import load_run
+
+    return load_run(arguments.run, arguments.method, arguments.device or "auto")
+
+
+def search(arguments: argparse.Namespace) -> None:
+    results = _load(arguments).search(arguments.query, arguments.k)
+    if arguments.json:
+        print(json.dumps(list(map(asdict, results)), indent=1))
+        return
+    for rank, found in enumerate(results, start=1):
+        print(f"{rank}. {_printable(found.id)} ({found.score:.2f})\n   {_printable(found.snippet)}")
+
+
+def ask(arguments: argparse.Namespace) -> None:
+    answer = _load(arguments).ask(arguments.question)
+    if arguments.json:
+        print(json.dumps(asdict(answer), indent=1))
+        return
+    source = answer.source
+    print(_printable(answer.text) or "(The model wrote nothing.)")
+    print(f"\nSource: {_printable(source.id)}, characters {source.start}–{source.end}")
+    print(_printable(" ".join(source.passage.split())))
+
+
+def answers(arguments: argparse.Namespace) -> None:
+    runs.choose_method(arguments.run, None)
+    _quieten_transformers()
+    from speakgr.exam import measure_answers
+    from speakgr.tables import answers_table, markdown
+
+    methods = split_methods(arguments.methods)
+    print(
+        markdown(answers_table(measure_answers(arguments.run, methods, arguments.device or "auto")))
+    )
+
+
+def add(arguments: argparse.Namespace) -> None:
+    runs.choose_method(arguments.run, None)
+    overrides, parent = _overrides(arguments), arguments.run.resolve()
+    out = arguments.out or Path(os.path.relpath(parent.with_name(f"{parent.name}-added")))
+    _quieten_transformers()
+    from speakgr.adding import add_documents
+    from speakgr.tables import added_table, markdown
+
+    added = add_documents(arguments.run, arguments.documents, out, arguments.method, overrides)
+    print(markdown(added_table(added)))
+    for part in ("old", "new"):
+        if added[part]["pseudo_queries"]:
+            print(f"For the {part} documents: {PSEUDO_NOTE}")
+    print(f"The new run is {out}.")
+
+
+def remove(arguments: argparse.Namespace) -> None:
+    from speakgr.stored import remove_documents
+
+    remove_documents(arguments.run, arguments.ids)
+    print(f"Removed {len(set(arguments.ids))} document(s) from every search of {arguments.run}.")
+
+
+def drift(arguments: argparse.Namespace) -> None:
+    _quieten_transformers()
+    from speakgr.foreign import measure_drift
+    from speakgr.tables import DRIFT, markdown, results_table
+
+    found = measure_drift(
+        arguments.base, arguments.tuned, arguments.text, arguments.device or "auto"
+    )
+    if arguments.json:
+        print(json.dumps(found, indent=1))
+        return
+    rows = [{"method": "base", "perplexity": found["base_perplexity"]}, {"method": "model"} | found]
+    print(markdown(results_table(rows, DRIFT, intervals=True)))
+    print(
+        f"Over {found['tokens']:,} tokens. "
+        f"SID mass is that on the {found['added_tokens']} added tokens."
+    )
+
+
+def _printable(text: str) -> str:
+    """A terminal would obey control characters."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) == "Cc" else char for char in text
+    )
+
+
+def _quieten_transformers() -> None:
+    from transformers.utils.logging import disable_progress_bar
+
+    disable_progress_bar()  # those for loading and saving weights would drown ours
+
+
+def is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"  # torchrun sets it

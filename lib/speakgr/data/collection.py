@@ -1,0 +1,120 @@
+"""A corpus made ready for training: its passages, its splits, and something to test on."""
+
+import logging
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from speakgr.config import Config
+from speakgr.data.corpus import Corpus
+from speakgr.data.passages import Passage, best_passage, cut_passages
+from speakgr.data.pseudo_queries import Example, read_pseudo_queries
+from speakgr.data.sources import load_corpus
+from speakgr.data.spans import WORD
+from speakgr.data.splits import PSEUDO_NOTE, PSEUDO_PREFIX, Splits, split_queries
+
+MOST_PSEUDO_TESTS = 1000
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Collection:
+    corpus: Corpus
+    splits: Splits
+    passages: list[Passage]  # a row of the SID table each
+    given_pseudo_queries: Sequence[Example] = ()  # from pseudo_queries.file, by document
+
+    @property
+    def is_cut(self) -> bool:
+        return len(self.passages) > len(self.corpus.documents)
+
+    @property
+    def held_out_texts(self) -> list[str]:
+        return [self.corpus.queries[query] for query in self.splits.held_out]
+
+    @cached_property
+    def owners(self) -> list[str]:
+        """The document of each row."""
+        return [passage.document for passage in self.passages]
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        return {passage.id: passage.text(self.corpus) for passage in self.passages}
+
+    @cached_property
+    def _parts(self) -> dict[str, list[str]]:
+        parts: dict[str, list[str]] = {}
+        for passage in self.passages:
+            parts.setdefault(passage.document, []).append(passage.id)
+        return parts
+
+    def passage_for(self, document: str, query: str, answers: Sequence[str] = ()) -> str:
+        ids = self._parts[document]
+        return ids[best_passage([self.texts[id_] for id_ in ids], query, answers)]
+
+    @property
+    def pseudo_queries_by_passage(self) -> list[Example]:
+        return [(text, self.passage_for(id_, text)) for text, id_ in self.given_pseudo_queries]
+
+    @cached_property
+    def by_passage(self) -> Corpus:
+        """The corpus as training sees it: each passage a document, and each judgment of one."""
+        corpus = self.corpus
+        if not self.is_cut:
+            return corpus
+        judgments = {
+            query: {
+                self.passage_for(id_, corpus.queries[query], corpus.answers.get(query, ())): grade
+                for id_, grade in grades.items()
+            }
+            for query, grades in corpus.judgments.items()
+        }
+        return replace(corpus, documents=self.texts, judgments=judgments)
+
+
+def read_collection(config: Config) -> Collection:
+    whole = load_corpus(config.data.source, config.data.model_copy(update={"max_documents": None}))
+    file, most = config.pseudo_queries.file, config.data.max_documents
+    given = read_pseudo_queries(file, whole) if file else []
+    corpus = whole.first(most) if most else whole
+    return collect(corpus, config, [example for example in given if example[1] in corpus.documents])
+
+
+def collect(
+    corpus: Corpus, config: Config, given: Sequence[Example] = (), taken: Sequence[str] = ()
+) -> Collection:
+    settings = config.data
+    splits = split_queries(corpus, settings.split_seed)
+    if not splits.test:
+        log.warning(PSEUDO_NOTE)
+        corpus = corpus.only(corpus.documents)  # those without a judgment have been reported
+        corpus = _with_held_out_spans(corpus, config.pseudo_queries.span_words, settings.split_seed)
+        splits = split_queries(corpus, settings.split_seed)
+    is_by_document = config.sids.file or config.sids.embeddings  # which have a row for each
+    words = 0 if is_by_document else settings.passage_words
+    passages = cut_passages(corpus, words, settings.passage_overlap, taken)
+    if len(passages) > len(corpus.documents):
+        log.info("Cut %d documents into %d passages.", len(corpus.documents), len(passages))
+    return Collection(corpus, splits, passages, given)
+
+
+def _with_held_out_spans(corpus: Corpus, span_words: int, seed: int) -> Corpus:
+    """A test and a validation span from each document, or from a sample of a large corpus.
+
+    They are shorter than the spans that train, so that a short document keeps its only one.
+    """
+    rng, ids = random.Random(seed), list(corpus.documents)
+    held_out = replace(
+        corpus, queries={**corpus.queries}, judgments={**corpus.judgments}, given_splits={}
+    )
+    for split in ("test", "validation"):
+        for row in sorted(rng.sample(range(len(ids)), min(len(ids), MOST_PSEUDO_TESTS))):
+            words = WORD.findall(corpus.documents[ids[row]])
+            length = max(min(len(words), span_words) * 4 // 5, 1)
+            start = rng.randrange(len(words) - length + 1)
+            id_ = f"{PSEUDO_PREFIX}{split}:{ids[row]}"
+            held_out.queries[id_] = "".join(words[start : start + length]).strip()
+            held_out.judgments[id_] = {ids[row]: 1}
+            held_out.given_splits.setdefault(split, []).append(id_)
+    return held_out

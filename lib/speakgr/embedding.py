@@ -1,0 +1,47 @@
+"""Texts become unit vectors, a chunk at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from sklearn.feature_extraction.text import HashingVectorizer
+from torch import Tensor
+from tqdm import tqdm
+
+from speakgr.errors import loading
+from speakgr.sids import CHUNK
+
+# (documents, queries) -> a unit vector for each of both
+Embedder = Callable[[Sequence[str], Sequence[str]], tuple[Tensor, Tensor]]
+EMBEDDED_TOKENS = 2048  # Qwen3's embedder would read 32,768, which no card holds for a batch
+
+
+def load_embedder(name: str, device: str) -> Embedder:
+    """A sentence-transformers model, or word counts if `hashed`."""
+    if name == "hashed":
+        counter = HashingVectorizer(n_features=512, stop_words="english")
+        encoders: Any = [lambda texts: counter.transform(texts).toarray()] * 2
+    else:
+        from sentence_transformers import SentenceTransformer
+
+        with loading(f"the embedder {name} (sids.embedder)"):
+            model = SentenceTransformer(name, device=device, trust_remote_code=False)
+        model.max_seq_length = min(model.max_seq_length or EMBEDDED_TOKENS, EMBEDDED_TOKENS)
+        encoders = [model.encode_document, model.encode_query]
+    return lambda documents, queries: (
+        _in_chunks(encoders[0], documents),
+        _in_chunks(encoders[1], queries),
+    )
+
+
+def _in_chunks(encode: Callable[[list[str]], Any], texts: Sequence[str]) -> Tensor:
+    """Fill one table, (texts, dimensions), so that no second copy of it ever exists."""
+    table = torch.empty(0)
+    starts = range(0, len(texts), CHUNK)
+    for start in tqdm(starts, desc="embedding", disable=len(starts) < 2):
+        vectors = F.normalize(torch.tensor(encode(list(texts[start : start + CHUNK]))).float())
+        if start == 0:
+            table = torch.empty(len(texts), vectors.shape[1])
+        table[start : start + CHUNK] = vectors
+    return table

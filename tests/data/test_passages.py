@@ -1,0 +1,55 @@
+from itertools import pairwise
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from speakgr.config import load_config
+from speakgr.data.collection import collect
+from speakgr.data.corpus import Corpus
+from speakgr.data.passages import best_passage, cut_passages
+
+
+@given(st.integers(1, 200), st.integers(1, 40), st.sampled_from([0, 0.2, 0.5]))
+def test_passages_cover_their_document_and_overlap_as_asked(length, words, overlap):
+    corpus = Corpus({"a": " ".join(map(str, range(length)))})
+    parts = [[*map(int, p.text(corpus).split())] for p in cut_passages(corpus, words, overlap)]
+    assert (parts[0][0], parts[-1][-1]) == (0, length - 1)
+    assert all(0 < len(part) <= words for part in parts)
+    assert all(
+        first[-1] + 1 - second[0] == int(words * overlap) for first, second in pairwise(parts)
+    )
+    assert len(parts) == 1 or length > words
+
+
+def test_a_passage_keeps_its_title_and_never_takes_a_documents_id():
+    corpus = Corpus(
+        {"a": "# 潮 汐由月球引", "a#p2": "Short."}, titles={"a": "潮", "a#p2": "Unused"}
+    )
+    found = {p.id: (p.document, p.text(corpus)) for p in cut_passages(corpus, 4, 0.25)}
+    assert found == {
+        "a": ("a", "# 潮 汐由"),
+        "a#p2'": ("a", "潮: 由月球引"),
+        "a#p2": ("a#p2", "Short."),
+    }
+
+
+def test_a_query_goes_to_the_passage_with_its_answer_or_else_with_its_rarer_words():
+    texts = ["the bees do hum", "the bees do dance", "a queen lays eggs"]
+    assert best_passage(texts, "Do the bees dance?") == 1
+    assert best_passage(texts, "Do the bees dance?", ["eggs"]) == 2
+
+
+def test_without_queries_spans_are_held_out_and_said_to_flatter(caplog):
+    corpus = Corpus({name: " ".join(f"{name}{n}" for n in range(50)) for name in "ab"})
+    collection = collect(corpus, load_config("laptop", {"data.passage_words": 20}))
+    assert "flatter" in caplog.text and collection.owners == [*"aaabbb"]
+    assert (len(collection.splits.test), collection.splits.train) == (2, [])
+    for query in collection.splits.test:
+        [document] = collection.corpus.relevant(query)
+        assert collection.corpus.queries[query] in corpus.documents[document]
+
+
+def test_queries_too_few_to_hold_out_all_train():
+    corpus = Corpus({"a": "Bees hum all day."}, {"q": "Who hums?"}, {"q": {"a": 1}})
+    splits = collect(corpus, load_config("laptop")).splits
+    assert (splits.train, splits.test) == (["q"], ["pseudo:test:a"])
