@@ -3,9 +3,11 @@ import sys
 
 import nbformat
 import pytest
+from nbclient.output_widget import OutputWidget
 from nbformat.v4 import new_code_cell, new_notebook
 
 from speakgr.cli import main
+from speakgr.kernel import execute
 
 
 @pytest.fixture(autouse=True)
@@ -99,3 +101,13 @@ def test_a_file_that_is_no_notebook(text, tmp_path, capsys):
     (tmp_path / "bad.ipynb").write_text(text)
     assert main(["notebooks", "bad.ipynb"]) == 2
     assert "bad.ipynb: " in capsys.readouterr().err
+
+
+def test_nothing_is_sent_to_the_kernel_while_a_widgets_cell_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(OutputWidget, "_publish_msg", lambda *_, **__: pytest.fail("it may hang"))
+    source = "import ipywidgets\nwith ipywidgets.Output():\n    print('inside')"
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), tmp_path / "a.ipynb"
+    )
+    execute(tmp_path / "a.ipynb", tmp_path / "b.ipynb", {})
+    assert nbformat.read(tmp_path / "b.ipynb", as_version=4).cells[0].outputs == []

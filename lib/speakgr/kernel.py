@@ -8,6 +8,7 @@ import papermill
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from nbclient.exceptions import DeadKernelError
+from nbclient.output_widget import OutputWidget
 from papermill.clientwrap import PapermillNotebookClient
 from papermill.engines import Engine, papermill_engines
 
@@ -41,10 +42,24 @@ class _OwnKernel(AsyncKernelManager):
         self.transport_encryption = "auto"  # where the kernel can; it warns otherwise
 
 
+class _SilentOutput(OutputWidget):
+    """nbclient echoes an Output widget's state to the kernel on the socket whose reply it awaits.
+
+    The send can swallow that reply's wake-up, and the run then waits for ever.
+    """
+
+    def send(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
 class _StrictClient(PapermillNotebookClient):
     """Any traceback stops the run: one inside a widget, and that of `SystemExit(0)`, too."""
 
     failure: str | None = None
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.widget_registry["@jupyter-widgets/output"]["OutputModel"] = _SilentOutput
 
     def process_message(self, message: dict[str, Any], *place: Any) -> Any:
         if message["msg_type"] == "error" and self.failure is None:
