@@ -44,7 +44,7 @@ def test_sft_is_watched_closely_and_the_others_at_every_third_step_of_those(smok
     assert list(run.snapshots("adaptive")) == [3, 8, 16, 20]
 
 
-def test_the_sweep_runs_notebook_04_alone_under_plain_papermill(tmp_path):
+def test_the_sweep_runs_notebook_04_alone_under_papermill(tmp_path):
     options = ["--profile", "smoke", "--seeds", "0", "1", "--weights", "0.5"]
     command = [sys.executable, "-X", "utf8", notebooks_folder() / "sweep.py", *options]
     table = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")

@@ -14,6 +14,8 @@ from papermill.engines import Engine, papermill_engines
 
 from speakgr.errors import UserError
 
+ENGINE = "speakgr"
+
 
 def execute(path: Path, result: Path, parameters: dict[str, Any]) -> None:
     try:
@@ -21,7 +23,7 @@ def execute(path: Path, result: Path, parameters: dict[str, Any]) -> None:
             path,
             result,
             parameters,
-            engine_name="speakgr",
+            engine_name=ENGINE,
             kernel_name="python3",
             language="python",
             progress_bar=False,
@@ -92,4 +94,4 @@ class _StrictEngine(Engine):
         ).execute()
 
 
-papermill_engines.register("speakgr", _StrictEngine)
+papermill_engines.register(ENGINE, _StrictEngine)
