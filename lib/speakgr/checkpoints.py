@@ -19,7 +19,8 @@ from speakgr.training import TrainingState
 def save_checkpoint(state: TrainingState, path: Path) -> None:
     tensors = {f"model/{name}": whole(weight) for name, weight in state.model.named_parameters()}
     for index, moments in state.optimiser.state_dict()["state"].items():
-        tensors |= {f"optimiser/{index}/{name}": whole(value) for name, value in moments.items()}
+        for name, value in moments.items():  # Adafactor counts its steps in a plain number
+            tensors[f"optimiser/{index}/{name}"] = whole(torch.as_tensor(value))
     tensors["random/cpu"] = torch.get_rng_state()
     if state.model.device.type == "cuda":
         tensors["random/cuda"] = torch.cuda.get_rng_state(state.model.device)

@@ -30,6 +30,19 @@ from speakgr.templates import SLOT
 
 PROFILES = Path(__file__).parent / "profiles"
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Share = Annotated[float, Field(ge=0, le=1)]
+HISTORIES_SUFFIX = ".inter.json"
+NAMED_HISTORIES = ("sample-shop", "amazon-office", "amazon-beauty")
+# These may change under a run: some cannot change a result, and the others name an
+# input whose contents are compared instead.
+FREE_SETTINGS = {
+    *("train.checkpoint_every", "train.micro_batch_size", "speak.micro_batch_size"),
+    *("evaluation.batch_size", "data.source", "data.max_documents", "language.text"),
+    *("language.other_text", "model.name", "pseudo_queries.file", "evaluation.snapshots"),
+    *("train.gradient_checkpointing", "train.fsdp", "data.queries", "data.judgments"),
+    *("data.id_column", "data.text_column", "data.title_column", "language.prompts"),
+    *("language.drift_text", "sids.grow", "sids.embeddings", "sids.file", "train.compile"),
+}
 
 
 class Section(BaseModel):
@@ -115,13 +128,22 @@ class TrainSettings(Section):
     min_steps: NonNegativeInt = 50
     steps: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] | None = None
     warmup_steps: NonNegativeInt = 10
-    decay_share: float = Field(default=0.5, ge=0, le=1)
+    decay_share: Share = 0.5
     max_grad_norm: PositiveFloat = 1.0
     document_words: PositiveInt = 12
     checkpoint_every: PositiveInt = 40
     gradient_checkpointing: bool = False
     fsdp: bool = False
     compile: bool = False
+    optimiser: Literal["adamw", "adafactor"] = "adamw"
+    cosine_steps: PositiveInt | None = None
+    min_lr: NonNegativeFloat = 0.0
+
+    @model_validator(mode="after")
+    def _can_be_sharded(self) -> Self:
+        if self.fsdp and self.optimiser == "adafactor":
+            raise ValueError("adafactor needs whole weights; unset `fsdp`, or choose adamw")
+        return self
 
     @field_validator("passes", "steps")
     @classmethod
@@ -142,6 +164,7 @@ class SpeakSettings(Section):
     micro_batch_size: PositiveInt = 8
     pool_size: int = Field(default=4096, ge=2)
     prompt_words: PositiveInt = 14
+    text: Literal["sampled", "fixed"] = "sampled"
 
 
 class AdaptiveSettings(Section):
@@ -166,6 +189,45 @@ class AdaptiveSettings(Section):
         return self
 
 
+class OrbitSettings(Section):
+    tau: PositiveFloat = 0.007
+    distance: Literal["sign", "l2"] = "sign"
+
+    @model_validator(mode="after")
+    def _can_be_reached(self) -> Self:
+        if self.distance == "sign" and self.tau >= 1:
+            raise ValueError("a share of flipped signs never passes 1; lower `tau`, or choose l2")
+        return self
+
+
+class SoupSettings(Section):
+    every: PositiveInt = 2000
+    beta: Share = 0.5
+
+
+class InterpolateSettings(Section):
+    beta: Share = 0.5
+
+
+class WeightDecaySettings(Section):
+    strength: NonNegativeFloat = 0.1
+
+
+class LoraSettings(Section):
+    lr: PositiveFloat = 1e-3
+    rank: PositiveInt = 16
+    alpha: PositiveInt = 32
+
+
+class RecommendSettings(Section):
+    history_items: PositiveInt = 20
+    user_tokens: NonNegativeInt = 0
+    items: str | None = None
+    use_index: bool = True
+    validation_users: PositiveInt | None = None
+    test_users: PositiveInt | None = None
+
+
 class EvaluationSettings(Section):
     beams: int = Field(default=10, ge=10)  # fewer could not fill a top 10
     batch_size: PositiveInt = 16
@@ -181,6 +243,7 @@ class EvaluationSettings(Section):
 
 class Config(Section):
     profile: str
+    task: Literal["retrieval", "recommendation"] = "retrieval"
     seed: Seed = 0
     device: str = "auto"
     data: DataSettings = DataSettings()
@@ -191,6 +254,12 @@ class Config(Section):
     train: TrainSettings = TrainSettings()
     speak: SpeakSettings = SpeakSettings()
     adaptive: AdaptiveSettings = AdaptiveSettings()
+    orbit: OrbitSettings = OrbitSettings()
+    soup: SoupSettings = SoupSettings()
+    interpolate: InterpolateSettings = InterpolateSettings()
+    weight_decay: WeightDecaySettings = WeightDecaySettings()
+    lora: LoraSettings = LoraSettings()
+    recommend: RecommendSettings = RecommendSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
 
 
@@ -205,6 +274,9 @@ def load_config(
         raise UserError(f"There is no profile {profile!r}. Choose one of {', '.join(profiles)}.")
     values: dict[str, Any] = {"profile": profile} | _read_profile(profile)
     given = (read_toml(Path(file)) if file is not None else {}) | flatten(overrides or {})
+    source = str((values | given).get("data.source"))
+    if source in NAMED_HISTORIES or source.endswith(HISTORIES_SUFFIX):
+        values["task"] = "recommendation"
     for case in values.pop("when", []):  # what the recipe changes for some models or data
         if (values | given).get(case["setting"]) in case["is"]:
             values |= flatten(case["then"])

@@ -11,15 +11,16 @@ from speakgr.config import Config
 from speakgr.data.pseudo_queries import Example, StoredExamples, make_pseudo_queries
 from speakgr.data.stages import Batches, Stage, stage_examples
 from speakgr.evaluation import measure_baseline, measure_method
-from speakgr.fitting import fit
+from speakgr.fitting import finish_from, fit
 from speakgr.indexing import build_index, load_index
 from speakgr.inputs import Inputs, read_inputs
 from speakgr.measure.machine import describe_hardware
 from speakgr.methods import Method
+from speakgr.methods.interpolate import Interpolate
 from speakgr.methods.variants import Variant, resolve_variants
 from speakgr.processes import on_first
 from speakgr.report import write_report
-from speakgr.results import BASELINES, Row, write_results
+from speakgr.results import BASELINES, Row, plain_peer, write_results
 from speakgr.retriever import Retriever
 from speakgr.reuse import as_cut_before, claim
 from speakgr.stored import write_collection, write_queries
@@ -64,9 +65,12 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
         if name in unmeasured:
             measure_baseline(inputs, index, folder / name)
     rows = on_first(_publish, folder)  # and again after each method, in case a later one stops
-    for variant in variants:
+    for variant in sorted(variants, key=_reuses_sft):
         config, own = variant.config, folder / variant.name
-        if variant.name in untrained:
+        peer = plain_peer(folder, variant.name) if _reuses_sft(variant) else None
+        if variant.name in untrained and peer and (folder / peer / runs.MODEL_FOLDER).exists():
+            finish_from(inputs, folder / peer, variant, own)
+        elif variant.name in untrained:
             batches = Batches(
                 recipe.stages(config), inputs.collection.texts, config.train, config.seed
             )
@@ -75,6 +79,10 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
             measure_method(inputs, index, own)
             rows = on_first(_publish, folder)
     return rows
+
+
+def _reuses_sft(variant: Variant) -> bool:
+    return type(variant.method) is Interpolate
 
 
 def _prepare(

@@ -17,7 +17,7 @@ from speakgr.files import append_jsonl, write_jsonl
 from speakgr.inputs import Inputs
 from speakgr.measure.machine import watch_memory
 from speakgr.methods.variants import Variant
-from speakgr.retriever import Retriever, save_retriever
+from speakgr.retriever import Retriever, load_retriever, save_retriever
 from speakgr.sharding import gathered
 from speakgr.snapshots import take_snapshot
 from speakgr.training import Record, TrainingState, start_training, train
@@ -34,10 +34,7 @@ def fit(
     folder: Path,
 ) -> None:
     """Train from the checkpoint, or from the start, and save the model."""
-    recordings = folder / runs.RECORDED_FOLDER  # any recordings or answers were another model's
-    processes.on_first(shutil.rmtree, recordings, ignore_errors=True)
-    processes.on_first((folder / runs.ANSWERS_FILE).unlink, missing_ok=True)
-    gc.collect()  # the last method's model and optimiser must not count against this one
+    _make_way(folder)
     config, retriever = variant.config, new_student()
     # A copy, so that the caller's object neither changes nor keeps the student alive.
     state = start_training(deepcopy(variant.method), inputs.context(config, retriever))
@@ -66,6 +63,27 @@ def fit(
 
         train(state, retriever, sids, batches, config.train, after_step)
     save_retriever(retriever, folder / runs.MODEL_FOLDER)
+
+
+def finish_from(inputs: Inputs, source: Path, variant: Variant, folder: Path) -> None:
+    """Take over the training of `source`, with its cost, and apply only the method's `finish`."""
+    _make_way(folder)
+    retriever = load_retriever(source / runs.MODEL_FOLDER, inputs.teacher.device)
+    method = deepcopy(variant.method)
+    method.prepare(inputs.context(variant.config, retriever))
+    method.finish(retriever.model)
+    history = runs.read_history(source)
+    history[-1].pop("snapshot", None)  # the last one must show this model
+    processes.on_first(write_jsonl, folder / runs.HISTORY_FILE, history)
+    save_retriever(retriever, folder / runs.MODEL_FOLDER)
+
+
+def _make_way(folder: Path) -> None:
+    """Any recordings or scores were another model's."""
+    processes.on_first(shutil.rmtree, folder / runs.RECORDED_FOLDER, ignore_errors=True)
+    for name in (runs.ANSWERS_FILE, runs.BENCHMARKS_FILE):
+        processes.on_first((folder / name).unlink, missing_ok=True)
+    gc.collect()  # the last method's model and optimiser must not count against this one
 
 
 def _look(inputs: Inputs, retriever: Retriever, sids: Tensor, step: int, steps: int) -> Record:

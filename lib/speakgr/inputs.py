@@ -67,8 +67,9 @@ class Inputs:
         config = self.config
         lm, tokenizer = deepcopy(self.teacher.lm), deepcopy(self.template.tokenizer)
         shape = config.sids.levels, config.sids.codes
+        users = config.recommend.user_tokens if config.task == "recommendation" else 0
         vocabulary = grow_vocabulary(
-            lm, tokenizer, *shape, noise=config.model.sid_noise, seed=config.seed
+            lm, tokenizer, *shape, users=users, noise=config.model.sid_noise, seed=config.seed
         )
         model = SidModel(lm.requires_grad_(), vocabulary, bfloat16=config.model.bfloat16)
         return Retriever(model, parse_template(tokenizer, self.template.text))
@@ -84,7 +85,8 @@ class Inputs:
             config.seed,
         )
         prompts = encode_prompts(self.template.tokenizer, pool)
-        return Context(config, student.model, self.teacher, student.template.tokenizer, prompts)
+        tokenizer, prose = student.template.tokenizer, self.prose.prompts
+        return Context(config, student.model, self.teacher, tokenizer, prompts, prose)
 
     def checksums(self) -> dict[str, str]:
         """Of contents, so that a file may move but not change under a finished run."""

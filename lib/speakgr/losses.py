@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 Head = Callable[[Tensor], Tensor]  # states (positions, hidden) -> logits (positions, vocabulary)
+Divergence = Callable[[Tensor, Tensor], Tensor]  # the teacher's logits and the student's -> (...)
 
 
 def retrieval_loss(level_logits: Tensor, codes: Tensor) -> Tensor:
@@ -43,6 +44,7 @@ def chunked_kl(
     student_head: Head,
     student_states: Tensor,
     chunk_size: int = 256,
+    divergence: Divergence = forward_kl,
 ) -> Tensor:
     """The summed forward KL, holding the logits of `chunk_size` positions at a time.
 
@@ -53,7 +55,7 @@ def chunked_kl(
     def chunk_kl(teacher: Tensor, student: Tensor) -> Tensor:
         with torch.no_grad():
             teacher_logits = teacher_head(teacher)
-        return forward_kl(teacher_logits, student_head(student)).sum()
+        return divergence(teacher_logits, student_head(student)).sum()
 
     if len(student_states) <= chunk_size:  # one chunk has no memory to save
         return chunk_kl(teacher_states, student_states)

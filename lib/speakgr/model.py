@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import DynamicCache, PreTrainedModel
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from speakgr.adapter import Adapter
 from speakgr.errors import UserError
 from speakgr.losses import Head
 from speakgr.packing import Tokens, pack, pad_left
@@ -37,6 +38,7 @@ class SidModel(nn.Module):
         super().__init__()
         self.lm: Any = lm.eval()
         self.vocabulary = vocabulary
+        self.adapter: Adapter | None = None
         self.text_config = lm.config.get_text_config()
         arguments = inspect.signature(lm.base_model.forward).parameters
         self._cache_argument = "cache" if "cache" in arguments else "past_key_values"
@@ -90,14 +92,21 @@ class SidModel(nn.Module):
         """
         if rows is None:
             rows = self.vocabulary.level_rows if mode == "retrieve" else self.vocabulary.text_rows
-        states = self.states(tokens, cache)
+        states = self.states(tokens, cache, mode)
         head = partial(self.head, rows=rows)
         return head(states) if reduce is None else reduce(head, states)
 
-    def states(self, tokens: Tokens, cache: DynamicCache | None = None) -> Tensor:
+    def backbone(self, mode: Mode) -> nn.Module:
+        if self.adapter:
+            self.adapter.follow(mode)
+        return self.lm.base_model
+
+    def states(
+        self, tokens: Tokens, cache: DynamicCache | None = None, mode: Mode = "speak"
+    ) -> Tensor:
         """The last hidden states: (*tokens.wanted.shape, hidden)."""
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast):
-            output = self.lm.base_model(
+            output = self.backbone(mode)(
                 input_ids=tokens.ids.to(self.device),
                 position_ids=tokens.positions.to(self.device),
                 attention_mask=None if tokens.mask is None else self._attention_mask(tokens.mask),

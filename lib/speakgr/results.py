@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from speakgr.config import FREE_SETTINGS, setting_defaults
 from speakgr.errors import intact
 from speakgr.files import read_json, write_json
 from speakgr.measure.intervals import bootstrap
@@ -38,11 +39,8 @@ def write_results(folder: Path) -> list[Row]:
     names = [*BASELINES, *read_manifest(folder)["methods"]]
     paths = {name: folder / name / MEASURES_FILE for name in names}
     measures = {name: read_measures(path) for name, path in paths.items() if path.exists()}
-    recipes = {name: _recipe(folder / name) for name in measures if name not in BASELINES}
-    plain = [name for name in recipes if name.partition("@")[0] == "sft"]
-    for name, recipe in recipes.items():
-        peer = next((sft for sft in plain if recipes[sft] == recipe), None)
-        if peer and name not in plain:
+    for name in measures.keys() - set(BASELINES):
+        if peer := plain_peer(folder, name):
             comparison = compare(measures[name]["items"], measures[peer]["items"])
             measures[name]["row"]["versus_sft"] = {"method": peer} | comparison
     rows = [found["row"] for found in measures.values()]
@@ -59,8 +57,18 @@ def read_measures(path: Path) -> dict[str, Any]:
         }
 
 
+def plain_peer(folder: Path, method: str) -> str | None:
+    """The finished SFT row whose `train` settings are those of `method`, itself no SFT."""
+    plain = [name for name in read_manifest(folder)["methods"] if name.partition("@")[0] == "sft"]
+    finished = [name for name in plain if (folder / name / MEASURES_FILE).exists()]
+    same = (name for name in finished if _recipe(folder / name) == _recipe(folder / method))
+    return None if method in plain else next(same, None)
+
+
 def _recipe(folder: Path) -> dict[str, Any]:
-    settings = read_json(folder / SETTINGS_FILE)["settings"]
+    """A setting that is newer than the record had its default then."""
+    recorded = setting_defaults() | read_json(folder / SETTINGS_FILE)["settings"]
+    settings = {key: value for key, value in recorded.items() if key not in FREE_SETTINGS}
     return {key: value for key, value in settings.items() if key.startswith("train.")}
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
-from speakgr import processes
+from speakgr import adapter, processes
 from speakgr.decoding import Trie, beam_search
 from speakgr.errors import intact, loading
 from speakgr.files import read_json, replacing, write_json
@@ -117,7 +117,7 @@ def load_original(
 
 def save_retriever(retriever: Retriever, folder: Path) -> None:
     """Write a plain Hugging Face folder, plus `retrieval.json`."""
-    tensors = retriever.model.lm.state_dict(keep_vars=True)
+    tensors = adapter.without_adapter(retriever.model.lm.state_dict(keep_vars=True))
     wholes = {tensor: whole(tensor) for tensor in dict.fromkeys(tensors.values())}  # ties stay
     weights = {name: wholes[tensor] for name, tensor in tensors.items()}
     processes.on_first(_write_folder, retriever, weights, folder)
@@ -135,6 +135,11 @@ def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path
             "levels": vocabulary.levels,
             "codes": vocabulary.codes,
         }
+        if vocabulary.users:
+            description["user_tokens"] = vocabulary.users
+        if retriever.model.adapter:
+            retriever.model.adapter.save(draft / adapter.FOLDER)
+            description["adapter"] = "gated_lora"
         write_json(draft / "retrieval.json", description)
 
 
@@ -147,8 +152,13 @@ def load_retriever(
     lm, tokenizer = load_pretrained(str(Path(folder).absolute()), only_safetensors=True)
     with intact(path):
         sizes = (saved[key] for key in ("text_vocab_size", "first_sid_id", "levels", "codes"))
-        vocabulary = Vocabulary(*sizes)
+        vocabulary = Vocabulary(*sizes, users=saved.get("user_tokens", 0))
         template = parse_template(tokenizer, saved["query_template"])
         if tokenizer.convert_tokens_to_ids(sid_token(0, 0)) != vocabulary.first_sid:
             raise ValueError("the tokenizer beside it does not have its SID tokens")
-    return Retriever(SidModel(lm, vocabulary, bfloat16=bfloat16).to(device), template)
+        if saved.get("adapter") not in (None, "gated_lora"):
+            raise ValueError(f"its adapter, {saved['adapter']!r}, is of an unknown kind")
+    model = SidModel(lm, vocabulary, bfloat16=bfloat16)
+    if saved.get("adapter"):
+        model.adapter = adapter.load_gated(lm, Path(folder) / adapter.FOLDER)
+    return Retriever(model.to(device), template)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from speakgr import __version__, runs
-from speakgr.config import Config, flatten, setting_defaults, with_overrides
+from speakgr.config import FREE_SETTINGS, Config, flatten, setting_defaults, with_overrides
 from speakgr.errors import UserError, intact
 from speakgr.files import read_json, write_json
 from speakgr.methods.variants import Variant, config_for
@@ -16,16 +16,6 @@ METHOD_WORK = (runs.CHECKPOINT_FILE, runs.MODEL_FOLDER, runs.MEASURES_FILE)
 FINISHED_WORK = (runs.SIDS_FILE, runs.PSEUDO_QUERIES_FILE, *(f"*/{name}" for name in METHOD_WORK))
 
 SHARED_SECTIONS = ("seed", "data", "language", "model", "sids", "evaluation")
-# These may change under a run: some cannot change a result, and the others name an
-# input whose contents are compared instead.
-FREE_SETTINGS = {
-    *("train.checkpoint_every", "train.micro_batch_size", "speak.micro_batch_size"),
-    *("evaluation.batch_size", "data.source", "data.max_documents", "language.text"),
-    *("language.other_text", "model.name", "pseudo_queries.file", "evaluation.snapshots"),
-    *("train.gradient_checkpointing", "train.fsdp", "data.queries", "data.judgments"),
-    *("data.id_column", "data.text_column", "data.title_column", "language.prompts"),
-    *("language.drift_text", "sids.grow", "sids.embeddings", "sids.file", "train.compile"),
-}
 
 
 def as_cut_before(config: Config, folder: Path) -> Config:

@@ -1,5 +1,7 @@
 """The student's own samples, drawn over V_text so that no SID token can appear."""
 
+import random
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +11,9 @@ from torch import Tensor
 
 from speakgr import processes
 from speakgr.model import Decoder, SidModel
-from speakgr.templates import Tokenizer
+from speakgr.templates import Tokenizer, encode_text, make_template
+
+MOST_TOKEN_CHARACTERS = 16  # on average, over a stretch of prose
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,25 @@ def roll_out(
 
     samples = processes.spread(continue_some, range(len(prompts)))
     return [Rollout(prompt, sample) for prompt, sample in zip(prompts, samples, strict=True)]
+
+
+def cut_rollouts(
+    prose: str, tokenizer: Tokenizer, prompts: Sequence[list[int]], max_tokens: int, seed: int
+) -> list[Rollout]:
+    """Fixed text in place of samples: for each prompt, as many tokens of `prose`, and the next."""
+    rng, opening = random.Random(seed), make_template(tokenizer, chat=False).opening
+    starts = [space.start() for space in re.finditer(r"\s\S", prose)] or range(len(prose))
+    rollouts = []
+    for prompt in prompts:
+        length = max(len(prompt) - len(opening), 1)
+        characters = MOST_TOKEN_CHARACTERS * (length + max_tokens)
+        start = rng.choice(starts)
+        text = prose[start : start + characters]
+        while len(text) < characters:  # the end wraps round
+            text += prose[:characters]
+        ids = encode_text(tokenizer, text)
+        rollouts.append(Rollout(opening + ids[:length], ids[length : length + max_tokens]))
+    return rollouts
 
 
 def _continue(

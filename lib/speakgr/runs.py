@@ -13,13 +13,12 @@ from speakgr.errors import UserError, intact
 from speakgr.files import PARTIAL, read_json, read_jsonl
 
 FORMAT_VERSION = 2
-METHOD_NAME = re.compile(
-    r"\w[\w@=.+\[\],-]*"
-)  # it names a folder, and can never name a file of code
+METHOD_NAME = re.compile(r"\w[\w@=.+\[\],-]*")  # it names a folder, never a file of code
 MANIFEST_FILE, LOCK_FILE = "manifest.json", ".lock"
 SIDS_FILE, EMBEDDINGS_FILE = "sids.json", "embeddings.safetensors"
 QUANTISER_FILE, PSEUDO_QUERIES_FILE = "quantiser.safetensors", "pseudo_queries.jsonl"
 REMOVED_FILE, ANSWERS_FILE, ADDED_FILE = "removed.json", "answers.json", "added.json"
+BENCHMARKS_FILE = "benchmarks.json"
 SETTINGS_FILE, MEASURES_FILE = "settings.json", "measures.json"
 HISTORY_FILE, CHECKPOINT_FILE = "history.jsonl", "checkpoint.safetensors"
 MODEL_FOLDER, EXECUTED_FOLDER, RECORDED_FOLDER = "model", "executed", "recorded"
@@ -29,12 +28,8 @@ EXPORTED_RECORDINGS = ("geometry", "snapshot", "searches", "rollouts", "mechanis
 # All that a run holds except weights and the corpus's own text.
 RESULT_FILES = (
     *(MANIFEST_FILE, "results.json", SIDS_FILE, "sid_diagnostics.json", "splits.json"),
-    *(ANSWERS_FILE, ADDED_FILE, f"*/{ANSWERS_FILE}"),
-    *(
-        "test_qrels.trec",
-        "*/ranking.trec",
-        "*/samples.json",
-    ),
+    *(ANSWERS_FILE, ADDED_FILE, BENCHMARKS_FILE, f"*/{ANSWERS_FILE}", f"*/{BENCHMARKS_FILE}"),
+    *("test_qrels.trec", "*/ranking.trec", "*/samples.json"),
     *(f"*/{RECORDED_FOLDER}/{name}.json" for name in EXPORTED_RECORDINGS),
     *(f"*/{name}" for name in (SETTINGS_FILE, MEASURES_FILE, HISTORY_FILE)),
 )
@@ -62,10 +57,10 @@ def locked(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"Cannot write in {folder}: {error.strerror}. Work on a copy.") from error
     with held:
+        # A killed process left these, and they may be large. Pages are written without the lock.
         for draft in [*folder.glob(f"*{PARTIAL}"), *folder.glob(f"*/*{PARTIAL}")]:
-            shutil.rmtree(
-                draft, ignore_errors=True
-            )  # a killed process left it, and it may be large
+            if draft.parent != folder / EXECUTED_FOLDER:
+                shutil.rmtree(draft, ignore_errors=True)
         yield
 
 

@@ -58,8 +58,16 @@ def start_training(method: Method, context: Context) -> TrainingState:
         sharded = sharding.shard(model)
         for group in groups:
             group["params"] = [sharded[weight] for weight in group["params"]]
-    optimiser = torch.optim.AdamW(groups, lr=settings.lr, weight_decay=0.0, fused=True)
-    return TrainingState(model, optimiser, method)
+    return TrainingState(model, _optimiser(groups, settings), method)
+
+
+def _optimiser(groups: list[dict[str, Any]], settings: TrainSettings) -> torch.optim.Optimizer:
+    if settings.optimiser == "adamw":
+        return torch.optim.AdamW(groups, lr=settings.lr, weight_decay=0.0, fused=True)
+    # Not torch's, which caps the rate at 1 / √step, and so would never reach ORBIT's peak.
+    from transformers.optimization import Adafactor
+
+    return Adafactor(groups, lr=settings.lr, relative_step=False)
 
 
 def _check_compiler(device: torch.device) -> None:
@@ -74,11 +82,21 @@ def _listed(weights: Tensor | Iterable[Tensor]) -> Iterable[Tensor]:
     return [weights] if isinstance(weights, Tensor) else list(weights)
 
 
-def schedule(step: Step, settings: TrainSettings) -> float:
-    """The share of the peak rate: a linear warm-up, a plateau, and a linear decay."""
+def schedule(step: Step, settings: TrainSettings, *, decays: bool = True) -> float:
+    """The share of the peak rate: a linear warm-up, then a plateau and a linear decay.
+
+    With `cosine_steps`, the decay is a cosine that follows the warm-up at once.
+    """
     warm_up = (step.index + 1) / max(settings.warmup_steps, 1)
-    decay = (step.total - step.index) / max(settings.decay_share * step.total, 1)
-    return min(warm_up, 1.0, decay)
+    if not decays:
+        return min(warm_up, 1.0)
+    if settings.cosine_steps:
+        progress = max(step.index + 1 - settings.warmup_steps, 0) / settings.cosine_steps
+        decay = (1 + math.cos(math.pi * min(progress, 1))) / 2
+    else:
+        decay = min((step.total - step.index) / max(settings.decay_share * step.total, 1), 1.0)
+    floor = min(settings.min_lr / settings.lr, 1.0)
+    return min(warm_up, floor + (1 - floor) * decay)
 
 
 def retrieval_losses(
@@ -122,8 +140,9 @@ def take_step(
     state: TrainingState, retrieval_terms: Iterable[Tensor], step: Step, settings: TrainSettings
 ) -> Record:
     model, optimiser = state.model, state.optimiser
+    share = schedule(step, settings, decays=not state.method.keeps_rate_constant)
     for group in optimiser.param_groups:
-        group["lr"] = group["peak_lr"] * schedule(step, settings)
+        group["lr"] = group["peak_lr"] * share
     retrieval = _backward(retrieval_terms)
     loss = retrieval + _backward(state.method.loss(model, step))
     if not sharding.is_sharded(model):  # FSDP has done so in each backward pass
@@ -154,7 +173,7 @@ def _backward(terms: Tensor | Iterable[Tensor]) -> float:
 
 @torch.no_grad()
 def _update(model: SidModel, optimiser: torch.optim.Optimizer, sid_lr_scale: float) -> None:
-    """AdamW's step is linear in the rate, so stretching it gives the SID rows their own rate."""
+    """An optimiser's step is linear in the rate, so stretching it gives the SID rows their own rate."""
     rows = [sharding.own_rows(table, model.vocabulary.sid_rows) for table in token_tables(model.lm)]
     before = [row.clone() for row in rows]
     optimiser.step()

@@ -16,13 +16,15 @@ from speakgr.templates import Tokenizer
 class Vocabulary:
     """Text ids come first; the SID ids follow from `first_sid`, level by level.
 
-    Rows of the embedding that belong to neither are spare, and no loss or measure reads them.
+    A recommender's `users` tokens come last, and count as SID rows. Rows of the embedding
+    that belong to neither are spare, and no loss or measure reads them.
     """
 
     text_size: int
     first_sid: int
     levels: int = 0
     codes: int = 0
+    users: int = 0
 
     @property
     def text_rows(self) -> slice:
@@ -30,12 +32,17 @@ class Vocabulary:
 
     @property
     def sid_rows(self) -> slice:
-        return slice(self.first_sid, self.first_sid + self.levels * self.codes)
+        return slice(self.first_sid, self.user_rows.stop)
+
+    @property
+    def user_rows(self) -> range:
+        first = self.first_sid + self.levels * self.codes
+        return range(first, first + self.users)
 
     @property
     def level_rows(self) -> Tensor:
         """The id of each code: (levels, codes)."""
-        return torch.arange(self.sid_rows.start, self.sid_rows.stop).view(self.levels, self.codes)
+        return torch.arange(self.first_sid, self.user_rows.start).view(self.levels, self.codes)
 
     def sid_ids(self, sid: Sequence[int]) -> list[int]:
         return [self.first_sid + level * self.codes + code for level, code in enumerate(sid)]
@@ -59,6 +66,7 @@ def grow_vocabulary(
     levels: int,
     codes: int,
     *,
+    users: int = 0,
     noise: float = 0.3,
     seed: int = 0,
 ) -> Vocabulary:
@@ -69,8 +77,9 @@ def grow_vocabulary(
     the model could not tell them apart.
     """
     base = base_vocabulary(lm, tokenizer)
-    vocabulary = Vocabulary(base.text_size, base.first_sid, levels, codes)
+    vocabulary = Vocabulary(base.text_size, base.first_sid, levels, codes, users)
     names = [sid_token(level, code) for level in range(levels) for code in range(codes)]
+    names += [f"<user_{number}>" for number in range(users)]
     if taken := tokenizer.get_vocab().keys() & names:
         raise UserError(
             f"model.name: the tokenizer already has SID tokens such as {min(taken)}. "

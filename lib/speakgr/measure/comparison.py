@@ -56,7 +56,7 @@ def compare_layers(teacher: SidModel, student: SidModel, blocks: Tensor) -> dict
 
 def _states(model: SidModel, blocks: Tensor) -> list[Tensor]:
     """For each layer, (blocks, tokens, hidden)."""
-    output = model.lm.base_model(blocks.to(model.device), output_hidden_states=True)
+    output = model.backbone("speak")(blocks.to(model.device), output_hidden_states=True)
     return [states.cpu() for states in output.hidden_states]
 
 

@@ -18,6 +18,7 @@ class Context:
     teacher: SidModel  # the frozen original
     tokenizer: Tokenizer
     prompts: list[list[int]]  # the pool of language prompts, encoded
+    prose: str = ""  # the ordinary text that training may see
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Method:
     # The config sections that the method reads, besides `train`. A finished result is tied
     # to them, and `name@key=value` looks for its key in them, in this order.
     sections: ClassVar[tuple[str, ...]] = ()
+    keeps_rate_constant: ClassVar[bool] = False  # after the warm-up, as merging methods do
+    needs_whole_weights: ClassVar[bool] = False  # and so cannot train with FSDP
 
     def prepare(self, context: Context) -> list[dict[str, Any]] | None:
         """Called before the first step and before a resume. May return parameter groups."""

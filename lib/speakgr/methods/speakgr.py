@@ -9,30 +9,44 @@ import torch
 from torch import Tensor, nn
 
 from speakgr import processes
-from speakgr.losses import Head, chunked_kl
+from speakgr.losses import Divergence, Head, chunked_kl, forward_kl
 from speakgr.methods.base import Context, Method, Step
 from speakgr.model import SidModel
-from speakgr.rollouts import Rollout, roll_out, stop_ids
+from speakgr.packing import Tokens
+from speakgr.rollouts import Rollout, cut_rollouts, roll_out, stop_ids
 from speakgr.sharding import gathered
 
 KL_LOGITS = 2**24  # how many the KL takes at once: 341 positions for SmolLM2, 110 for Qwen3
 
 
-def speak_loss(student: nn.Module, teacher: SidModel, rollouts: Sequence[Rollout]) -> Tensor:
-    """KL(π0 ‖ πθ over V_text), summed over the positions at which a token was sampled."""
-    tokens = teacher.pack(
+def sampled_positions(model: SidModel, rollouts: Sequence[Rollout]) -> Tokens:
+    """Prompts and samples, wanting each position at which a token was sampled."""
+    return model.pack(
         [rollout.prompt + rollout.sample[:-1] for rollout in rollouts],
         last=[len(rollout.sample) for rollout in rollouts],
     )
+
+
+def speak_loss(
+    student: nn.Module,
+    teacher: SidModel,
+    rollouts: Sequence[Rollout],
+    divergence: Divergence = forward_kl,
+) -> Tensor:
+    """KL(π0 ‖ πθ over V_text), summed over the positions at which a token was sampled."""
+    tokens = sampled_positions(teacher, rollouts)
     with torch.no_grad():
         teacher_states = teacher.states(tokens)
-    return student(tokens, "speak", reduce=kl_to(teacher, teacher_states))
+    return student(tokens, "speak", reduce=kl_to(teacher, teacher_states, divergence))
 
 
-def kl_to(teacher: SidModel, states: Tensor) -> Callable[[Head, Tensor], Tensor]:
+def kl_to(
+    teacher: SidModel, states: Tensor, divergence: Divergence = forward_kl
+) -> Callable[[Head, Tensor], Tensor]:
     """The summed KL from the teacher's `states` (positions, hidden), given a student's."""
     head = partial(teacher.head, rows=teacher.vocabulary.text_rows)
-    return partial(chunked_kl, head, states, chunk_size=KL_LOGITS // teacher.vocabulary.text_size)
+    size = KL_LOGITS // teacher.vocabulary.text_size
+    return partial(chunked_kl, head, states, chunk_size=size, divergence=divergence)
 
 
 class SpeakGR(Method):
@@ -51,6 +65,13 @@ class SpeakGR(Method):
         """λ for the coming step."""
         return self.settings.weight
 
+    def token_divergence(self, teacher_logits: Tensor, student_logits: Tensor) -> Tensor:
+        """Both (positions, text vocabulary) -> (positions,)."""
+        return forward_kl(teacher_logits, student_logits)
+
+    def _summed_loss(self, model: nn.Module, rollouts: Sequence[Rollout]) -> Tensor:
+        return speak_loss(model, self.context.teacher, rollouts, self.token_divergence)
+
     def loss(self, model: nn.Module, step: Step) -> Iterator[Tensor]:
         count, size = self.settings.prompts, self.settings.micro_batch_size
         if not self.pending:
@@ -60,7 +81,7 @@ class SpeakGR(Method):
         tokens = sum(len(rollout.sample) for rollout in rollouts)
         kl = 0.0
         for some, scale in processes.micro_batches(rollouts, size):
-            share = scale * speak_loss(model, self.context.teacher, some) / tokens
+            share = scale * self._summed_loss(model, some) / tokens
             kl += share.item()
             yield self.weight * share
         self.kl = processes.mean(kl)
@@ -70,10 +91,16 @@ class SpeakGR(Method):
         context, settings = self.context, self.settings
         end = min(step.index + settings.rollout_every, step.total)
         turns = range(step.index * settings.prompts, end * settings.prompts)
+        prompts = [context.prompts[turn % len(context.prompts)] for turn in turns]
+        seed = hash((context.config.seed, step.index))  # stable: only strings' hashes vary
+        if settings.text == "fixed":
+            return cut_rollouts(
+                context.prose, context.tokenizer, prompts, settings.max_tokens, seed
+            )
         return roll_out(
             context.student,
-            [context.prompts[turn % len(context.prompts)] for turn in turns],
-            seed=hash((context.config.seed, step.index)),  # stable: only strings' hashes vary
+            prompts,
+            seed=seed,
             stop=stop_ids(context.student, context.tokenizer),
             max_tokens=settings.max_tokens,
             temperature=settings.temperature,

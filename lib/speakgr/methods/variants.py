@@ -13,10 +13,30 @@ from speakgr.config import Config, parse_assignments, setting_defaults, with_ove
 from speakgr.errors import UserError
 from speakgr.files import checksum, read_text
 from speakgr.methods import SFT, Adaptive, Method, SpeakGR
+from speakgr.methods.gated_lora import GatedLora
+from speakgr.methods.interpolate import Interpolate
+from speakgr.methods.lora import Lora
+from speakgr.methods.orbit import Orbit, OrbitOverLora
+from speakgr.methods.replay import Replay
+from speakgr.methods.soup import Soup
+from speakgr.methods.weight_decay import WeightDecay
 from speakgr.runs import METHOD_NAME
 
-BUILT_IN: dict[str, type[Method]] = {"sft": SFT, "speakgr": SpeakGR, "adaptive": Adaptive}
-RESERVED = {"base", "bm25", "dense", *BUILT_IN}
+BUILT_IN: dict[str, type[Method]] = {
+    "sft": SFT,
+    "speakgr": SpeakGR,
+    "adaptive": Adaptive,
+    "replay": Replay,
+    "orbit": Orbit,
+    "soup": Soup,
+    "interpolate": Interpolate,
+    "weight_decay": WeightDecay,
+    "lora": Lora,
+    "orbit_lora": OrbitOverLora,
+    "gated_lora": GatedLora,
+}
+# Only the names that other code looks for, so that a user's own `Replay` keeps its name.
+RESERVED = {"base", "bm25", "dense", "sft", "speakgr", "adaptive"}
 
 
 @dataclass(frozen=True)
@@ -73,7 +93,10 @@ def _resolve(request: str | Method, config: Config) -> Variant:
         raise UserError(f"methods: the name {kind} is built in. Rename your class.")
     if not METHOD_NAME.fullmatch(name):
         raise UserError(f"methods: {name!r} cannot name a folder. Write it as sft@lr=1e-3.")
-    return Variant(name, method, config_for(name, (*method.sections, "train"), config), source)
+    own = config_for(name, (*method.sections, "train"), config)
+    if own.train.fsdp and method.needs_whole_weights:
+        raise UserError(f"train.fsdp: {name} needs whole weights. Ask for {name}@fsdp=false.")
+    return Variant(name, method, own, source)
 
 
 def _load_class(path: Path, name: str) -> type[Method]:

@@ -1,0 +1,49 @@
+"""LoRA: the original weights stay, and a low-rank change and the SID rows train."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from speakgr.adapter import Adapter
+from speakgr.methods.base import Context, Method
+from speakgr.model import SidModel
+from speakgr.vocabulary import token_tables
+
+
+def sid_rows_only(model: SidModel) -> dict[str, Any]:
+    """A parameter group in which only SID rows move: with no gradient, a row takes no step."""
+
+    def drop_text_gradient(table: Tensor) -> None:
+        assert table.grad is not None
+        table.grad[: model.vocabulary.first_sid] = 0
+
+    tables = token_tables(model.lm)
+    for table in tables:
+        table.requires_grad_().register_post_accumulate_grad_hook(drop_text_gradient)
+    return {"params": tables}
+
+
+def add_adapter(context: Context, *, gated: bool = False) -> list[dict[str, Any]]:
+    """Returns the parameter groups. A student that has an adapter goes on training it."""
+    model, settings = context.student, context.config.lora
+    model.adapter = model.adapter or Adapter(model.lm, settings.rank, settings.alpha, gated=gated)
+    return [{"params": model.adapter.weights, "lr": settings.lr}, sid_rows_only(model)]
+
+
+def merge_adapter(model: SidModel) -> None:
+    if model.adapter:
+        model.adapter.merge()
+        model.adapter = None
+
+
+class Lora(Method):
+    """Saved merged, so the adapter is on whether the model retrieves or speaks."""
+
+    sections: ClassVar[tuple[str, ...]] = ("lora",)
+    needs_whole_weights = True
+
+    def prepare(self, context: Context) -> list[dict[str, Any]]:
+        return add_adapter(context)
+
+    def finish(self, model: SidModel) -> None:
+        merge_adapter(model)

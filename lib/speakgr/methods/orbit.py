@@ -1,0 +1,46 @@
+"""ORBIT: average with the original whenever the weights have strayed too far from it."""
+
+from typing import Any, ClassVar
+
+from speakgr.measure.distance import InitialSigns, l2_distance
+from speakgr.methods.base import Context, Method, Step
+from speakgr.methods.lora import add_adapter, merge_adapter
+from speakgr.model import SidModel
+from speakgr.weights import move_back, shared_weights
+
+
+class Orbit(Method):
+    """After each update, if the distance is above τ, θ ← (θ + θ_init) / 2."""
+
+    sections: ClassVar[tuple[str, ...]] = ("orbit",)
+    keeps_rate_constant = needs_whole_weights = True
+
+    def prepare(self, context: Context) -> list[dict[str, Any]] | None:
+        self.settings, self.teacher = context.config.orbit, context.teacher
+        if self.settings.distance == "sign":
+            self.signs = InitialSigns(shared_weights(self.teacher))
+        return None
+
+    def distance(self, model: SidModel) -> float:
+        if self.settings.distance == "sign":
+            return self.signs.dissimilarity(shared_weights(model))
+        return l2_distance(shared_weights(model), shared_weights(self.teacher))
+
+    def after_update(self, model: SidModel, step: Step) -> dict[str, float]:
+        distance = self.distance(model)
+        if merged := distance > self.settings.tau:
+            move_back(model, self.teacher, 0.5)
+        return {"distance": distance, "merged": merged}
+
+
+class OrbitOverLora(Orbit):
+    """The distance is that of the merged weights, and a merge halves B."""
+
+    sections: ClassVar[tuple[str, ...]] = ("orbit", "lora")
+
+    def prepare(self, context: Context) -> list[dict[str, Any]]:
+        super().prepare(context)
+        return add_adapter(context)
+
+    def finish(self, model: SidModel) -> None:
+        merge_adapter(model)

@@ -1,0 +1,28 @@
+"""Offline replay: go on learning ordinary text, with no teacher."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from speakgr.methods.base import Context, Step
+from speakgr.methods.speakgr import SpeakGR, sampled_positions
+from speakgr.model import SidModel
+from speakgr.rollouts import Rollout
+
+
+class Replay(SpeakGR):
+    """L = L_ret + λ · cross-entropy over V_text on fixed text, at the speak loss's budget."""
+
+    def prepare(self, context: Context) -> None:
+        super().prepare(context)
+        self.settings = self.settings.model_copy(update={"text": "fixed"})
+
+    def _summed_loss(self, model: nn.Module, rollouts: Sequence[Rollout]) -> Tensor:
+        logits = model(sampled_positions(self.context.teacher, rollouts), "speak")
+        targets = torch.tensor([token for rollout in rollouts for token in rollout.sample])
+        return F.cross_entropy(logits, targets.to(logits.device), reduction="sum")
+
+    def after_update(self, model: SidModel, step: Step) -> dict[str, float]:
+        return {"replay_loss": self.kl}

@@ -1,0 +1,23 @@
+"""Soup-to-Go: average with the original on a fixed timetable."""
+
+from typing import ClassVar
+
+from speakgr.methods.base import Context, Method, Step
+from speakgr.model import SidModel
+from speakgr.weights import move_back
+
+
+class Soup(Method):
+    """Every k steps, and after the last, θ ← (1 − β) · θ + β · θ_init."""
+
+    sections: ClassVar[tuple[str, ...]] = ("soup",)
+    keeps_rate_constant = needs_whole_weights = True
+
+    def prepare(self, context: Context) -> None:
+        self.settings, self.teacher = context.config.soup, context.teacher
+
+    def after_update(self, model: SidModel, step: Step) -> dict[str, float]:
+        taken = step.index + 1
+        if merged := taken % self.settings.every == 0 or taken == step.total:
+            move_back(model, self.teacher, self.settings.beta)
+        return {"merged": merged}

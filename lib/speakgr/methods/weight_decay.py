@@ -1,0 +1,19 @@
+"""Weight decay, which pulls towards zero and not towards the original."""
+
+from typing import Any, ClassVar
+
+from speakgr.methods.base import Context, Method
+
+
+class WeightDecay(Method):
+    """Each step also shrinks every matrix by rate × strength. Norms and biases are spared."""
+
+    sections: ClassVar[tuple[str, ...]] = ("weight_decay",)
+
+    def prepare(self, context: Context) -> list[dict[str, Any]]:
+        weights = list(context.student.parameters())
+        matrices = [weight for weight in weights if weight.dim() > 1]
+        return [
+            {"params": matrices, "weight_decay": context.config.weight_decay.strength},
+            {"params": [weight for weight in weights if weight.dim() <= 1]},
+        ]
