@@ -17,7 +17,7 @@ from speakgr.data.merging import merge, split_old_from_new
 from speakgr.data.prose import prose_name
 from speakgr.data.pseudo_queries import make_pseudo_queries
 from speakgr.data.splits import has_pseudo_queries
-from speakgr.data.stages import Stage, stage_examples
+from speakgr.data.stages import Batches, Stage, stage_examples
 from speakgr.embedding import load_embedder
 from speakgr.errors import UserError
 from speakgr.experiment import Recipe, complete
@@ -81,7 +81,7 @@ def add_documents(
     recipe = Recipe(
         checksums | {"run added to": checksum([recorded, before["items"]])},
         index,
-        partial(_stages, inputs, old, new),
+        partial(_batches, inputs, old, new),
         partial(load_retriever, source / runs.MODEL_FOLDER, device, bfloat16=config.model.bfloat16),
     )
     with runs.locked(folder):
@@ -166,6 +166,11 @@ def _write_index(inputs: Inputs, parent: Path, stored: Collection, kept: int, fo
         torch.cat([index.sids[rows], sids]), torch.cat([index.documents[rows], vectors]), queries
     )
     write_index(folder, collection, whole)
+
+
+def _batches(inputs: Inputs, old: Collection, new: Collection, config: Config) -> Batches:
+    stages = _stages(inputs, old, new, config)
+    return Batches(stages, inputs.collection.texts, config.train, config.seed)
 
 
 def _stages(inputs: Inputs, old: Collection, new: Collection, config: Config) -> list[Stage]:

@@ -64,13 +64,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     from speakgr import experiment
     from speakgr.report import SMOKE_WARNING
-    from speakgr.tables import DRIFT, RETRIEVAL, markdown, results_table
+    from speakgr.tables import DRIFT, RANKING, markdown, results_table
 
     rows = experiment.run(config, out, methods)
     if not is_first_process():
         return
     for title, part in [("Validation, for choosing settings", "validation"), ("Test", None)]:
-        print(f"\n{title}:\n{markdown(results_table(rows, RETRIEVAL | DRIFT, part))}")
+        print(f"\n{title}:\n{markdown(results_table(rows, RANKING[config.task] | DRIFT, part))}")
     if has_pseudo_queries(read_json(out / "splits.json")["test"]):
         print(PSEUDO_NOTE)
     if config.model.name == "tiny":

@@ -41,7 +41,14 @@ FREE_SETTINGS = {
     *("language.other_text", "model.name", "pseudo_queries.file", "evaluation.snapshots"),
     *("train.gradient_checkpointing", "train.fsdp", "data.queries", "data.judgments"),
     *("data.id_column", "data.text_column", "data.title_column", "language.prompts"),
-    *("language.drift_text", "sids.grow", "sids.embeddings", "sids.file", "train.compile"),
+    *(
+        "language.drift_text",
+        "sids.grow",
+        "sids.embeddings",
+        "sids.file",
+        "train.compile",
+        "recommend.items",
+    ),
 }
 
 
@@ -262,6 +269,10 @@ class Config(Section):
     recommend: RecommendSettings = RecommendSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
 
+    @property
+    def recommends(self) -> bool:
+        return self.task == "recommendation"
+
 
 def load_config(
     profile: str = "laptop",
@@ -277,6 +288,8 @@ def load_config(
     source = str((values | given).get("data.source"))
     if source in NAMED_HISTORIES or source.endswith(HISTORIES_SUFFIX):
         values["task"] = "recommendation"
+    if (values | given).get("task") == "recommendation":
+        values["evaluation.beams"] = 20
     for case in values.pop("when", []):  # what the recipe changes for some models or data
         if (values | given).get(case["setting"]) in case["is"]:
             values |= flatten(case["then"])
@@ -294,7 +307,8 @@ def _read_profile(name: str) -> dict[str, Any]:
 
 
 def default_folder(config: Config) -> Path:
-    return Path("runs", f"{Path(config.data.source).stem}-{config.profile}")
+    name = Path(config.data.source.removesuffix(HISTORIES_SUFFIX)).stem
+    return Path("runs", f"{name}-{config.profile}")
 
 
 def stored_config(values: Mapping[str, Any]) -> Config:

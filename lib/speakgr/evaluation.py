@@ -10,8 +10,9 @@ from speakgr.files import write_json, write_text
 from speakgr.indexing import Index
 from speakgr.inputs import Inputs
 from speakgr.measure.intervals import mean_interval
+from speakgr.measure.next_item import rank_by_prefix, rank_popular
 from speakgr.measure.rankers import rank_bm25, rank_dense, rank_hits, rerank_hits
-from speakgr.measure.retrieval import score_queries, summarise, trec_run
+from speakgr.measure.retrieval import summarise, trec_run
 from speakgr.model import SidModel
 from speakgr.results import empty_row
 from speakgr.retriever import Retriever, load_retriever
@@ -32,14 +33,12 @@ class Evaluation:
         """found: for each held-out query, documents, best first."""
         splits = self.inputs.splits
         rankings = dict(zip(splits.held_out, found, strict=True))
-        judgments = self.inputs.corpus.judgments
-        per_query = score_queries(rankings, judgments, splits.test)
+        per_query = self.inputs.score_rankings(rankings, splits.test)
         self.items |= per_query
         self.row |= summarise(per_query)
         if splits.validation:
-            self.row["validation"] |= summarise(
-                score_queries(rankings, judgments, splits.validation)
-            )
+            validation = self.inputs.score_rankings(rankings, splits.validation)
+            self.row["validation"] |= summarise(validation)
         ranking = trec_run(rankings, splits.test, self.folder.name)
         processes.on_first(write_text, self.folder / "ranking.trec", ranking)
 
@@ -47,7 +46,7 @@ class Evaluation:
         inputs, splits = self.inputs, self.inputs.splits
         hits = inputs.search(retriever, index.sids, splits.held_out)
         self.add_ranking(rank_hits(hits, inputs.collection.owners))
-        if inputs.config.sids.collisions == "rerank":
+        if inputs.config.sids.collisions == "rerank" and not inputs.config.recommends:
             tests = rerank_hits(hits, index.documents, index.queries)[len(splits.validation) :]
             self.row["reranked"] = summarise(inputs.score(tests, splits.test))
 
@@ -71,15 +70,20 @@ def measure_baseline(inputs: Inputs, index: Index, folder: Path) -> None:
     evaluation = Evaluation(inputs, folder)
     if folder.name == "base":
         evaluation.add_language(inputs.teacher)
-    elif folder.name == "bm25":
-        queries = inputs.collection.held_out_texts
-        evaluation.add_ranking(processes.on_first(rank_bm25, inputs.corpus.documents, queries))
     else:
-        owners = inputs.collection.owners
-        evaluation.add_ranking(
-            processes.on_first(rank_dense, index.documents, owners, index.queries)
-        )
+        evaluation.add_ranking(processes.on_first(_rank_without_model, inputs, index, folder.name))
     evaluation.save()
+
+
+def _rank_without_model(inputs: Inputs, index: Index, name: str) -> list[list[str]]:
+    collection, queries = inputs.collection, inputs.collection.held_out_texts
+    if name == "bm25":
+        return rank_bm25(inputs.corpus.documents, queries)
+    if name == "dense":
+        return rank_dense(index.documents, collection.owners, index.queries)
+    if name == "popular":
+        return rank_popular(collection, queries)
+    return rank_by_prefix(collection, index.sids, queries)
 
 
 def measure_method(inputs: Inputs, index: Index, folder: Path) -> None:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from speakgr import runs
 from speakgr.config import Config
+from speakgr.data.histories import HistoryBatches
 from speakgr.data.pseudo_queries import Example, StoredExamples, make_pseudo_queries
-from speakgr.data.stages import Batches, Stage, stage_examples
+from speakgr.data.stages import Batches, stage_examples
 from speakgr.evaluation import measure_baseline, measure_method
 from speakgr.fitting import finish_from, fit
 from speakgr.indexing import build_index, load_index
@@ -32,7 +33,7 @@ class Recipe:
 
     checksums: dict[str, str]
     write_index: Callable[[], None]
-    stages: Callable[[Config], list[Stage]]  # given a method's own config
+    batches: Callable[[Config], Batches]  # given a method's own config
     new_student: Callable[[], Retriever]
 
 
@@ -45,11 +46,10 @@ def run(
     folder = Path(out)
     variants = resolve_variants(methods, config)
     inputs = read_inputs(as_cut_before(config, folder))
-    collection, device = inputs.collection, str(inputs.teacher.device)
     recipe = Recipe(
         inputs.checksums(),
-        partial(build_index, folder, collection, inputs.config.sids, inputs.given_rows, device),
-        partial(_stages, inputs, folder),
+        partial(_write_index, inputs, folder),
+        partial(_batches, inputs, folder),
         inputs.new_student,
     )
     with ExitStack() as held:
@@ -61,19 +61,17 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
     """The caller holds the folder's lock."""
     unmeasured, untrained = on_first(_prepare, inputs, recipe, variants, folder)
     index = load_index(folder, inputs.collection)
-    for name in BASELINES:
+    for name in BASELINES[inputs.config.task]:
         if name in unmeasured:
             measure_baseline(inputs, index, folder / name)
     rows = on_first(_publish, folder)  # and again after each method, in case a later one stops
     for variant in sorted(variants, key=_reuses_sft):
-        config, own = variant.config, folder / variant.name
+        own = folder / variant.name
         peer = plain_peer(folder, variant.name) if _reuses_sft(variant) else None
         if variant.name in untrained and peer and (folder / peer / runs.MODEL_FOLDER).exists():
             finish_from(inputs, folder / peer, variant, own)
         elif variant.name in untrained:
-            batches = Batches(
-                recipe.stages(config), inputs.collection.texts, config.train, config.seed
-            )
+            batches = recipe.batches(variant.config)
             fit(inputs, recipe.new_student, index.sids, batches, variant, own)
         if variant.name in unmeasured:
             measure_method(inputs, index, own)
@@ -92,9 +90,10 @@ def _prepare(
     claim(
         folder, inputs.config, variants, recipe.checksums, describe_hardware(inputs.teacher.device)
     )
-    names = [*BASELINES, *(variant.name for variant in variants)]
+    baselines = BASELINES[inputs.config.task]
+    names = [*baselines, *(variant.name for variant in variants)]
     unmeasured = {name for name in names if not (folder / name / runs.MEASURES_FILE).exists()}
-    methods = unmeasured - set(BASELINES)
+    methods = unmeasured - set(baselines)
     untrained = {name for name in methods if not (folder / name / runs.MODEL_FOLDER).exists()}
     model_bytes = sum(weight.nbytes for weight in inputs.teacher.parameters())
     runs.check_disk(folder, model_bytes, len(untrained))
@@ -106,14 +105,23 @@ def _prepare(
     return unmeasured, untrained
 
 
-def _stages(inputs: Inputs, folder: Path, config: Config) -> list[Stage]:
+def _write_index(inputs: Inputs, folder: Path) -> None:
+    config, given, device = inputs.config, inputs.given_rows, str(inputs.teacher.device)
+    is_text = not config.recommends
+    build_index(folder, inputs.collection, config.sids, given, device, has_text_queries=is_text)
+
+
+def _batches(inputs: Inputs, folder: Path, config: Config) -> Batches:
     collection = inputs.collection
+    if config.recommends:
+        return HistoryBatches(collection, config.train, config.seed)
     pseudo_queries: Sequence[Example] = collection.pseudo_queries_by_passage
     if not config.pseudo_queries.file:
         on_first(_write_pseudo_queries, inputs, folder / runs.PSEUDO_QUERIES_FILE)
         pseudo_queries = StoredExamples(folder / runs.PSEUDO_QUERIES_FILE)
     words = config.train.document_words
-    return stage_examples(collection.by_passage, inputs.splits, pseudo_queries, words)
+    stages = stage_examples(collection.by_passage, inputs.splits, pseudo_queries, words)
+    return Batches(stages, collection.texts, config.train, config.seed)
 
 
 def _write_pseudo_queries(inputs: Inputs, path: Path) -> None:

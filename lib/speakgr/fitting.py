@@ -5,6 +5,7 @@ import logging
 import shutil
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor
@@ -15,12 +16,14 @@ from speakgr.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.data.stages import Batch
 from speakgr.files import append_jsonl, write_jsonl
 from speakgr.inputs import Inputs
+from speakgr.measure.distance import InitialSigns, l2_distance
 from speakgr.measure.machine import watch_memory
 from speakgr.methods.variants import Variant
 from speakgr.retriever import Retriever, load_retriever, save_retriever
 from speakgr.sharding import gathered
 from speakgr.snapshots import take_snapshot
 from speakgr.training import Record, TrainingState, start_training, train
+from speakgr.weights import shared_weights
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +38,7 @@ def fit(
 ) -> None:
     """Train from the checkpoint, or from the start, and save the model."""
     _make_way(folder)
-    config, retriever = variant.config, new_student()
+    config, retriever = variant.config, inputs.for_task(new_student(), sids)
     # A copy, so that the caller's object neither changes nor keeps the student alive.
     state = start_training(deepcopy(variant.method), inputs.context(config, retriever))
     checkpoint, history = folder / runs.CHECKPOINT_FILE, folder / runs.HISTORY_FILE
@@ -95,7 +98,15 @@ def _look(inputs: Inputs, retriever: Retriever, sids: Tensor, step: int, steps: 
         return {}
     with gathered(retriever.model):
         drift = inputs.drift_texts["probe"].measure(retriever.model).figures()
-        record: Record = dict(drift) if is_probed else {}
+        record: Record = drift | _distances(inputs, retriever) if is_probed else {}
         if step in settings.snapshots:
             record["snapshot"] = drift | take_snapshot(inputs, retriever, sids)
     return record
+
+
+def _distances(inputs: Inputs, retriever: Retriever) -> Record:
+    now, first = (partial(shared_weights, model) for model in (retriever.model, inputs.teacher))
+    return {
+        "sign_dissimilarity": InitialSigns(first()).dissimilarity(now()),
+        "l2_distance": l2_distance(now(), first()),
+    }

@@ -88,11 +88,16 @@ def build_index(
     settings: SidSettings,
     given: np.ndarray | None,
     device: str,
+    *,
+    has_text_queries: bool = True,
 ) -> None:
     """Embed and quantise. given: what `sids.file` or `sids.embeddings` holds."""
     log.info("Giving SIDs to %d passages.", len(collection.passages))
-    texts = list(collection.texts.values())
-    vectors, queries = load_embedder(settings.embedder, device)(texts, collection.held_out_texts)
+    vectors, queries = torch.empty(0), torch.empty(0)
+    if has_text_queries or given is None:
+        asked = collection.held_out_texts if has_text_queries else []
+        embed = load_embedder(settings.embedder, device)
+        vectors, queries = embed(list(collection.texts.values()), asked)
     if settings.file:
         write_index(folder, collection, Index(torch.tensor(given), vectors, queries))
         return

@@ -8,12 +8,14 @@ from dataclasses import asdict, dataclass
 import numpy as np
 from torch import Tensor
 
-from speakgr.config import Config, SidSettings
+from speakgr.config import Config, SidSettings, with_overrides
 from speakgr.data.collection import Collection, read_collection
 from speakgr.data.corpus import Corpus
 from speakgr.data.given import read_embeddings, read_sids
+from speakgr.data.histories import leave_one_out
+from speakgr.data.interactions import read_interactions
 from speakgr.data.prompts import Prompt, build_pool, encode_prompts, read_pool
-from speakgr.data.prose import Prose, load_prose
+from speakgr.data.prose import Prose, load_prose, paragraphs
 from speakgr.data.splits import Splits
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
@@ -22,9 +24,10 @@ from speakgr.indexing import fit_sid_space
 from speakgr.measure.drift import DriftText, cut_blocks
 from speakgr.measure.machine import choose_device
 from speakgr.measure.rankers import rank_hits, search_documents
-from speakgr.measure.retrieval import score_queries
+from speakgr.measure.retrieval import MEASURES, NEXT_ITEM_MEASURES, Rankings, score_queries
 from speakgr.methods import Context
 from speakgr.model import SidModel
+from speakgr.recommender import HISTORY_TEMPLATE, as_recommender
 from speakgr.retriever import Hit, Retriever, load_original
 from speakgr.templates import Template, make_template, parse_template
 from speakgr.vocabulary import grow_vocabulary
@@ -49,25 +52,40 @@ class Inputs:
     def splits(self) -> Splits:
         return self.collection.splits
 
+    def for_task(self, retriever: Retriever, sids: Tensor) -> Retriever:
+        """The same model, able to read this task's queries."""
+        if self.config.recommends:
+            return as_recommender(retriever, self.collection.texts, sids)
+        return retriever
+
     def search(self, retriever: Retriever, sids: Tensor, queries: Sequence[str]) -> list[list[Hit]]:
         """Search for the corpus's queries with these ids, as the evaluation settings say."""
         settings, texts = self.config.evaluation, [self.corpus.queries[query] for query in queries]
         trie, owners = build_trie(sids.to(retriever.model.device)), self.collection.owners
         return search_documents(
-            retriever, texts, trie, owners, beams=settings.beams, batch_size=settings.batch_size
+            self.for_task(retriever, sids),
+            texts,
+            trie,
+            owners,
+            beams=settings.beams,
+            batch_size=settings.batch_size,
         )
 
     def score(self, hits: Sequence[list[Hit]], queries: Sequence[str]) -> dict[str, list[float]]:
         """Each retrieval measure for each of the queries with these ids."""
         rankings = dict(zip(queries, rank_hits(hits, self.collection.owners), strict=True))
-        return score_queries(rankings, self.corpus.judgments, queries)
+        return self.score_rankings(rankings, queries)
+
+    def score_rankings(self, rankings: Rankings, queries: Sequence[str]) -> dict[str, list[float]]:
+        measures = NEXT_ITEM_MEASURES if self.config.recommends else MEASURES
+        return score_queries(rankings, self.corpus.judgments, queries, measures)
 
     def new_student(self) -> Retriever:
         """The teacher with a grown vocabulary: the same weights for every method."""
         config = self.config
         lm, tokenizer = deepcopy(self.teacher.lm), deepcopy(self.template.tokenizer)
         shape = config.sids.levels, config.sids.codes
-        users = config.recommend.user_tokens if config.task == "recommendation" else 0
+        users = config.recommend.user_tokens if config.recommends else 0
         vocabulary = grow_vocabulary(
             lm, tokenizer, *shape, users=users, noise=config.model.sid_noise, seed=config.seed
         )
@@ -76,10 +94,14 @@ class Inputs:
 
     def context(self, config: Config, student: Retriever) -> Context:
         """What a method is given. `config` is the method's own."""
+        passages = list(self.collection.texts.values())
+        questions = [self.corpus.queries[query] for query in self.splits.train]
+        if config.recommends:  # a history is no question, and an item may have no text
+            passages, questions = paragraphs(self.prose.prompts), []
         pool = self.given_prompts or build_pool(
             self.prose.prompts,
-            list(self.collection.texts.values()),
-            [self.corpus.queries[query] for query in self.splits.train],
+            passages,
+            questions,
             config.speak.pool_size,
             config.speak.prompt_words,
             config.seed,
@@ -118,7 +140,12 @@ def read_given_rows(settings: SidSettings, documents: list[str]) -> np.ndarray |
 
 def read_inputs(config: Config) -> Inputs:
     choose_device(config.device)
-    collection = read_collection(config)
+    if config.recommends:
+        interactions = read_interactions(config)
+        collection = leave_one_out(interactions, config)
+        config = with_overrides(config, {"sids.file": interactions.index})
+    else:
+        collection = read_collection(config)
     given = read_given_rows(config.sids, list(collection.corpus.documents))
     sized = config.model_copy(update={"sids": fit_sid_space(collection, config.sids, given)})
     return inputs_for(sized, collection, given)
@@ -132,6 +159,8 @@ def inputs_for(
     device = choose_device(config.device)
     teacher, tokenizer = load_original(config.model.name, device, bfloat16=config.model.bfloat16)
     template = make_template(tokenizer, config.model.query_template, chat=config.model.chat)
+    if config.recommends:
+        template = make_template(tokenizer, HISTORY_TEMPLATE, chat=False)
 
     settings = config.evaluation
     size, tuning = settings.block_tokens, "The tuning text (language.tuning_articles)"
@@ -161,6 +190,19 @@ def _check_lengths(inputs: Inputs) -> None:
             f"The model reads at most {limit} tokens. Lower evaluation.block_tokens and "
             "evaluation.probe_tokens to that."
         )
+    (_check_histories if inputs.config.recommends else _check_queries)(inputs, limit)
+    room = limit - inputs.config.speak.max_tokens
+    for number, ids in enumerate(
+        encode_prompts(inputs.template.tokenizer, inputs.given_prompts), 1
+    ):
+        if len(ids) > room:
+            raise UserError(
+                f"language.prompts: prompt {number} takes {len(ids)} tokens; the model has room "
+                f"for {room}. Cut it."
+            )
+
+
+def _check_queries(inputs: Inputs, limit: float) -> None:
     room = limit - inputs.config.sids.levels
     corpus, given = inputs.corpus, inputs.collection.given_pseudo_queries
     named = [
@@ -172,12 +214,11 @@ def _check_lengths(inputs: Inputs) -> None:
         could_overflow = len((inputs.template.text + text).encode()) > room  # a token has a byte
         if could_overflow and (length := len(inputs.template.encode(text))) > room:
             raise UserError(f"{name} takes {length} tokens; the model has room for {room}. Cut it.")
-    room = limit - inputs.config.speak.max_tokens
-    for number, ids in enumerate(
-        encode_prompts(inputs.template.tokenizer, inputs.given_prompts), 1
-    ):
-        if len(ids) > room:
-            raise UserError(
-                f"language.prompts: prompt {number} takes {len(ids)} tokens; the model has room "
-                f"for {room}. Cut it."
-            )
+
+
+def _check_histories(inputs: Inputs, limit: float) -> None:
+    config, markup = inputs.config, len(inputs.template.encode("")) + 1  # and a user's token
+    if (most := (limit - markup) / config.sids.levels - 1) < config.recommend.history_items:
+        raise UserError(
+            f"recommend.history_items: the model has room for {int(most)} items. Lower it to that."
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -29,28 +30,42 @@ def pack(
 
     A row is a prefix tree. Sequences that begin alike, as all do with the template, hold
     that beginning once, and the mask lets a token see its ancestors only. For a model that
-    cannot take such a mask, `share_rows=False` gives each sequence its own row.
+    cannot take such a mask, `share_rows=False` lets no row fork.
     """
-    total = sum(map(len, sequences))
-    row_count = min(len(sequences), -(-total // ROW_TOKENS)) if share_rows else len(sequences)
+    hosts = _hosts(sequences)
+    longest = sorted(set(hosts), key=lambda index: (-len(sequences[index]), index))
+    total = sum(len(sequences[index]) for index in longest)
+    row_count = min(len(longest), -(-total // ROW_TOKENS)) if share_rows else len(longest)
     trees: list[Tree] = [{} for _ in range(row_count)]
     paths = {}
-    for index in sorted(range(len(sequences)), key=lambda index: -len(sequences[index])):
+    for index in longest:
         row = min(range(row_count), key=lambda row: len(trees[row]))
         paths[index] = row, _insert(trees[row], sequences[index])
 
     width = max(map(len, trees))
     ids, positions = torch.zeros(2, row_count, width, dtype=torch.long)
-    mask = None if row_count == len(sequences) else torch.eye(width).bool().repeat(row_count, 1, 1)
+    mask = None if row_count == len(longest) else torch.eye(width).bool().repeat(row_count, 1, 1)
     wanted = []
     for index, (sequence, count) in enumerate(zip(sequences, last, strict=True)):
-        row, columns = paths[index]
-        order = torch.arange(len(sequence))
+        row, columns = paths[hosts[index]]
+        columns, order = columns[: len(sequence)], torch.arange(len(sequence))
         ids[row, columns], positions[row, columns] = torch.tensor(sequence), order
         if mask is not None:
             mask[row, columns[:, None], columns] = order[:, None] >= order
         wanted.append(row * width + columns[len(columns) - count :])
     return Tokens(ids, positions, torch.cat(wanted), mask)
+
+
+def _hosts(sequences: Sequence[Sequence[int]]) -> list[int]:
+    """For each sequence, one that begins with all of it and is itself the beginning of no other.
+
+    So the steps of one user's history cost no more than the whole history does.
+    """
+    listed, hosts = list(map(list, sequences)), list(range(len(sequences)))
+    for later, earlier in pairwise(sorted(hosts, key=listed.__getitem__, reverse=True)):
+        if listed[later][: len(listed[earlier])] == listed[earlier]:
+            hosts[earlier] = hosts[later]
+    return hosts
 
 
 def _insert(tree: Tree, sequence: Sequence[int]) -> Tensor:

@@ -54,27 +54,29 @@ def error_bars(rows: Sequence[Row], name: str) -> dict[str, Any]:
     return {"array": above, "arrayminus": below, "thickness": 1}
 
 
-def recall_against_drift(rows: Sequence[Row], colours: Mapping[str, str]) -> go.Figure:
-    """A point for each trained method. BM25 and dense have no drift, and are level lines."""
-    figure = new_figure("Upper left is better", "FKL on test text (nats per token)", "Recall@1")
+def recall_against_drift(
+    rows: Sequence[Row], colours: Mapping[str, str], recall: str = "recall@1"
+) -> go.Figure:
+    """A point for each trained method. Rankers without a model are level lines."""
+    figure = new_figure(
+        "Upper left is better", "FKL on test text (nats per token)", recall.capitalize()
+    )
     for row in rows:
         name = as_text(row["method"])
         if row["method"] in colours:
             figure.add_scatter(
                 x=[row["fkl"]],
-                y=[row["recall@1"]],
+                y=[row[recall]],
                 error_x=error_bars([row], "fkl"),
-                error_y=error_bars([row], "recall@1"),
+                error_y=error_bars([row], recall),
                 name=name,
                 mode="markers",
                 marker={"size": 12, "color": colours[row["method"]]},
             )
-        elif row["recall@1"] is not None:
-            side = "top left" if row["method"] == "bm25" else "top right"
+        elif row[recall] is not None:
+            side = "top left" if row["method"] in ("bm25", "popular") else "top right"
             line = {"color": GREY, "dash": "dot", "width": 1}
-            figure.add_hline(
-                row["recall@1"], line=line, annotation_text=name, annotation_position=side
-            )
+            figure.add_hline(row[recall], line=line, annotation_text=name, annotation_position=side)
     return figure.update_xaxes(rangemode="tozero")
 
 

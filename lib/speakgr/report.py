@@ -13,7 +13,7 @@ from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries
 from speakgr.files import read_json, write_text
 from speakgr.results import Row
 from speakgr.runs import SETTINGS_FILE, SIDS_FILE, read_history, read_manifest
-from speakgr.tables import COST, DRIFT, RETRIEVAL, VERSUS, results_table
+from speakgr.tables import COST, DRIFT, RANKING, VERSUS, results_table
 
 PAGES = Environment(
     loader=PackageLoader("speakgr", "pages"), autoescape=True, undefined=StrictUndefined
@@ -34,19 +34,21 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
     settings = {name: record["settings"] for name, record in records.items()}
     machines = [manifest["hardware"], *(record["hardware"] for record in records.values())]
     splits = read_json(folder / "splits.json", has="test")
+    config = stored_config(manifest["config"])
+    ranking, shown = RANKING[config.task], "recall@10" if config.recommends else "recall@1"
     colours = plots.method_colours(trained)
     page = PAGES.get_template("report.html").render(
         manifest=manifest,
-        config=stored_config(manifest["config"]),
+        config=config,
         warning=SMOKE_WARNING if manifest["config"]["model"]["name"] == "tiny" else None,
         note=PSEUDO_NOTE if has_pseudo_queries(splits["test"]) else None,
         documents=len(read_json(folder / SIDS_FILE)),
         is_cut="passages" in manifest["checksums"],
         splits=splits,
         diagnostics=read_json(folder / "sid_diagnostics.json", has="final"),
-        rates={name: found["train.lr"] for name, found in settings.items()},
-        tables=_tables(rows),
-        trade_off=figure_html(plots.recall_against_drift(rows, colours)),
+        rates={name: found.get("lora.lr", found["train.lr"]) for name, found in settings.items()},
+        tables=_tables(rows, ranking),
+        trade_off=figure_html(plots.recall_against_drift(rows, colours, shown)),
         curves=list(map(figure_html, _curves(folder, settings, colours))),
         speech={
             name: read_json(folder / name / "samples.json", has=0) for name in ["base", *trained]
@@ -59,13 +61,13 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
     return path
 
 
-def _tables(rows: list[Row]) -> dict[str, list[list[str]]]:
+def _tables(rows: list[Row], ranking: dict[str, str]) -> dict[str, list[list[str]]]:
     return {
-        "test": results_table(rows, RETRIEVAL | DRIFT, intervals=True),
+        "test": results_table(rows, ranking | DRIFT, intervals=True),
         "versus": results_table(rows, VERSUS, "versus_sft", intervals=True),
-        "reranked": results_table(rows, RETRIEVAL, "reranked", intervals=True),
+        "reranked": results_table(rows, ranking, "reranked", intervals=True),
         "other_text": results_table(rows, DRIFT, "other_text"),
-        "validation": results_table(rows, RETRIEVAL | DRIFT, "validation"),
+        "validation": results_table(rows, ranking | DRIFT, "validation"),
         "cost": results_table(rows, COST),
     }
 

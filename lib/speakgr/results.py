@@ -13,7 +13,10 @@ from speakgr.files import read_json, write_json
 from speakgr.measure.intervals import bootstrap
 from speakgr.runs import MEASURES_FILE, SETTINGS_FILE, read_manifest
 
-BASELINES = ("base", "bm25", "dense")
+BASELINES = {
+    "retrieval": ("base", "bm25", "dense"),
+    "recommendation": ("base", "popular", "prefix"),
+}
 FIGURES = ("recall@1", "recall@10", "mrr@10", "fkl", "perplexity", "top1_agreement", "sid_mass")
 Comparisons = dict[str, tuple[str, Callable[[Any, Any], Any]]]  # a measure, and how two compare
 COMPARISONS: Comparisons = {
@@ -36,10 +39,11 @@ def empty_row(method: str) -> Row:
 
 
 def write_results(folder: Path) -> list[Row]:
-    names = [*BASELINES, *read_manifest(folder)["methods"]]
+    manifest = read_manifest(folder)
+    names = [*BASELINES[manifest["config"]["task"]], *manifest["methods"]]
     paths = {name: folder / name / MEASURES_FILE for name in names}
     measures = {name: read_measures(path) for name, path in paths.items() if path.exists()}
-    for name in measures.keys() - set(BASELINES):
+    for name in measures.keys() & manifest["methods"]:
         if peer := plain_peer(folder, name):
             comparison = compare(measures[name]["items"], measures[peer]["items"])
             measures[name]["row"]["versus_sft"] = {"method": peer} | comparison
@@ -52,7 +56,7 @@ def read_measures(path: Path) -> dict[str, Any]:
     measures = read_json(path)
     with intact(path, "Delete it, and give the same command to measure again."):
         return {
-            "row": {key: measures["row"][key] for key in empty_row("")},
+            "row": {key: measures["row"][key] for key in empty_row("") | measures["row"]},
             "items": measures["items"],
         }
 

@@ -15,7 +15,7 @@ from speakgr.methods.variants import Variant, config_for
 METHOD_WORK = (runs.CHECKPOINT_FILE, runs.MODEL_FOLDER, runs.MEASURES_FILE)
 FINISHED_WORK = (runs.SIDS_FILE, runs.PSEUDO_QUERIES_FILE, *(f"*/{name}" for name in METHOD_WORK))
 
-SHARED_SECTIONS = ("seed", "data", "language", "model", "sids", "evaluation")
+SHARED_SECTIONS = ("task", "seed", "data", "language", "model", "sids", "recommend", "evaluation")
 
 
 def as_cut_before(config: Config, folder: Path) -> Config:

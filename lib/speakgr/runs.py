@@ -77,6 +77,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
                 f"{FORMAT_VERSION}. Upgrade speakgr, or choose another folder."
             )
         manifest["config"]["data"].setdefault("passage_words", 0)  # version 1 cut no document
+        manifest["config"].setdefault("task", "retrieval")
         if not isinstance(manifest["checksums"]["documents"], str):
             raise TypeError("it has no checksums")
         if strange := [name for name in manifest["methods"] if not METHOD_NAME.fullmatch(name)]:

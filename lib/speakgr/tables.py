@@ -8,6 +8,8 @@ from speakgr.results import Row
 Table = list[list[str]]  # the first row is the header
 
 RETRIEVAL = {"recall@1": "Recall@1", "recall@10": "Recall@10", "mrr@10": "MRR@10"}
+NEXT_ITEM = {"recall@5": "Recall@5", "recall@10": "Recall@10", "ndcg@10": "NDCG@10"}
+RANKING = {"retrieval": RETRIEVAL, "recommendation": NEXT_ITEM}
 DRIFT = {
     "fkl": "FKL",
     "perplexity": "Perplexity",

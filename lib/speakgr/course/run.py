@@ -45,7 +45,7 @@ class Run:
     @cached_property
     def rows(self) -> dict[str, Row]:
         rows = {row["method"]: row for row in self.read("results.json")["rows"]}
-        return {name: rows[name] for name in [*BASELINES, *self.methods]}
+        return {name: rows[name] for name in [*BASELINES[self.config.task], *self.methods]}
 
     @cached_property
     def answers(self) -> list[Row]:

@@ -25,7 +25,7 @@ class Prose:
 def prose_name(config: Config) -> str:
     if config.language.text != "auto":
         return config.language.text
-    return "sample" if config.data.source == "sample" else "wikitext-2"
+    return "sample" if config.data.source in ("sample", "sample-shop") else "wikitext-2"
 
 
 def load_prose(config: Config) -> Prose:

@@ -17,6 +17,7 @@ MEASURES = {
     ir_measures.R @ DEPTH: "recall@10",
     ir_measures.RR @ DEPTH: "mrr@10",
 }
+NEXT_ITEM_MEASURES = MEASURES | {ir_measures.R @ 5: "recall@5", ir_measures.nDCG @ DEPTH: "ndcg@10"}
 Rankings = dict[str, list[str]]  # query id -> document ids, best first
 
 
@@ -26,17 +27,20 @@ def _by_rank(documents: Sequence[str]) -> dict[str, float]:
 
 
 def score_queries(
-    rankings: Rankings, judgments: Judgments, queries: Sequence[str]
+    rankings: Rankings,
+    judgments: Judgments,
+    queries: Sequence[str],
+    measures: dict[Any, str] = MEASURES,
 ) -> dict[str, list[float]]:
     """Each measure for each of `queries`, in their order."""
     run = {query: _by_rank(rankings[query]) for query in queries}
     qrels = {query: judgments[query] for query in queries}
     values = {
         (result.measure, result.query_id): result.value
-        for result in ir_measures.iter_calc(list(MEASURES), qrels, run)
+        for result in ir_measures.iter_calc(list(measures), qrels, run)
     }
     return {
-        name: [values[measure, query] for query in queries] for measure, name in MEASURES.items()
+        name: [values[measure, query] for query in queries] for measure, name in measures.items()
     }
 
 

@@ -20,6 +20,7 @@ from speakgr.methods.orbit import Orbit, OrbitOverLora
 from speakgr.methods.replay import Replay
 from speakgr.methods.soup import Soup
 from speakgr.methods.weight_decay import WeightDecay
+from speakgr.results import BASELINES
 from speakgr.runs import METHOD_NAME
 
 BUILT_IN: dict[str, type[Method]] = {
@@ -35,8 +36,6 @@ BUILT_IN: dict[str, type[Method]] = {
     "orbit_lora": OrbitOverLora,
     "gated_lora": GatedLora,
 }
-# Only the names that other code looks for, so that a user's own `Replay` keeps its name.
-RESERVED = {"base", "bm25", "dense", "sft", "speakgr", "adaptive"}
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,9 @@ def _resolve(request: str | Method, config: Config) -> Variant:
             f"methods: there is no method {request!r}. Choose from {', '.join(BUILT_IN)}, "
             "or give your own as my_loss.py:MyLoss."
         )
-    if source and (kind := name.partition("@")[0].casefold()) in RESERVED:
+    # Only names that other code looks for, so that a user's own `Replay` keeps its name.
+    reserved = {*BASELINES[config.task], "sft", "speakgr", "adaptive"}
+    if source and (kind := name.partition("@")[0].casefold()) in reserved:
         raise UserError(f"methods: the name {kind} is built in. Rename your class.")
     if not METHOD_NAME.fullmatch(name):
         raise UserError(f"methods: {name!r} cannot name a folder. Write it as sft@lr=1e-3.")

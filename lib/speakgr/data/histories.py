@@ -1,0 +1,89 @@
+"""Next-item prediction as retrieval: an item is a document, and a history is a query."""
+
+import json
+import logging
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from speakgr.config import Config, TrainSettings
+from speakgr.data.collection import Collection
+from speakgr.data.interactions import Interactions
+from speakgr.data.passages import cut_passages
+from speakgr.data.splits import Splits
+from speakgr.data.stages import Batch, Batches, Stage
+from speakgr.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+def as_query(user: str, items: Sequence[str]) -> str:
+    return json.dumps([user, *items])
+
+
+def from_query(query: str) -> tuple[str, list[str]]:
+    user, *items = json.loads(query)
+    return user, items
+
+
+def leave_one_out(interactions: Interactions, config: Config) -> Collection:
+    """A user's last item tests, the one before validates, and the rest train."""
+    settings, histories = config.recommend, interactions.histories
+    corpus, most = replace(interactions.catalogue, queries={}, judgments={}), settings.history_items
+
+    def add(id_: str, user: str, end: int) -> str:
+        """The query for the item at `end`."""
+        items = histories[user]
+        corpus.queries[id_] = as_query(user, items[max(end - most, 0) : end])
+        corpus.judgments[id_] = {items[end]: 1}
+        return id_
+
+    testable = [user for user, items in histories.items() if len(items) >= 3]
+    if short := len(histories) - len(testable):
+        log.warning("Left out %d users who have fewer than 3 items.", short)
+
+    def hold_out(name: str, from_end: int, count: int | None) -> list[str]:
+        rng = random.Random(f"{config.data.split_seed}:{name}")
+        rows = sorted(rng.sample(range(len(testable)), len(testable))[:count])
+        users = (testable[row] for row in rows)
+        return [add(f"{name}:{user}", user, len(histories[user]) - from_end) for user in users]
+
+    train = [
+        add(f"train:{end}:{user}", user, end)
+        for user in testable
+        for end in range(len(histories[user]) - 3, 0, -most)  # every step lies in one window
+    ]
+    if not train:
+        raise UserError(
+            f"data.source: no user of {config.data.source} has 4 items, so nothing is left to "
+            "train on once two are held out. Give longer histories."
+        )
+    validation = hold_out("validation", 2, settings.validation_users)
+    splits = Splits(train, validation, hold_out("test", 1, settings.test_users))
+    return Collection(corpus, splits, cut_passages(corpus, words=0, overlap=0))
+
+
+def training_windows(collection: Collection) -> list[tuple[str, str]]:
+    """Each training query, with the item that follows it."""
+    corpus = collection.corpus
+    return [(corpus.queries[id_], corpus.relevant(id_)[0]) for id_ in collection.splits.train]
+
+
+class HistoryBatches(Batches):
+    """One stage. A batch has `batch_size` windows, and predicts each item but the first of each."""
+
+    def __init__(self, collection: Collection, settings: TrainSettings, seed: int) -> None:
+        windows, none = training_windows(collection), Stage([], [])
+        if settings.steps:
+            settings = settings.model_copy(update={"steps": (0, 0, sum(settings.steps))})
+        stages = [none, none, Stage(windows, range(len(windows)))]
+        super().__init__(stages, collection.texts, settings, seed)
+
+    def __getitem__(self, step: Any) -> Any:
+        windows, batch = super().__getitem__(step), Batch("histories", [], [])
+        for query, last in zip(windows.queries, windows.documents, strict=True):
+            user, items = from_query(query)
+            batch.queries.extend(as_query(user, items[:end]) for end in range(1, len(items) + 1))
+            batch.documents.extend([*(self.row_of[item] for item in items[1:]), last])
+        return batch
