@@ -14,22 +14,30 @@ Question = tuple[str, str | None]  # its text, and the passage to answer it from
 
 
 def answer(model: SidModel, tokenizer: Tokenizer, questions: Sequence[Question]) -> list[str]:
-    """The first line that the model writes for each. A question that repeats is answered once."""
     template, room = make_template(tokenizer, chat=False), model.context_tokens - ANSWER_TOKENS
-    prompts = {asked: template.encode(answer_prompt(*asked)) for asked in questions}
-    by_length = sorted(prompts, key=lambda asked: len(prompts[asked]))
-    if by_length and (longest := len(prompts[by_length[-1]])) > room:
-        raise UserError(
-            f"The question {by_length[-1][0]!r:.60} and its passage take {longest} tokens, and the "
-            f"model has room for {room}. Shorten it, or train with a lower data.passage_words."
-        )
+    prompts = [template.encode(answer_prompt(*asked)) for asked in questions]
+    for (question, _), prompt in zip(questions, prompts, strict=True):
+        if len(prompt) > room:
+            raise UserError(
+                f"The question {question!r:.60} and its passage take {len(prompt)} tokens, and the "
+                f"model has room for {room}. Shorten it, or train with a lower data.passage_words."
+            )
+    return first_lines(model, tokenizer, prompts)
+
+
+def first_lines(
+    model: SidModel,
+    tokenizer: Tokenizer,
+    prompts: Sequence[list[int]],
+    max_tokens: int = ANSWER_TOKENS,
+) -> list[str]:
+    """The first line that the model writes after each. A prompt that repeats is read once."""
+    by_length = sorted(dict.fromkeys(map(tuple, prompts)), key=len)
     stop = stop_ids(model, tokenizer) | set(encode_text(tokenizer, "\n")[-1:])
-    answers = {}
+    lines = {}
     for start in range(0, len(by_length), BATCH_SIZE):
-        batch = by_length[start : start + BATCH_SIZE]
-        encoded = [prompts[asked] for asked in batch]
-        said = roll_out(model, encoded, seed=0, stop=stop, max_tokens=ANSWER_TOKENS, top_k=1)
-        for asked, rollout in zip(batch, said, strict=True):
-            text = tokenizer.decode(rollout.sample, skip_special_tokens=True)
-            answers[asked] = text.strip().partition("\n")[0]
-    return [answers[asked] for asked in questions]
+        batch = list(map(list, by_length[start : start + BATCH_SIZE]))
+        for said in roll_out(model, batch, seed=0, stop=stop, max_tokens=max_tokens, top_k=1):
+            text = tokenizer.decode(said.sample, skip_special_tokens=True)
+            lines[tuple(said.prompt)] = text.strip().partition("\n")[0]
+    return [lines[tuple(prompt)] for prompt in prompts]

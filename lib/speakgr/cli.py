@@ -99,6 +99,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--methods", metavar="a,b", help="default: all that are trained")
 
+    add = command(commands.benchmarks, "score each model on language benchmarks", "run", "--device")
+    add(
+        "files", nargs="*", metavar="FILE", help="or folders (default: benchmarks, or the sample's)"
+    )
+    add("--methods", metavar="a,b", help="default: all that are trained")
+    add("--items", type=int, default=200, metavar="N", help="from each file (default: 200)")
+    add("--all", action="store_true", help="also those on which the base model is near chance")
+
     add = command(commands.add, "index new or changed documents", *trained, "--config", "--set")
     add("documents", metavar="DOCUMENTS", help="in any form that --data takes")
     add("--out", type=Path, metavar="DIR", help="the new run folder (default: RUN-added)")

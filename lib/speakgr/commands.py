@@ -149,6 +149,21 @@ def answers(arguments: argparse.Namespace) -> None:
     )
 
 
+def benchmarks(arguments: argparse.Namespace) -> None:
+    runs.choose_method(arguments.run, None)
+    _quieten_transformers()
+    from speakgr.benchmarking import measure_benchmarks
+    from speakgr.tables import benchmarks_table, chance_table, markdown
+
+    methods, device = split_methods(arguments.methods), arguments.device or "auto"
+    board = measure_benchmarks(
+        arguments.run, arguments.files, methods, arguments.items, device, everything=arguments.all
+    )
+    print(f"{markdown(chance_table(board))}\n\n{markdown(benchmarks_table(board))}")
+    if not any(benchmark["counts"] for benchmark in board["benchmarks"]):
+        print("The base model is clearly above chance on none. To score the others, add --all.")
+
+
 def add(arguments: argparse.Namespace) -> None:
     runs.choose_method(arguments.run, None)
     overrides, parent = _overrides(arguments), arguments.run.resolve()

@@ -72,8 +72,11 @@ class SidModel(nn.Module):
                 _in_training, torch.compile(layer.forward, dynamic=True), layer.forward
             )
 
-    def pack(self, sequences: Sequence[Sequence[int]], last: Sequence[int]) -> Tokens:
-        return pack(sequences, last, share_rows=max(map(len, sequences)) <= self.longest_shared)
+    def pack(
+        self, sequences: Sequence[Sequence[int]], last: Sequence[int], rows: Sequence[int] = ()
+    ) -> Tokens:
+        share_rows = max(map(len, sequences)) <= self.longest_shared
+        return pack(sequences, last, share_rows=share_rows, rows=rows)
 
     def forward(
         self,

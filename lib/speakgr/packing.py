@@ -24,27 +24,34 @@ class Tokens:
 
 
 def pack(
-    sequences: Sequence[Sequence[int]], last: Sequence[int], *, share_rows: bool = True
+    sequences: Sequence[Sequence[int]],
+    last: Sequence[int],
+    *,
+    share_rows: bool = True,
+    rows: Sequence[int] = (),
 ) -> Tokens:
     """Lay sequences out in a few even rows, wanting the `last[i]` tokens of each.
 
     A row is a prefix tree. Sequences that begin alike, as all do with the template, hold
     that beginning once, and the mask lets a token see its ancestors only. For a model that
-    cannot take such a mask, `share_rows=False` lets no row fork.
+    cannot take such a mask, `share_rows=False` lets no row fork. A caller that knows which
+    sequences begin alike may name their `rows`.
     """
     hosts = _hosts(sequences)
     longest = sorted(set(hosts), key=lambda index: (-len(sequences[index]), index))
     total = sum(len(sequences[index]) for index in longest)
     row_count = min(len(longest), -(-total // ROW_TOKENS)) if share_rows else len(longest)
-    trees: list[Tree] = [{} for _ in range(row_count)]
+    rows = rows if share_rows else ()
+    trees: list[Tree] = [{} for _ in range(max(rows) + 1 if rows else row_count)]
     paths = {}
     for index in longest:
-        row = min(range(row_count), key=lambda row: len(trees[row]))
+        row = rows[index] if rows else min(range(row_count), key=lambda row: len(trees[row]))
         paths[index] = row, _insert(trees[row], sequences[index])
 
     width = max(map(len, trees))
-    ids, positions = torch.zeros(2, row_count, width, dtype=torch.long)
-    mask = None if row_count == len(longest) else torch.eye(width).bool().repeat(row_count, 1, 1)
+    ids, positions = torch.zeros(2, len(trees), width, dtype=torch.long)
+    forks = sum(map(bool, trees)) < len(longest)
+    mask = torch.eye(width).bool().repeat(len(trees), 1, 1) if forks else None
     wanted = []
     for index, (sequence, count) in enumerate(zip(sequences, last, strict=True)):
         row, columns = paths[hosts[index]]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from speakgr import processes
 from speakgr.model import Decoder, SidModel
+from speakgr.packing import Tokens
 from speakgr.templates import Tokenizer, encode_text, make_template
 
 MOST_TOKEN_CHARACTERS = 16  # on average, over a stretch of prose
@@ -20,6 +21,14 @@ MOST_TOKEN_CHARACTERS = 16  # on average, over a stretch of prose
 class Rollout:
     prompt: list[int]
     sample: list[int]  # ends with the stop token, if one was drawn
+
+
+def sampled_positions(
+    model: SidModel, rollouts: Sequence[Rollout], rows: Sequence[int] = ()
+) -> Tokens:
+    """Prompts and samples, wanting each position at which a token was sampled."""
+    sequences = [rollout.prompt + rollout.sample[:-1] for rollout in rollouts]
+    return model.pack(sequences, [len(rollout.sample) for rollout in rollouts], rows)
 
 
 def stop_ids(model: SidModel, tokenizer: Tokenizer) -> set[int]:

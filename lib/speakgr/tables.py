@@ -28,12 +28,13 @@ ANSWERS = {
     "f1_difference": "F1 − base's",
     "f1_ratio": "Share of base's F1",
 }
+AVERAGE = {"average": "Average", "average_difference": "Average − base's"}
 FORMATS = {
     **dict.fromkeys(COST, ",.0f"),
     **dict.fromkeys(("top1_agreement", "mrr@10_ratio", "fkl_reduction", "f1_ratio"), ".1%"),
     "perplexity": ",.1f",
     "sid_mass": ".1e",
-    **dict.fromkeys(("mrr@10_difference", "f1_difference"), "+.3f"),
+    **dict.fromkeys(("mrr@10_difference", "f1_difference", "average_difference"), "+.3f"),
 }
 
 
@@ -72,6 +73,32 @@ def added_table(added: dict[str, Any]) -> Table:
     ]
     header, *lines = results_table(rows, RETRIEVAL | {"fkl": "FKL"}, intervals=True)
     return [["Method, documents, training", *header[1:]], *lines]
+
+
+def chance_table(board: dict[str, Any]) -> Table:
+    """The base model on each benchmark."""
+    table = [["Benchmark", "Items", "Chance", "Base", "In the average"]]
+    for benchmark in board["benchmarks"]:
+        base = board["rows"][0]["scores"][benchmark["name"]]
+        cells = [f"{benchmark['chance']:.3f}", _cell("score", base["score"], base["interval"])]
+        counted = "yes" if benchmark["counts"] else "no"
+        table.append([benchmark["name"], str(benchmark["items"]), *cells, counted])
+    return table
+
+
+def benchmarks_table(board: dict[str, Any]) -> Table:
+    """A column for each benchmark that every model took, under a row for chance."""
+    rows = board["rows"]
+    taken = [b for b in board["benchmarks"] if all(b["name"] in row["scores"] for row in rows)]
+    table = [
+        ["Method", *(benchmark["name"] for benchmark in taken), *AVERAGE.values()],
+        ["chance", *(f"{benchmark['chance']:.3f}" for benchmark in taken), "–", "–"],
+    ]
+    for row in rows:
+        scores = [f"{row['scores'][benchmark['name']]['score']:.3f}" for benchmark in taken]
+        averages = [_cell(name, row[name], row["intervals"].get(name)) for name in AVERAGE]
+        table.append([row["method"], *scores, *averages])
+    return table
 
 
 def _cell(name: str, value: Any, interval: list[float] | None) -> str:

@@ -33,12 +33,12 @@ class Corpus:
     def add_document(self, id_: str, text: str, place: str, title: str = "") -> None:
         self._add("document", self.documents, id_, text, place)
         if title.strip():
-            self.titles[id_] = _checked(id_, title, place)
+            self.titles[id_] = checked_text(id_, title, place)
 
     def add_query(self, id_: str, text: str, place: str, answers: Sequence[str] = ()) -> None:
         self._add("query", self.queries, id_, text, place)
         if answers:
-            self.answers[id_] = [_checked(id_, answer, place) for answer in answers]
+            self.answers[id_] = [checked_text(id_, answer, place) for answer in answers]
 
     def _add(self, kind: str, table: dict[str, str], id_: str, text: str, place: str) -> None:
         """Refuses an entry that would be lost or could not be learnt."""
@@ -51,7 +51,7 @@ class Corpus:
             )
         if not text.strip():
             raise UserError(f"{place}: {id_!r} has no text. Fill it in or remove it.")
-        table[id_], self.places[kind, id_] = _checked(id_, text, place), place
+        table[id_], self.places[kind, id_] = checked_text(id_, text, place), place
 
     def judge(self, query: str, document: str, grade: int, place: str) -> None:
         if query not in self.queries:
@@ -88,7 +88,7 @@ class Corpus:
         )
 
 
-def _checked(id_: str, text: str, place: str) -> str:
+def checked_text(id_: str, text: str, place: str) -> str:
     if len(text) > MOST_CHARACTERS:
         raise UserError(
             f"{place}: {id_!r} has {len(text):,} characters, and the limit is "

@@ -1,10 +1,10 @@
-"""Percentile bootstrap intervals, at 95%."""
+"""Percentile bootstrap intervals, at 95%, and a paired test."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-RESAMPLES = 2000
+RESAMPLES, PERMUTATIONS = 2000, 9999
 
 
 def bootstrap(statistic: Callable[..., float], *samples: Sequence[float]) -> list[float]:
@@ -19,3 +19,19 @@ def bootstrap(statistic: Callable[..., float], *samples: Sequence[float]) -> lis
 
 def mean_interval(values: Sequence[float]) -> list[float]:
     return bootstrap(float, values)
+
+
+def average_interval(groups: Sequence[Sequence[float]]) -> list[float]:
+    """The interval of the mean of the groups' means, each group being resampled by itself."""
+    rng = np.random.default_rng(0)
+    draws = [rng.choice(group, (RESAMPLES, len(group))).mean(1) for group in groups]
+    return np.quantile(np.mean(draws, axis=0), [0.025, 0.975]).tolist()
+
+
+def paired_p_value(ours: Sequence[float], other: Sequence[float]) -> float:
+    """Two-sided: how often flipping each pair at random gives a mean difference so large."""
+    differences = np.subtract(ours, other)
+    differences = differences[differences != 0]
+    rng, observed = np.random.default_rng(0), abs(differences.sum()) * (1 - 1e-9)
+    flipped = (rng.choice((-1, 1), len(differences)) @ differences for _ in range(PERMUTATIONS))
+    return (sum(bool(abs(total) >= observed) for total in flipped) + 1) / (PERMUTATIONS + 1)

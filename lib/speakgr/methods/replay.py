@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from speakgr.methods.base import Context, Step
-from speakgr.methods.speakgr import SpeakGR, sampled_positions
+from speakgr.methods.speakgr import SpeakGR
 from speakgr.model import SidModel
-from speakgr.rollouts import Rollout
+from speakgr.rollouts import Rollout, sampled_positions
 
 
 class Replay(SpeakGR):

@@ -12,19 +12,10 @@ from speakgr import processes
 from speakgr.losses import Divergence, Head, chunked_kl, forward_kl
 from speakgr.methods.base import Context, Method, Step
 from speakgr.model import SidModel
-from speakgr.packing import Tokens
-from speakgr.rollouts import Rollout, cut_rollouts, roll_out, stop_ids
+from speakgr.rollouts import Rollout, cut_rollouts, roll_out, sampled_positions, stop_ids
 from speakgr.sharding import gathered
 
 KL_LOGITS = 2**24  # how many the KL takes at once: 341 positions for SmolLM2, 110 for Qwen3
-
-
-def sampled_positions(model: SidModel, rollouts: Sequence[Rollout]) -> Tokens:
-    """Prompts and samples, wanting each position at which a token was sampled."""
-    return model.pack(
-        [rollout.prompt + rollout.sample[:-1] for rollout in rollouts],
-        last=[len(rollout.sample) for rollout in rollouts],
-    )
 
 
 def speak_loss(
