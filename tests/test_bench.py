@@ -20,15 +20,20 @@ def test_the_bench_prints_its_ratios_as_json(capsys):
     assert main(["bench", "--profile", "smoke", "--device", "cpu", "--json"]) == 0
     printed = capsys.readouterr()
     rows = json.loads(printed.out)
-    assert [list(row) for row in rows] == [["name", "ours", "stock", "ratio"]] * 8
+    assert [list(row) for row in rows] == [["name", "ours", "stock", "ratio"]] * 10
     assert all(row["ratio"] == row["stock"] / row["ours"] for row in rows)
-    assert rows[-1]["name"].startswith("trie") and rows[-1]["ratio"] > 10
+    assert rows[7]["name"].startswith("trie") and rows[7]["ratio"] > 10
     assert "of them padding" in printed.err
 
 
 @pytest.mark.parametrize(
     ("part", "function"),
-    [("steps", "retrieval_loss"), ("steps", "speak_loss"), ("kl", "dense_kl")],
+    [
+        ("steps", "retrieval_loss"),
+        ("steps", "speak_loss"),
+        ("kl", "dense_kl"),
+        ("orbit", "sign_dissimilarity"),
+    ],
 )
 def test_a_path_that_gives_another_answer_is_not_timed(monkeypatch, part, function):
     right = getattr(stock, function)

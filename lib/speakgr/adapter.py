@@ -60,11 +60,11 @@ def without_adapter(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name.replace(".base_layer.", "."): weight for name, weight in kept.items()}
 
 
-def load_gated(lm: PreTrainedModel, folder: Path) -> Adapter:
+def load_adapter(lm: PreTrainedModel, folder: Path, *, gated: bool) -> Adapter:
     """peft's own loader would also follow a pickle or a hub name in someone else's folder."""
     saved = read_json(folder / CONFIG_FILE)
     with intact(folder / CONFIG_FILE):
-        adapter = Adapter(lm, saved["r"], saved["lora_alpha"], gated=True)
+        adapter = Adapter(lm, saved["r"], saved["lora_alpha"], gated=gated)
     tensors, _ = read_tensors(folder / WEIGHTS_FILE)
     with intact(folder / WEIGHTS_FILE):
         for name, weight in adapter._stored().items():

@@ -108,6 +108,7 @@ def _settings(parent: Path, documents: str, overrides: dict[str, Any]) -> Config
         raise UserError(
             f"{frozen[0]} is part of the trained model, and cannot change. Leave it out."
         )
+    runs.require_task(parent, "retrieval")
     config = stored_config(runs.read_manifest(parent)["config"])
     named = {"data.source": documents, "language.text": prose_name(config)}
     added = with_overrides(config, dict.fromkeys(UNSET) | BRIEF | named | overrides)

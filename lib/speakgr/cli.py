@@ -14,7 +14,8 @@ from speakgr.data.sources import FORMATS, NAMES
 from speakgr.errors import UserError
 
 DATA_HELP = f"{FORMATS}, a dataset on the hub, or one of {', '.join(NAMES)}"
-PROFILES_HELP = "laptop (default), gpu, paper, course or smoke"
+PROFILES_HELP = "laptop (default), gpu, paper, orbit, course or smoke"
+BENCHMARKS_HELP = "files or folders (default: benchmarks, if it exists, or else the sample's)"
 OPTIONS: dict[str, dict[str, Any]] = {
     "run": {"type": Path, "metavar": "RUN", "help": "a run folder"},
     "--data": {"metavar": "NAME|PATH", "help": f"{DATA_HELP} (default: sample)"},
@@ -42,6 +43,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "key=value",
         "help": "one setting; may repeat",
     },
+    "--items": {"type": int, "default": 200, "metavar": "N", "help": "of each benchmark (200)"},
     "--json": {"action": "store_true", "help": "print JSON"},
 }
 SETTINGS = ("--data", "--model", "--seed", "--device", "--config", "--set")
@@ -100,11 +102,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--methods", metavar="a,b", help="default: all that are trained")
 
     add = command(commands.benchmarks, "score each model on language benchmarks", "run", "--device")
-    add(
-        "files", nargs="*", metavar="FILE", help="or folders (default: benchmarks, or the sample's)"
-    )
+    add("files", nargs="*", metavar="FILE", help=BENCHMARKS_HELP)
     add("--methods", metavar="a,b", help="default: all that are trained")
-    add("--items", type=int, default=200, metavar="N", help="from each file (default: 200)")
+    add("--items", **OPTIONS["--items"])
     add("--all", action="store_true", help="also those on which the base model is near chance")
 
     add = command(commands.add, "index new or changed documents", *trained, "--config", "--set")
@@ -114,13 +114,25 @@ def _parser() -> argparse.ArgumentParser:
     add = command(commands.remove, "withdraw documents, without training", "run")
     add("ids", nargs="+", metavar="ID")
 
+    add = command(commands.correct, "teach a frozen model right answers", *SETTINGS[1:], "--out")
+    add("data", metavar="PAIRS", help="a table of question and answer, or sample")
+    add("--profile", metavar="NAME", default="laptop", help=PROFILES_HELP)
+    add("--methods", metavar="a,b", default="crn", help="crn (default), lora, or crn@inject_at=7")
+    add("--benchmarks", nargs="+", default=[], metavar="FILE", help=BENCHMARKS_HELP)
+    add("--items", **OPTIONS["--items"])
+
     add = command(commands.drift, "drift between any two checkpoints", "--device", "--json")
     add("base", metavar="BASE", help="the original: a Hugging Face name or folder")
     add("tuned", metavar="MODEL", help="the fine-tuned one")
     add("--text", metavar="FILE", help="prose to measure on (default: the sample's)")
 
     add = command(commands.bench, "our paths beside the stock way", *SETTINGS, "--json")
-    add("parts", nargs="*", metavar="PART", help="steps, search, kl or trie (default: all)")
+    add(
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help="steps, search, kl, trie, orbit or cache (default: all)",
+    )
     add("--profile", metavar="NAME", default="laptop", help=PROFILES_HELP)
     add("--scale", action="store_true", help="instead, time and memory at two sizes of corpus")
     return parser

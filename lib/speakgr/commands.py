@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from speakgr import runs
-from speakgr.config import default_folder, load_config, parse_assignments, read_toml
+from speakgr.config import Config, default_folder, load_config, parse_assignments, read_toml
 from speakgr.data.passages import cut_passages
 from speakgr.data.sources import load_corpus
 from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries, split_queries
@@ -63,7 +63,6 @@ def run(arguments: argparse.Namespace) -> None:
         return
 
     from speakgr import experiment
-    from speakgr.report import SMOKE_WARNING
     from speakgr.tables import DRIFT, RANKING, markdown, results_table
 
     rows = experiment.run(config, out, methods)
@@ -73,8 +72,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"\n{title}:\n{markdown(results_table(rows, RANKING[config.task] | DRIFT, part))}")
     if has_pseudo_queries(read_json(out / "splits.json")["test"]):
         print(PSEUDO_NOTE)
-    if config.model.name == "tiny":
-        print(SMOKE_WARNING)
+    _warn_if_tiny(config)
     print(f"Report: {out / 'report.html'}")
 
 
@@ -94,19 +92,36 @@ def bench(arguments: argparse.Namespace) -> None:
 
 def inspect(arguments: argparse.Namespace) -> None:
     config = load_config(overrides=_overrides(arguments))
+    print(json.dumps((_count_histories if config.recommends else _count_corpus)(config), indent=1))
+
+
+def _count_histories(config: Config) -> dict[str, Any]:
+    from speakgr.data.interactions import read_interactions
+
+    found = read_interactions(config)
+    first = islice(found.catalogue.documents.items(), 3)
+    return {
+        "users": len(found.histories),
+        "items": len(found.catalogue.documents),
+        "events": sum(map(len, found.histories.values())),
+        "index": found.index,
+        "first_items": [{"id": id_, "text": text} for id_, text in first],
+    }
+
+
+def _count_corpus(config: Config) -> dict[str, Any]:
     settings = config.data
     corpus = load_corpus(settings.source, settings)
     if corpus.given_splits.keys() - {"train"}:
         split_queries(corpus, settings.split_seed)  # which warns of test queries in training
     first = islice(corpus.documents.items(), 3)
-    summary = {
+    return {
         "documents": len(corpus.documents),
         "passages": len(cut_passages(corpus, settings.passage_words, settings.passage_overlap)),
         "queries": len(corpus.queries),
         "judgments": sum(map(len, corpus.judgments.values())),
         "first_documents": [{"id": id_, "text": text} for id_, text in first],
     }
-    print(json.dumps(summary, indent=1))
 
 
 def _load(arguments: argparse.Namespace) -> Any:
@@ -164,6 +179,20 @@ def benchmarks(arguments: argparse.Namespace) -> None:
         print("The base model is clearly above chance on none. To score the others, add --all.")
 
 
+def correct(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.profile, _overrides(arguments) | {"task": "correction"})
+    out, methods = arguments.out or default_folder(config), split_methods(arguments.methods)
+    _quieten_transformers()
+    from speakgr.correcting import experiment
+    from speakgr.tables import benchmarks_table, corrections_table, markdown
+
+    results = experiment.correct(config, out, methods, arguments.benchmarks, arguments.items)
+    board = read_json(out / runs.BENCHMARKS_FILE)
+    print(f"{markdown(corrections_table(results['rows']))}\n\n{markdown(benchmarks_table(board))}")
+    _warn_if_tiny(config)
+    print(f"Each answer that was fixed or broken is in {out / '<method>' / runs.CHANGES_FILE}.")
+
+
 def add(arguments: argparse.Namespace) -> None:
     runs.choose_method(arguments.run, None)
     overrides, parent = _overrides(arguments), arguments.run.resolve()
@@ -204,6 +233,13 @@ def drift(arguments: argparse.Namespace) -> None:
         f"Over {found['tokens']:,} tokens. "
         f"SID mass is that on the {found['added_tokens']} added tokens."
     )
+
+
+def _warn_if_tiny(config: Config) -> None:
+    from speakgr.report import SMOKE_WARNING
+
+    if config.model.name == "tiny":
+        print(SMOKE_WARNING)
 
 
 def _printable(text: str) -> str:

@@ -226,6 +226,31 @@ class LoraSettings(Section):
     alpha: PositiveInt = 32
 
 
+class CrnSettings(Section):
+    lr: PositiveFloat = 3e-4
+    rank: PositiveInt = 128
+    gate: PositiveFloat = 0.1
+
+
+class CorrectSettings(Section):
+    epochs: PositiveInt = 10
+    batch_size: PositiveInt = 8
+    first_weight: PositiveFloat = 4.0
+    end_weight: PositiveFloat = 5.0
+    kl_weight: NonNegativeFloat = 0.1
+    dpo_steps: NonNegativeInt = 500
+    dpo_lr: PositiveFloat = 5e-6
+    dpo_beta: PositiveFloat = 0.1
+    inject_at: PositiveInt | None = None
+    also_reads: tuple[PositiveInt, ...] = ()
+
+    @model_validator(mode="after")
+    def _is_one_variant(self) -> Self:
+        if self.inject_at and self.also_reads:
+            raise ValueError("set `inject_at` or `also_reads`, not both")
+        return self
+
+
 class RecommendSettings(Section):
     history_items: PositiveInt = 20
     user_tokens: NonNegativeInt = 0
@@ -250,7 +275,7 @@ class EvaluationSettings(Section):
 
 class Config(Section):
     profile: str
-    task: Literal["retrieval", "recommendation"] = "retrieval"
+    task: Literal["retrieval", "recommendation", "correction"] = "retrieval"
     seed: Seed = 0
     device: str = "auto"
     data: DataSettings = DataSettings()
@@ -266,6 +291,8 @@ class Config(Section):
     interpolate: InterpolateSettings = InterpolateSettings()
     weight_decay: WeightDecaySettings = WeightDecaySettings()
     lora: LoraSettings = LoraSettings()
+    crn: CrnSettings = CrnSettings()
+    correct: CorrectSettings = CorrectSettings()
     recommend: RecommendSettings = RecommendSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
 
@@ -308,7 +335,8 @@ def _read_profile(name: str) -> dict[str, Any]:
 
 def default_folder(config: Config) -> Path:
     name = Path(config.data.source.removesuffix(HISTORIES_SUFFIX)).stem
-    return Path("runs", f"{name}-{config.profile}")
+    kind = "-corrected" if config.task == "correction" else ""
+    return Path("runs", f"{name}{kind}-{config.profile}")
 
 
 def stored_config(values: Mapping[str, Any]) -> Config:

@@ -77,6 +77,7 @@ def measure_answers(
 ) -> list[dict[str, Any]]:
     """Score base and `methods` on the test queries that have answers, reusing what is scored."""
     folder = Path(run)
+    runs.require_task(folder, "retrieval")
     config = stored_config(runs.read_manifest(folder)["config"] | {"device": device})
     names = [runs.choose_method(folder, name) for name in methods or runs.trained_methods(folder)]
     collection = read_stored(folder)

@@ -29,7 +29,7 @@ from speakgr.methods import Context
 from speakgr.model import SidModel
 from speakgr.recommender import HISTORY_TEMPLATE, as_recommender
 from speakgr.retriever import Hit, Retriever, load_original
-from speakgr.templates import Template, make_template, parse_template
+from speakgr.templates import Template, Tokenizer, make_template, parse_template
 from speakgr.vocabulary import grow_vocabulary
 
 
@@ -112,15 +112,11 @@ class Inputs:
 
     def checksums(self) -> dict[str, str]:
         """Of contents, so that a file may move but not change under a finished run."""
-        weights, tokenizer = hashlib.sha256(), self.template.tokenizer
-        for weight in self.teacher.parameters():
-            weights.update(weight.cpu().contiguous().numpy().data)
         contents = {
             "documents": self.corpus.documents,
             "queries": [self.corpus.queries, self.corpus.judgments, asdict(self.splits)],
             "pseudo_queries": self.collection.given_pseudo_queries,
             "prose": asdict(self.prose),
-            "tokenizer": [sorted(tokenizer.get_vocab().items()), tokenizer.chat_template],
         }
         if self.collection.is_cut:
             contents["passages"] = self.collection.texts
@@ -129,7 +125,15 @@ class Inputs:
         if self.given_rows is not None:
             contents["SIDs or embeddings"] = hashlib.sha256(self.given_rows.tobytes()).hexdigest()
         sums = {name: checksum(content) for name, content in contents.items()}
-        return sums | {"model": weights.hexdigest()}
+        return sums | model_checksums(self.teacher, self.template.tokenizer)
+
+
+def model_checksums(model: SidModel, tokenizer: Tokenizer) -> dict[str, str]:
+    weights = hashlib.sha256()
+    for weight in model.parameters():
+        weights.update(weight.cpu().contiguous().numpy().data)
+    tokens = [sorted(tokenizer.get_vocab().items()), tokenizer.chat_template]
+    return {"tokenizer": checksum(tokens), "model": weights.hexdigest()}
 
 
 def read_given_rows(settings: SidSettings, documents: list[str]) -> np.ndarray | None:

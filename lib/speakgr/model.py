@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import DynamicCache, PreTrainedModel
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from speakgr.adapter import Adapter
+from speakgr.correction import Correction, decoder_layers
 from speakgr.errors import UserError
 from speakgr.losses import Head
 from speakgr.packing import Tokens, pack, pad_left
@@ -39,6 +39,7 @@ class SidModel(nn.Module):
         self.lm: Any = lm.eval()
         self.vocabulary = vocabulary
         self.adapter: Adapter | None = None
+        self.correction: Correction | None = None
         self.text_config = lm.config.get_text_config()
         arguments = inspect.signature(lm.base_model.forward).parameters
         self._cache_argument = "cache" if "cache" in arguments else "past_key_values"
@@ -56,8 +57,12 @@ class SidModel(nn.Module):
         return getattr(self.text_config, "max_position_embeddings", None) or math.inf
 
     @property
+    def hidden_size(self) -> int:
+        return self.lm.get_output_embeddings().weight.shape[1]
+
+    @property
     def layers(self) -> list[nn.Module]:
-        return [part for part in self.modules() if isinstance(part, GradientCheckpointingLayer)]
+        return decoder_layers(self.lm)
 
     def recompute_layers(self) -> None:
         """Gradient checkpointing. transformers' own needs training mode, and so dropout."""
@@ -107,7 +112,7 @@ class SidModel(nn.Module):
     def states(
         self, tokens: Tokens, cache: DynamicCache | None = None, mode: Mode = "speak"
     ) -> Tensor:
-        """The last hidden states: (*tokens.wanted.shape, hidden)."""
+        """The last states, and any others that a correction reads: (*wanted.shape, hidden)."""
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast):
             output = self.backbone(mode)(
                 input_ids=tokens.ids.to(self.device),
@@ -116,8 +121,10 @@ class SidModel(nn.Module):
                 use_cache=cache is not None,
                 **{self._cache_argument: cache},
             )
+        last = output.last_hidden_state
+        last = self.correction.with_layers(last) if self.correction else last
         # Unlike indexing, this adds up the gradients of a repeated position in a fixed order.
-        return F.embedding(tokens.wanted.to(self.device), output.last_hidden_state.flatten(0, 1))
+        return F.embedding(tokens.wanted.to(self.device), last.flatten(0, 1))
 
     def _attention_mask(self, mask: Tensor) -> Tensor:
         """transformers adds a mask of four dimensions to the attention scores as it is."""
@@ -130,12 +137,9 @@ class SidModel(nn.Module):
         Rows of shape (levels, codes) pair off with states of shape (batch, levels, hidden).
         """
         layer = self.lm.get_output_embeddings()
-        weight = layer.weight[rows]
-        states = states.to(weight.dtype)
-        if weight.dim() == 2:
-            logits = F.linear(states, weight)
-        else:
-            logits = torch.einsum("blh,lch->blc", states, weight).clone()  # FSDP warns of a view
+        logits = _project(states[..., : self.hidden_size], layer.weight[rows])
+        if self.correction and (up := self.correction.rows_of_up(rows)) is not None:
+            logits = logits + _project(self.correction.features(states), up)
         if layer.bias is not None:
             logits = logits + layer.bias[rows]
         if scale := getattr(self.text_config, "logit_scale", None):  # Cohere
@@ -180,6 +184,13 @@ class SidModel(nn.Module):
             takes_trees = False
         if not takes_trees:
             self.longest_shared = 0
+
+
+def _project(states: Tensor, weight: Tensor) -> Tensor:
+    states = states.to(weight.dtype)
+    if weight.dim() == 2:
+        return F.linear(states, weight)
+    return torch.einsum("blh,lch->blc", states, weight).clone()  # FSDP warns of a view
 
 
 def _in_training(

@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
 from speakgr import adapter, processes
+from speakgr.correction import load_correction
 from speakgr.decoding import Trie, beam_search
 from speakgr.errors import intact, loading
 from speakgr.files import read_json, replacing, write_json
@@ -140,6 +141,9 @@ def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path
         if retriever.model.adapter:
             retriever.model.adapter.save(draft / adapter.FOLDER)
             description["adapter"] = "gated_lora"
+        if retriever.model.correction:
+            retriever.model.correction.save(draft / adapter.FOLDER)
+            description["adapter"] = "crn"
         write_json(draft / "retrieval.json", description)
 
 
@@ -156,9 +160,11 @@ def load_retriever(
         template = parse_template(tokenizer, saved["query_template"])
         if tokenizer.convert_tokens_to_ids(sid_token(0, 0)) != vocabulary.first_sid:
             raise ValueError("the tokenizer beside it does not have its SID tokens")
-        if saved.get("adapter") not in (None, "gated_lora"):
+        if saved.get("adapter") not in (None, "gated_lora", "crn"):
             raise ValueError(f"its adapter, {saved['adapter']!r}, is of an unknown kind")
     model = SidModel(lm, vocabulary, bfloat16=bfloat16)
-    if saved.get("adapter"):
-        model.adapter = adapter.load_gated(lm, Path(folder) / adapter.FOLDER)
+    if saved.get("adapter") == "gated_lora":
+        model.adapter = adapter.load_adapter(lm, Path(folder) / adapter.FOLDER, gated=True)
+    if saved.get("adapter") == "crn":
+        model.correction = load_correction(lm, Path(folder) / adapter.FOLDER)
     return Retriever(model.to(device), template)

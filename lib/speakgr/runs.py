@@ -18,7 +18,8 @@ MANIFEST_FILE, LOCK_FILE = "manifest.json", ".lock"
 SIDS_FILE, EMBEDDINGS_FILE = "sids.json", "embeddings.safetensors"
 QUANTISER_FILE, PSEUDO_QUERIES_FILE = "quantiser.safetensors", "pseudo_queries.jsonl"
 REMOVED_FILE, ANSWERS_FILE, ADDED_FILE = "removed.json", "answers.json", "added.json"
-BENCHMARKS_FILE = "benchmarks.json"
+BENCHMARKS_FILE, CORRECTIONS_FILE = "benchmarks.json", "corrections.json"
+CHANGES_FILE = "changes.jsonl"
 SETTINGS_FILE, MEASURES_FILE = "settings.json", "measures.json"
 HISTORY_FILE, CHECKPOINT_FILE = "history.jsonl", "checkpoint.safetensors"
 MODEL_FOLDER, EXECUTED_FOLDER, RECORDED_FOLDER = "model", "executed", "recorded"
@@ -29,7 +30,7 @@ EXPORTED_RECORDINGS = ("geometry", "snapshot", "searches", "rollouts", "mechanis
 RESULT_FILES = (
     *(MANIFEST_FILE, "results.json", SIDS_FILE, "sid_diagnostics.json", "splits.json"),
     *(ANSWERS_FILE, ADDED_FILE, BENCHMARKS_FILE, f"*/{ANSWERS_FILE}", f"*/{BENCHMARKS_FILE}"),
-    *("test_qrels.trec", "*/ranking.trec", "*/samples.json"),
+    *(CORRECTIONS_FILE, "test_qrels.trec", "*/ranking.trec", "*/samples.json"),
     *(f"*/{RECORDED_FOLDER}/{name}.json" for name in EXPORTED_RECORDINGS),
     *(f"*/{name}" for name in (SETTINGS_FILE, MEASURES_FILE, HISTORY_FILE)),
 )
@@ -78,7 +79,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             )
         manifest["config"]["data"].setdefault("passage_words", 0)  # version 1 cut no document
         manifest["config"].setdefault("task", "retrieval")
-        if not isinstance(manifest["checksums"]["documents"], str):
+        is_correction = manifest["config"]["task"] == "correction"
+        if not isinstance(manifest["checksums"]["pairs" if is_correction else "documents"], str):
             raise TypeError("it has no checksums")
         if strange := [name for name in manifest["methods"] if not METHOD_NAME.fullmatch(name)]:
             raise ValueError(f"{strange[0]!r} is no method's name")
@@ -93,7 +95,13 @@ def read_history(method: Path) -> list[dict[str, Any]]:
     return history
 
 
+def require_task(folder: Path, *tasks: str) -> None:
+    if (task := read_manifest(folder)["config"]["task"]) not in tasks:
+        raise UserError(f"{folder} is a run of {task}. Give one of {' or '.join(tasks)}.")
+
+
 def trained_methods(folder: Path) -> list[str]:
+    require_task(folder, "retrieval", "recommendation")
     methods = read_manifest(folder)["methods"]
     return [name for name in methods if (folder / name / MODEL_FOLDER).exists()]
 

@@ -40,6 +40,7 @@ class Answer:
 
 class LoadedRun:
     def __init__(self, folder: Path, method: str | None, device: str) -> None:
+        runs.require_task(folder, "retrieval")
         self.folder, self.method = folder, runs.choose_method(folder, method)
         self._config = stored_config(runs.read_manifest(folder)["config"])
         self._collection = read_stored(folder, with_queries=False)

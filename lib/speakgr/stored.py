@@ -114,7 +114,7 @@ def read_removed(folder: Path) -> dict[str, str]:
 def remove_documents(run: str | Path, ids: Iterable[str]) -> None:
     """Withdraw documents from every search of a run. Their text stays in its files and weights."""
     folder, asked = Path(run), [ids] if isinstance(ids, str) else list(ids)
-    runs.read_manifest(folder)
+    runs.require_task(folder, "retrieval")
     with runs.locked(folder):
         documents = read_stored(folder, with_queries=False).corpus.documents
         removed = read_removed(folder)

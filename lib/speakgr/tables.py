@@ -87,7 +87,10 @@ def chance_table(board: dict[str, Any]) -> Table:
 
 
 def benchmarks_table(board: dict[str, Any]) -> Table:
-    """A column for each benchmark that every model took, under a row for chance."""
+    """A column for each benchmark that every model took, under a row for chance.
+
+    A star marks a score that differs from base's in a paired test, at 5%.
+    """
     rows = board["rows"]
     taken = [b for b in board["benchmarks"] if all(b["name"] in row["scores"] for row in rows)]
     table = [
@@ -95,9 +98,22 @@ def benchmarks_table(board: dict[str, Any]) -> Table:
         ["chance", *(f"{benchmark['chance']:.3f}" for benchmark in taken), "–", "–"],
     ]
     for row in rows:
-        scores = [f"{row['scores'][benchmark['name']]['score']:.3f}" for benchmark in taken]
+        found = (row["scores"][benchmark["name"]] for benchmark in taken)
+        scores = [f"{own['score']:.3f}{'*' * (own['p'] < 0.05)}" for own in found]
         averages = [_cell(name, row[name], row["intervals"].get(name)) for name in AVERAGE]
         table.append([row["method"], *scores, *averages])
+    return table
+
+
+def corrections_table(rows: Sequence[Row]) -> Table:
+    """For each part: the share right, and how many answers were fixed and broken."""
+    parts = list(rows[0]["parts"])
+    header = [f"{part.capitalize()} (fixed, broken)" for part in parts]
+    table = [["Method", *header, "FKL", "Trained weights"]]
+    for row in rows:
+        marks = (row["parts"][part] for part in parts)
+        cells = [f"{m['right']:.1%} (+{m['fixed']}, −{m['broken']})" for m in marks]
+        table.append([row["method"], *cells, f"{row['fkl']:.3f}", f"{row['parameters']:,}"])
     return table
 
 

@@ -173,7 +173,7 @@ def _backward(terms: Tensor | Iterable[Tensor]) -> float:
 
 @torch.no_grad()
 def _update(model: SidModel, optimiser: torch.optim.Optimizer, sid_lr_scale: float) -> None:
-    """An optimiser's step is linear in the rate, so stretching it gives the SID rows their own rate."""
+    """A step is linear in the rate, so stretching it gives the SID rows a rate of their own."""
     rows = [sharding.own_rows(table, model.vocabulary.sid_rows) for table in token_tables(model.lm)]
     before = [row.clone() for row in rows]
     optimiser.step()

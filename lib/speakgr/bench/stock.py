@@ -1,6 +1,6 @@
 """The stock way: the same losses and scores as ours, as one would write them with transformers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -142,3 +142,12 @@ def search(
     )
     sids = (found.sequences[:, length:] - rows[:, 0]).view(len(queries), beams, -1)
     return sids, found.sequences_scores.view(len(queries), beams)
+
+
+def sign_dissimilarity(weights: Iterable[Tensor], originals: Iterable[Tensor]) -> float:
+    flipped = signed = 0
+    for now, first in zip(weights, originals, strict=True):
+        has_sign = first != 0
+        flipped += int(((now.sign() != first.sign()) & has_sign).count_nonzero())
+        signed += int(has_sign.count_nonzero())
+    return flipped / signed

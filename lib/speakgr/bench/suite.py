@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from speakgr.bench.gauges import Finding
 from speakgr.bench.kl import compare_kl
+from speakgr.bench.rivals import compare_caching, compare_sign_checks
 from speakgr.bench.search import compare_search, compare_tries
 from speakgr.bench.steps import compare_steps
 from speakgr.config import Config
@@ -13,7 +14,7 @@ from speakgr.errors import UserError
 from speakgr.inputs import read_inputs
 from speakgr.measure.machine import describe_hardware
 
-PARTS = ("steps", "search", "kl", "trie")
+PARTS = ("steps", "search", "kl", "trie", "orbit", "cache")
 REPEATS = 5
 SMOKE_DIVISOR = 32  # of every size, so that the tiny model's bench is a quick check
 log = logging.getLogger(__name__)
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 def bench(config: Config, parts: Sequence[str] = PARTS) -> list[Finding]:
     if unknown := [part for part in parts if part not in PARTS]:
         raise UserError(f"The bench has no part {unknown[0]!r}. Choose from {', '.join(PARTS)}.")
+    if config.task != "retrieval":
+        raise UserError(f"task: the bench times retrieval, not {config.task}. Give other --data.")
     inputs = read_inputs(config)
     device, hidden = inputs.teacher.device, inputs.teacher.text_config.hidden_size
     hardware = ", ".join(f"{name} {value}" for name, value in describe_hardware(device).items())
@@ -32,6 +35,8 @@ def bench(config: Config, parts: Sequence[str] = PARTS) -> list[Finding]:
         "search": lambda: compare_search(inputs, 320_000 // by, REPEATS),
         "kl": lambda: compare_kl(2048 // by, 151_936 // by, hidden, device),
         "trie": lambda: compare_tries(1_000_000 // by),
+        "orbit": lambda: compare_sign_checks(inputs, REPEATS),
+        "cache": lambda: compare_caching(inputs, repeats=1),  # each is itself 80 steps
     }
     findings = []
     for part in parts:

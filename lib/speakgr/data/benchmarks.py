@@ -8,9 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from speakgr.data.corpus import checked_text
 from speakgr.data.places import find_file, locate
-from speakgr.data.records import SUFFIXES, Column, as_text, read_records, select
+from speakgr.data.records import SUFFIXES, Column, filled, read_records, select
 from speakgr.errors import UserError
 from speakgr.files import bundled
 
@@ -72,19 +71,16 @@ def _read(path: Path, count: int, seed: int) -> Benchmark:
 
 
 def _item(row: dict[str, Any], place: str) -> Item:
-    def text(value: Any, name: str) -> str:
-        if not (found := checked_text(name, as_text(value, name, place), place)):
-            raise UserError(f"{place}: the {name} is empty. Fill it in, or remove this item.")
-        return found
-
     def texts(name: str) -> list[str]:
         if not isinstance(values := row.get(name) or [], list):
             raise UserError(f"{place}: the {name} are {values!r:.40}. Give a list, in JSON Lines.")
-        return [text(value, f"entry of {name}") for value in values]
+        return [filled(value, f"entry of {name}", place) for value in values]
 
-    prompt = text(row["prompt"], "prompt")
+    prompt = filled(row["prompt"], "prompt", place)
     if "continuation" in row:
-        return Item("completion", prompt, [text(row["continuation"], "continuation")], place=place)
+        return Item(
+            "completion", prompt, [filled(row["continuation"], "continuation", place)], place=place
+        )
     prompt += "" if prompt.endswith("Answer:") else "\nAnswer:"
     if "choices" in row:
         choices, gold = texts("choices"), row.get("gold")
@@ -95,7 +91,9 @@ def _item(row: dict[str, Any], place: str) -> Item:
             )
         return Item("choice", prompt, choices, gold, place)
     if "answer" in row:
-        return Item("answer", prompt, [text(row["answer"], "answer"), *texts("aliases")], 0, place)
+        return Item(
+            "answer", prompt, [filled(row["answer"], "answer", place), *texts("aliases")], 0, place
+        )
     raise UserError(
         f"{place}: found no right answer. Add choices and gold, continuation or answer."
     )

@@ -14,7 +14,7 @@ from speakgr.data.records import (
     SUFFIXES,
     Column,
     as_id,
-    as_text,
+    as_words,
     read_placed_json,
     read_records,
     select,
@@ -133,17 +133,11 @@ def _read_items(path: Path) -> Corpus:
     catalogue = Corpus()
     for place, row in select(read_records(path, ITEM_COLUMNS), ITEM_COLUMNS):
         title, brand, categories, text = (
-            _as_words(row.get(name), name, place) for name in list(ITEM_COLUMNS)[1:]
+            as_words(row.get(name), name, place) for name in list(ITEM_COLUMNS)[1:]
         )
         whole = ". ".join(filter(None, [title or text, brand, categories]))
         catalogue.add_document(as_id(row["id"], place), whole, place, title)
     return catalogue
-
-
-def _as_words(value: Any, name: str, place: str) -> str:
-    if isinstance(value, list):
-        return ", ".join(filter(None, (_as_words(part, name, place) for part in value)))
-    return "" if value != value else as_text(value, name, place).strip()  # pandas writes NaN
 
 
 def _indexed_items(path: Path) -> Corpus:

@@ -11,7 +11,7 @@ from json.scanner import py_make_scanner  # type: ignore[attr-defined]
 from pathlib import Path
 from typing import Any
 
-from speakgr.data.corpus import check_size
+from speakgr.data.corpus import check_size, checked_text
 from speakgr.data.delimited import read_delimited
 from speakgr.errors import UserError
 from speakgr.files import parse_json, read_jsonl, read_text
@@ -86,6 +86,24 @@ def as_text(value: Any, name: str, place: str) -> str:
     if value is not None and type(value) not in (str, int):
         raise UserError(f"{place}: the {name} is {value!r:.40}. Write it as one string.")
     return "" if value is None else str(value)
+
+
+def as_words(value: Any, name: str, place: str) -> str:
+    """More lenient: a list is joined by commas, and a number or truth value is written out."""
+    if isinstance(value, list):
+        return ", ".join(filter(None, (as_words(part, name, place) for part in value)))
+    if isinstance(value, float | bool):
+        return str(value) if value == value else ""  # pandas writes NaN for nothing
+    return checked_text(name, as_text(value, name, place), place)
+
+
+def filled(value: Any, name: str, place: str) -> str:
+    """One piece of text, which may not be empty."""
+    if isinstance(value, list):
+        raise UserError(f"{place}: the {name} is {value!r:.40}. Write it as one string.")
+    if not (text := as_words(value, name, place)):
+        raise UserError(f"{place}: the {name} is empty. Fill it in, or remove this entry.")
+    return text
 
 
 def read_records(path: Path, columns: Mapping[str, Column]) -> Records:

@@ -81,7 +81,7 @@ class Batches(Sequence[Batch]):
         self.plan: list[tuple[str, Sequence[int]]] = []
         steps = stage_steps([len(stage.kept) for stage in stages], settings)
         for name, stage, length in zip(STAGES, stages, steps, strict=True):
-            order = _reshuffled_forever(stage.kept, random.Random(f"{seed}:{name}"))
+            order = reshuffled_forever(stage.kept, random.Random(f"{seed}:{name}"))
             self.plan += [
                 (name, array("i", islice(order, settings.batch_size))) for _ in range(length)
             ]
@@ -95,6 +95,6 @@ class Batches(Sequence[Batch]):
         return Batch(stage, list(queries), [self.row_of[id_] for id_ in documents])
 
 
-def _reshuffled_forever(positions: Sequence[int], rng: random.Random) -> Iterator[int]:
+def reshuffled_forever(positions: Sequence[int], rng: random.Random) -> Iterator[int]:
     while True:
         yield from rng.sample(positions, len(positions))

@@ -1,13 +1,18 @@
-"""Exact match and F1 of a short answer, by SQuAD's definitions (Rajpurkar et al. 2016)."""
+"""Is a short answer right? Exact match and F1 are SQuAD's (Rajpurkar et al. 2016)."""
 
+import re
 import string
 from collections import Counter
 from collections.abc import Sequence
 
-from speakgr.data.spans import WORD
+from speakgr.data.spans import UNSPACED, WORD
 
 ARTICLES = {"a", "an", "the"}
 NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+# A number keeps its sign, decimals and fraction bar, so that 12 is not found in -12 or 12.5.
+WHOLE_WORD = re.compile(
+    rf"[{UNSPACED}]|(?:(?<![\w)])-)?(?:(?<!\w)\.)?\d+(?:[.,/:]\d+)*[^\W{UNSPACED}]*|[^\W{UNSPACED}]+"
+)
 
 
 def _words(text: str) -> list[str]:
@@ -29,3 +34,13 @@ def f1(given: str, answers: Sequence[str]) -> float:
         return 2 * (ours & theirs).total() / words if words else 1.0
 
     return max(map(against, answers))
+
+
+def says(given: str, answers: Sequence[str]) -> bool:
+    """Whether one of `answers` stands in `given` as whole words, whatever their case."""
+
+    def spaced(text: str) -> str:
+        plain = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text.casefold().replace("−", "-"))
+        return f" {' '.join(WHOLE_WORD.findall(plain))} "
+
+    return any(spaced(answer) in spaced(given) for answer in answers if spaced(answer).strip())

@@ -13,6 +13,7 @@ from speakgr.config import Config, parse_assignments, setting_defaults, with_ove
 from speakgr.errors import UserError
 from speakgr.files import checksum, read_text
 from speakgr.methods import SFT, Adaptive, Method, SpeakGR
+from speakgr.methods.crn import Crn
 from speakgr.methods.gated_lora import GatedLora
 from speakgr.methods.interpolate import Interpolate
 from speakgr.methods.lora import Lora
@@ -35,6 +36,7 @@ BUILT_IN: dict[str, type[Method]] = {
     "lora": Lora,
     "orbit_lora": OrbitOverLora,
     "gated_lora": GatedLora,
+    "crn": Crn,
 }
 
 
@@ -44,15 +46,19 @@ class Variant:
     method: Method
     config: Config
     source: str | None  # a checksum of a user's own method
-
-    @property
-    def sections(self) -> tuple[str, ...]:
-        return (*self.method.sections, "train")
+    sections: tuple[str, ...]  # of the config: those that its result depends on
 
 
 def resolve_variants(requests: Sequence[str | Method], config: Config) -> list[Variant]:
     """A request is `sft`, `sft@lr=1e-3`, `my_loss.py:MyLoss`, or an instance of a `Method`."""
-    variants = [_resolve(request, config) for request in requests]
+    if config.task == "correction":
+        raise UserError("task: a correction is trained by `speakgr correct`. Give that instead.")
+    return distinct([_resolve(request, config) for request in requests])
+
+
+def distinct(variants: list[Variant]) -> list[Variant]:
+    if strange := [variant.name for variant in variants if not METHOD_NAME.fullmatch(variant.name)]:
+        raise UserError(f"methods: {strange[0]!r} cannot name a folder. Write it as sft@lr=1e-3.")
     names = [variant.name.casefold() for variant in variants]  # as some file systems see them
     if len(set(names)) < len(names):
         raise UserError(f"methods: a name occurs twice in {', '.join(names)}. Give each once.")
@@ -92,12 +98,11 @@ def _resolve(request: str | Method, config: Config) -> Variant:
     reserved = {*BASELINES[config.task], "sft", "speakgr", "adaptive"}
     if source and (kind := name.partition("@")[0].casefold()) in reserved:
         raise UserError(f"methods: the name {kind} is built in. Rename your class.")
-    if not METHOD_NAME.fullmatch(name):
-        raise UserError(f"methods: {name!r} cannot name a folder. Write it as sft@lr=1e-3.")
-    own = config_for(name, (*method.sections, "train"), config)
+    sections = (*method.sections, "train")
+    own = config_for(name, sections, config)
     if own.train.fsdp and method.needs_whole_weights:
         raise UserError(f"train.fsdp: {name} needs whole weights. Ask for {name}@fsdp=false.")
-    return Variant(name, method, own, source)
+    return Variant(name, method, own, source, sections)
 
 
 def _load_class(path: Path, name: str) -> type[Method]:

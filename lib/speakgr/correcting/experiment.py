@@ -1,0 +1,187 @@
+"""`speakgr correct`: train each variant, and measure it with its correction switched on."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from speakgr import adapter, processes, runs
+from speakgr.answering import first_lines
+from speakgr.benchmarking import Speaker, stored_scores
+from speakgr.config import Config, with_overrides
+from speakgr.correcting.marks import changes, mark, marks_by_part
+from speakgr.correcting.tuition import (
+    encode_answer,
+    frozen_copy,
+    new_student,
+    question_template,
+    teach,
+)
+from speakgr.correction import load_correction
+from speakgr.data.benchmarks import read_benchmarks
+from speakgr.data.pairs import Pair, read_pairs
+from speakgr.data.prose import load_prose
+from speakgr.errors import UserError, intact
+from speakgr.files import checksum, read_json, write_json, write_jsonl
+from speakgr.inputs import model_checksums
+from speakgr.measure.benchmarks import check_lengths
+from speakgr.measure.drift import DriftText, cut_blocks
+from speakgr.measure.intervals import mean_interval
+from speakgr.measure.machine import choose_device, describe_hardware
+from speakgr.methods import Method
+from speakgr.methods.variants import Variant, config_for, distinct
+from speakgr.model import SidModel
+from speakgr.retriever import load_original
+from speakgr.reuse import claim
+from speakgr.scoreboard import counts, scoreboard
+from speakgr.templates import Template
+
+KINDS = ("crn", "lora")  # each is also the name of its own config section
+ANSWER_TOKENS = 32  # a base model often repeats the question before it answers
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Exam:
+    pairs: list[Pair]
+    base: SidModel
+    template: Template
+    text: DriftText
+
+
+def correct(
+    config: Config,
+    out: str | Path,
+    methods: Sequence[str] = ("crn",),
+    benchmarks: Sequence[str | Path] = (),
+    items: int = 200,
+) -> dict[str, Any]:
+    """`data.source` names the pairs. Does what `out` lacks, and returns its `corrections.json`."""
+    folder, config = Path(out), with_overrides(config, {"task": "correction"})
+    variants = distinct([_variant(name, config) for name in methods])
+    chosen = read_benchmarks(benchmarks, items, config.data.split_seed)
+    exam = _read_exam(config, variants)
+    check_lengths(exam.base, exam.template.tokenizer, [i for one in chosen for i in one.items])
+    checksums = model_checksums(exam.base, exam.template.tokenizer) | {
+        "pairs": checksum([[pair.question, pair.answers, pair.part] for pair in exam.pairs]),
+        "prose": checksum(exam.text.blocks),
+    }
+    with runs.locked(folder):
+        claim(folder, config, variants, checksums, describe_hardware(exam.base.device))
+        if not (folder / "base" / runs.MEASURES_FILE).exists():
+            _measure(exam, folder / "base", {"parameters": 0, "train_seconds": None})
+        scores = {
+            "base": stored_scores(folder / "base", partial(_load, exam, folder / "base"), chosen)
+        }
+        for variant in variants:
+            if not (folder / variant.name / runs.MEASURES_FILE).exists():
+                _measure(exam, folder / variant.name, _train(exam, variant, folder / variant.name))
+        given = [benchmark for benchmark in chosen if counts(benchmark, scores["base"])]
+        for name in runs.read_manifest(folder)["methods"]:
+            if (folder / name / runs.MEASURES_FILE).exists():
+                scores[name] = stored_scores(
+                    folder / name, partial(_load, exam, folder / name), given
+                )
+        write_json(folder / runs.BENCHMARKS_FILE, scoreboard(chosen, scores))
+        results = {"template": exam.template.text, "rows": [_row(exam, folder / n) for n in scores]}
+        write_json(folder / runs.CORRECTIONS_FILE, results)
+    return results
+
+
+def _variant(name: str, config: Config) -> Variant:
+    if (kind := name.partition("@")[0]) not in KINDS:
+        raise UserError(
+            f"methods: {name!r} cannot correct. Choose crn or lora, or a variant of one."
+        )
+    sections = (kind, "correct")
+    return Variant(name, Method(), config_for(name, sections, config), None, sections)
+
+
+def _read_exam(config: Config, variants: list[Variant]) -> Exam:
+    if processes.launched() > 1:
+        raise UserError("speakgr correct trains in one process. Start it without torchrun.")
+    pairs, prose, device = (
+        read_pairs(config.data.source),
+        load_prose(config),
+        choose_device(config.device),
+    )
+    base, tokenizer = load_original(config.model.name, device, bfloat16=config.model.bfloat16)
+    template, limit = question_template(tokenizer, config), base.context_tokens
+    for pair in pairs:
+        encoded = encode_answer(template, pair.question, pair.answers[0])
+        if (length := len(encoded.prompt) + max(len(encoded.sample), ANSWER_TOKENS + 1)) > limit:
+            raise UserError(f"{pair.place} takes {length} tokens; the model reads {limit}. Cut it.")
+    for variant in variants:
+        settings = variant.config.correct
+        if max([settings.inject_at or 0, *settings.also_reads]) > len(base.layers):
+            raise UserError(
+                f"methods: {variant.name} names a layer that the model lacks. Choose from 1 to "
+                f"{len(base.layers)}."
+            )
+    size = int(min(config.evaluation.block_tokens, limit - 1))
+    blocks = cut_blocks(tokenizer, prose.test, config.evaluation.blocks, size, "The drift text")
+    return Exam(pairs, base, template, DriftText(base, blocks))
+
+
+def _train(exam: Exam, variant: Variant, folder: Path) -> dict[str, float]:
+    """Returns its cost."""
+    (folder / runs.BENCHMARKS_FILE).unlink(missing_ok=True)  # any scores were another model's
+    answered = zip(exam.pairs, _said(folder.with_name("base")), strict=True)
+    trained = [(pair, said) for pair, said in answered if pair.part == "trained"]
+    encode = partial(encode_answer, exam.template)
+    right = [encode(pair.question, pair.answers[0]) for pair, _ in trained]
+    wrong = {
+        row: encode(pair.question, said)
+        for row, (pair, said) in enumerate(trained)
+        if not mark([pair], [said])[0]
+    }
+    student = new_student(exam.base, variant.sections[0], variant.config)
+    history = list(tqdm(teach(student, exam.base, right, wrong, variant.config), variant.name))
+    write_jsonl(folder / runs.HISTORY_FILE, history)
+    trained_part = student.correction or student.adapter
+    assert trained_part
+    trained_part.save(folder / adapter.FOLDER)
+    return {
+        "parameters": sum(
+            weight.numel() for weight in student.parameters() if weight.requires_grad
+        ),
+        "train_seconds": sum(record["seconds"] for record in history),
+    }
+
+
+def _load(exam: Exam, folder: Path) -> Speaker:
+    """As a user would: the original, and what was saved apart from it."""
+    model = exam.base if folder.name == "base" else frozen_copy(exam.base)
+    if folder.name.startswith("lora"):
+        model.adapter = adapter.load_adapter(model.lm, folder / adapter.FOLDER, gated=False)
+    elif folder.name.startswith("crn"):
+        model.correction = load_correction(model.lm, folder / adapter.FOLDER)
+    return model, exam.template.tokenizer
+
+
+def _measure(exam: Exam, folder: Path, cost: dict[str, Any]) -> None:
+    log.info("Measuring %s.", folder.name)
+    model, tokenizer = _load(exam, folder)
+    prompts = [exam.template.encode(pair.question) for pair in exam.pairs]
+    said = first_lines(model, tokenizer, prompts, ANSWER_TOKENS)
+    drift = exam.text.measure(model)
+    row = {"method": folder.name} | cost | drift.figures()
+    row["intervals"] = {"fkl": mean_interval(drift.block_fkl)}
+    write_json(folder / runs.MEASURES_FILE, {"row": row, "said": said})
+
+
+def _said(folder: Path) -> list[str]:
+    return read_json(folder / runs.MEASURES_FILE, has="said")["said"]
+
+
+def _row(exam: Exam, folder: Path) -> dict[str, Any]:
+    """Also lists, in the variant's folder, each answer that changed."""
+    path, answers = folder / runs.MEASURES_FILE, (_said(folder), _said(folder.with_name("base")))
+    with intact(path, "Delete it, and give the same command to train again."):
+        if folder.name != "base":
+            write_jsonl(folder / runs.CHANGES_FILE, changes(exam.pairs, *answers))
+        return read_json(path)["row"] | {"parts": marks_by_part(exam.pairs, *answers)}

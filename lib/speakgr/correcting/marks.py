@@ -1,0 +1,57 @@
+"""What a correction fixed and what it broke, part by part."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from speakgr.data.pairs import PARTS, Pair
+from speakgr.measure.answers import says
+from speakgr.measure.intervals import mean_interval, paired_p_value
+
+
+def mark(pairs: Sequence[Pair], said: Sequence[str]) -> list[bool]:
+    return [says(text, pair.answers) for pair, text in zip(pairs, said, strict=True)]
+
+
+def marks_by_part(
+    pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]
+) -> dict[str, dict[str, Any]]:
+    """A part without questions is left out."""
+    marked = list(zip(pairs, mark(pairs, said), mark(pairs, base_said), strict=True))
+    parts = {part: [entry for entry in marked if entry[0].part == part] for part in PARTS}
+    return {part: _summary(entries) for part, entries in parts.items() if entries}
+
+
+def _summary(entries: list[tuple[Pair, bool, bool]]) -> dict[str, Any]:
+    ours, base = ([int(entry[column]) for entry in entries] for column in (1, 2))
+    topics = dict.fromkeys(pair.topic for pair, *_ in entries if pair.topic)
+    return {
+        "questions": len(entries),
+        "right": fmean(ours),
+        "interval": mean_interval(ours),
+        "fixed": sum(now > before for now, before in zip(ours, base, strict=True)),
+        "broken": sum(now < before for now, before in zip(ours, base, strict=True)),
+        "p": paired_p_value(ours, base),
+        "topics": {
+            name: fmean(ok for pair, ok, _ in entries if pair.topic == name) for name in topics
+        },
+    }
+
+
+def changes(
+    pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]
+) -> list[Mapping[str, str]]:
+    """Each question that was fixed or broken, with both answers."""
+    columns = zip(pairs, said, base_said, mark(pairs, said), mark(pairs, base_said), strict=True)
+    return [
+        {
+            "change": "fixed" if now else "broken",
+            "part": pair.part,
+            "question": pair.question,
+            "right": pair.answers[0],
+            "before": old,
+            "after": new,
+        }
+        for pair, new, old, now, before in columns
+        if now != before
+    ]

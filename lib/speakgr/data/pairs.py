@@ -1,0 +1,51 @@
+"""Questions with their right answers, for `speakgr correct`."""
+
+from dataclasses import dataclass, field
+
+from speakgr.data.places import find_file
+from speakgr.data.records import Column, as_words, filled, read_records, select
+from speakgr.data.splits import wording
+from speakgr.errors import UserError
+from speakgr.files import bundled
+
+PARTS = ("reworded", "unseen", "trained")  # as they are reported: the last can be memorised
+COLUMNS = {
+    "question": Column(("question", "query", "prompt", "context", "input"), needed=True),
+    "answer": Column(("answer", "continuation", "target", "output"), needed=True),
+    "aliases": Column(("aliases",)),
+    "part": Column(("part",)),
+    "topic": Column(("topic",)),
+}
+
+
+@dataclass(frozen=True)
+class Pair:
+    question: str
+    answers: list[str]  # the first is taught, and any counts as right
+    part: str
+    topic: str
+    place: str = field(default="", compare=False)
+
+
+def read_pairs(name: str) -> list[Pair]:
+    path = bundled("sample") / "exam.jsonl" if name == "sample" else find_file(name, "PAIRS")
+    pairs: dict[str, Pair] = {}
+    for place, row in select(read_records(path, COLUMNS), COLUMNS):
+        part = as_words(row.get("part"), "part", place).lower() or "trained"
+        if part not in PARTS:
+            raise UserError(
+                f"{place}: the part is {part!r:.40}. Write {', '.join(PARTS)} or nothing."
+            )
+        aliases = row.get("aliases") or []
+        given = [row["answer"], *(aliases if isinstance(aliases, list) else [aliases])]
+        answers = [filled(answer, "answer", place) for answer in given]
+        if not all(map(wording, answers)):
+            raise UserError(f"{place}: an answer has no letter or digit. Write it as a word.")
+        question = filled(row["question"], "question", place)
+        pair = Pair(question, answers, part, as_words(row.get("topic"), "topic", place), place)
+        # Not `wording`, which would take 7 + 2 for 7 − 2.
+        if (first := pairs.setdefault("".join(question.casefold().split()), pair)) is not pair:
+            raise UserError(f"{place}: this question is also at {first.place}. Keep one.")
+    if not any(pair.part == "trained" for pair in pairs.values()):
+        raise UserError(f"{path} holds no question to train on. Add some; see docs/correcting.md.")
+    return list(pairs.values())

@@ -1,0 +1,25 @@
+"""CRN as a retriever: a frozen backbone, the SID rows, and a correction to the SID logits."""
+
+from typing import Any, ClassVar
+
+from speakgr.correction import Correction, Placement
+from speakgr.methods.base import Context, Method
+from speakgr.methods.lora import sid_rows_only
+
+
+class Crn(Method):
+    """Nothing that a text logit depends on is trained, so the FKL is zero in either mode."""
+
+    sections: ClassVar[tuple[str, ...]] = ("crn",)
+    needs_whole_weights = True
+
+    def prepare(self, context: Context) -> list[dict[str, Any]]:
+        model, settings = context.student, context.config.crn
+        if not model.correction:
+            rows, hidden = model.vocabulary.sid_rows, model.hidden_size
+            at = Placement(first_row=rows.start)
+            correction = Correction(
+                hidden, settings.rank, rows.stop - rows.start, settings.gate, at
+            )
+            model.correction = correction.attach(model.lm)
+        return [{"params": model.correction.parameters(), "lr": settings.lr}, sid_rows_only(model)]
