@@ -68,6 +68,14 @@ def test_methods_differ_in_nothing_but_their_loss(tmp_path):
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
+def test_interpolate_takes_sfts_weights_and_ends_as_if_it_had_trained(tmp_path, monkeypatch):
+    run(smoke(), tmp_path / "alone", ["interpolate"])
+    run(smoke(), tmp_path / "reused", ["sft"])
+    monkeypatch.setattr(experiment, "fit", None)
+    run(smoke(), tmp_path / "reused", ["interpolate"])
+    assert_same_training(tmp_path / "alone/interpolate", tmp_path / "reused/interpolate")
+
+
 def test_the_same_seed_gives_the_same_results_and_another_keeps_the_sids(smoke_run, tmp_path):
     rows = run(smoke(), tmp_path / "same")
     assert without_cost(rows) == without_cost(rows_of(smoke_run).values())

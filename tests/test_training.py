@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from speakgr.checkpoints import load_checkpoint, save_checkpoint
-from speakgr.config import TrainSettings
+from speakgr.config import TrainSettings, load_config
 from speakgr.data.stages import Batch
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
@@ -40,6 +40,13 @@ def test_micro_batches_of_7_and_1_give_the_plain_gradient_of_8(architecture, siz
     ours = gradient(model, retrieval_losses(retriever, QUERIES, SIDS, size))
     torch.testing.assert_close(ours, gradient(model, [plain_loss(retriever)]), atol=1e-6, rtol=0)
     assert ours.abs().max() > 1e-3
+
+
+def test_orbits_schedule_worked_by_hand():
+    settings = load_config("orbit").train
+    steps = (Step(taken - 1, 50_000, "histories") for taken in (5000, 10_000, 25_000, 45_000))
+    rates = [settings.lr * schedule(step, settings) for step in steps]
+    assert rates == pytest.approx([0.01, 0.02, (0.02 + 1e-5) / 2, 1e-5])
 
 
 def test_the_schedule_worked_by_hand():

@@ -44,6 +44,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "one setting; may repeat",
     },
     "--items": {"type": int, "default": 200, "metavar": "N", "help": "of each benchmark (200)"},
+    "-k": {"type": int, "default": 10, "metavar": "N", "help": "how many (default: 10)"},
     "--json": {"action": "store_true", "help": "print JSON"},
 }
 SETTINGS = ("--data", "--model", "--seed", "--device", "--config", "--set")
@@ -89,9 +90,12 @@ def _parser() -> argparse.ArgumentParser:
     add("data", metavar="DATA", help=DATA_HELP)
 
     trained = ("run", "--method", "--device")
-    add = command(commands.search, "find documents, by their own ids", *trained, "--json")
+    add = command(commands.search, "find documents, by their own ids", *trained, "-k", "--json")
     add("query")
-    add("-k", type=int, default=10, metavar="N", help="how many (default: 10)")
+
+    add = command(commands.recommend, "the next items for a history", *trained, "-k", "--json")
+    add("items", nargs="+", metavar="ITEM", help="ids, oldest first")
+    add("--user", default="", metavar="ID", help="for a run with recommend.user_tokens")
 
     add = command(commands.ask, "retrieve, then answer, with one model", *trained, "--json")
     add("question")

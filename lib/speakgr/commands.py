@@ -133,8 +133,20 @@ def _load(arguments: argparse.Namespace) -> Any:
 
 
 def search(arguments: argparse.Namespace) -> None:
-    results = _load(arguments).search(arguments.query, arguments.k)
-    if arguments.json:
+    _print_ranking(_load(arguments).search(arguments.query, arguments.k), arguments.json)
+
+
+def recommend(arguments: argparse.Namespace) -> None:
+    runs.choose_method(arguments.run, arguments.method)
+    _quieten_transformers()
+    from speakgr import recommending
+
+    options = arguments.k, arguments.user, arguments.method, arguments.device or "auto"
+    _print_ranking(recommending.recommend(arguments.run, arguments.items, *options), arguments.json)
+
+
+def _print_ranking(results: list[Any], as_json: bool) -> None:
+    if as_json:
         print(json.dumps(list(map(asdict, results)), indent=1))
         return
     for rank, found in enumerate(results, start=1):
@@ -168,13 +180,17 @@ def benchmarks(arguments: argparse.Namespace) -> None:
     runs.choose_method(arguments.run, None)
     _quieten_transformers()
     from speakgr.benchmarking import measure_benchmarks
-    from speakgr.tables import benchmarks_table, chance_table, markdown
+    from speakgr.standings import standings
+    from speakgr.tables import benchmarks_table, chance_table, markdown, standings_table
 
     methods, device = split_methods(arguments.methods), arguments.device or "auto"
     board = measure_benchmarks(
         arguments.run, arguments.files, methods, arguments.items, device, everything=arguments.all
     )
     print(f"{markdown(chance_table(board))}\n\n{markdown(benchmarks_table(board))}")
+    names = [row["method"] for row in board["rows"][1:]]
+    if measured := [n for n in names if (arguments.run / n / runs.MEASURES_FILE).exists()]:
+        print(f"\n{markdown(standings_table(standings(arguments.run, measured, board)))}")
     if not any(benchmark["counts"] for benchmark in board["benchmarks"]):
         print("The base model is clearly above chance on none. To score the others, add --all.")
 

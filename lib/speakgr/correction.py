@@ -4,16 +4,17 @@ import json
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import PreTrainedModel
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from speakgr.errors import UserError, intact
 from speakgr.files import read_tensors, write_tensors
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 FILE = "correction.safetensors"
 UP_DEVIATION = 1e-3
@@ -29,6 +30,8 @@ class Placement:
 
 
 def decoder_layers(lm: nn.Module) -> list[nn.Module]:
+    from transformers.modeling_layers import GradientCheckpointingLayer  # a notebook may have none
+
     return [part for part in lm.modules() if isinstance(part, GradientCheckpointingLayer)]
 
 
@@ -49,7 +52,7 @@ class Correction(nn.Module):
         return F.linear(self.features(states), self.up)
 
     def rows_of_up(self, rows: slice | Tensor) -> Tensor | None:
-        """Those that add to these rows of the head, which lie all inside its range or all before."""
+        """Those that add to these rows of the head, which lie all in its range or all before."""
         first = self.at.first_row
         if self.at.inject_at:
             return None
@@ -62,7 +65,7 @@ class Correction(nn.Module):
         inner = (self._read[layer][:, -last.shape[1] :] for layer in self.at.also_reads)
         return torch.cat([last, *inner], dim=-1)
 
-    def attach(self, lm: PreTrainedModel) -> "Correction":
+    def attach(self, lm: "PreTrainedModel") -> "Correction":
         """From now on every pass of `lm` is corrected, `generate` included."""
         layers = decoder_layers(lm)
         for layer in self.at.also_reads:
@@ -95,7 +98,7 @@ def _unit_scale(states: Tensor) -> Tensor:
     return F.rms_norm(states, states.shape[-1:])
 
 
-def load_correction(lm: PreTrainedModel, folder: str | Path) -> Correction:
+def load_correction(lm: "PreTrainedModel", folder: str | Path) -> Correction:
     """Switch a saved correction on, in the model that it was trained for."""
     path = Path(folder) / FILE
     tensors, header = read_tensors(path)

@@ -13,6 +13,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from speakgr import runs
 from speakgr.config import Config
 from speakgr.data.collection import read_collection
+from speakgr.data.histories import from_query, in_one_stage, leave_one_out, training_windows
+from speakgr.data.interactions import read_interactions
 from speakgr.data.places import locate
 from speakgr.data.prose import prose_name
 from speakgr.data.sources import named_to_fetch
@@ -30,10 +32,7 @@ from speakgr.tables import Table, markdown
 
 TOKENS_PER_WORD = 1.4  # of English prose
 MARKUP_TOKENS = {False: 3, True: 15}  # around a query, without and with a chat turn
-EFFICIENCY = {
-    "cpu": 0.5,
-    "cuda": 0.3,
-}  # of the matmul rate: our bench's, and a guess
+EFFICIENCY = {"cpu": 0.5, "cuda": 0.3}  # of the matmul rate: our bench's, and a guess
 KL_COPIES = 8  # tensors of a chunk's size that are alive at once
 
 
@@ -84,6 +83,8 @@ def shape_of(lm: Any) -> Shape:
 
 def read_size(config: Config) -> Size:
     """Counted if the corpus is at hand, and otherwise in round figures."""
+    if config.recommends:
+        return _size_of_histories(config)
     source, most = config.data.source, config.data.max_documents
     if named := named_to_fetch(source):
         documents = min(most or named.documents, named.documents)
@@ -94,6 +95,13 @@ def read_size(config: Config) -> Size:
     words = fmean(len(WORD.findall(text)) for text in islice(corpus.queries.values(), 1000))
     examples = sum(len(corpus.relevant(query)) for query in train)
     return Size(len(corpus.documents), examples, words, sum(map(len, corpus.documents.values())))
+
+
+def _size_of_histories(config: Config) -> Size:
+    collection = leave_one_out(read_interactions(config), config)
+    windows, texts = training_windows(collection), collection.texts
+    tokens = config.sids.levels * fmean(len(from_query(query)[1]) for query, _ in windows)
+    return Size(len(texts), len(windows), tokens / TOKENS_PER_WORD, sum(map(len, texts.values())))
 
 
 def _sequence_tokens(config: Config, size: Size) -> tuple[list[float], float]:
@@ -126,6 +134,8 @@ def _method_row(variant: Variant, shape: Shape, size: Size, rate: float) -> list
     config = variant.config
     pseudo_queries = size.documents * config.pseudo_queries.per_document
     steps = stage_steps([size.documents, pseudo_queries, size.training_queries], config.train)
+    if config.recommends:
+        steps = stage_steps([0, 0, size.training_queries], in_one_stage(config.train))
     examples, rollout = _sequence_tokens(config, size)
     pairs = zip(steps, examples, strict=True)
     retrieval = config.train.batch_size * sum(count * length for count, length in pairs)

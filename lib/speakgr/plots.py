@@ -6,11 +6,13 @@ from itertools import cycle
 from typing import Any
 
 import plotly.graph_objects as go
+from plotly.subplots import make_subplots
 
 from speakgr.results import Row
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = {"sft": "#D55E00", "speakgr": "#0072B2", "adaptive": "#009E73"}
+COLOURS |= {"orbit": "#E69F00", "soup": "#CC79A7", "lora": "#56B4E9", "crn": "#000000"}
 OTHER_COLOURS = ("#E69F00", "#CC79A7", "#56B4E9", "#8C564B", "#000000")
 GREY = "#777777"
 CURVE_LABELS = {
@@ -21,6 +23,9 @@ CURVE_LABELS = {
     "speak_loss": ("Speak loss, on the model's own samples", "Nats per token"),
     "lambda": ("The weight of the speak loss", "λ"),
     "smoothed_kl": ("What the controller sees", "Smoothed KL (nats per token)"),
+    "distance": ("Distance from the start, before any merge", "In ORBIT's measure"),
+    "sign_dissimilarity": ("Distance from the start", "Share of signs flipped"),
+    "l2_distance": ("Distance from the start", "L2 distance"),
 }
 Histories = Mapping[str, Sequence[dict[str, Any]]]
 
@@ -31,7 +36,8 @@ def as_text(label: str) -> str:
 
 
 def method_colours(methods: Sequence[str]) -> dict[str, str]:
-    spare = cycle(OTHER_COLOURS)
+    taken = {COLOURS.get(method) for method in methods}
+    spare = cycle(colour for colour in OTHER_COLOURS if colour not in taken)
     return {method: COLOURS.get(method) or next(spare) for method in methods}
 
 
@@ -46,6 +52,24 @@ def new_figure(title: str, x: str, y: str) -> go.Figure:
         legend={"orientation": "h", "y": -0.25},
         margin={"l": 60, "r": 20, "t": 50, "b": 50},
     )
+
+
+def in_a_row(title: str, panels: Sequence[go.Figure]) -> go.Figure:
+    """Figures side by side, under one title and one legend."""
+    titles = [panel.layout.title.text for panel in panels]
+    row = make_subplots(1, len(panels), subplot_titles=titles, horizontal_spacing=0.1)
+    named = set()
+    for column, panel in enumerate(panels, start=1):
+        for trace in panel.data:
+            trace.update(legendgroup=trace.name, showlegend=trace.name not in named)
+            row.add_trace(trace, 1, column)
+            named.add(trace.name)
+        row.update_xaxes(panel.layout.xaxis, row=1, col=column)
+        row.update_yaxes(panel.layout.yaxis, row=1, col=column)
+    look = panels[0].layout
+    row.update_layout(template=look.template, legend=look.legend, margin=look.margin, height=420)
+    row.update_layout(title={"text": as_text(title), "font_size": 14}, margin_t=90)
+    return row.update_annotations(font_size=13)
 
 
 def error_bars(rows: Sequence[Row], name: str) -> dict[str, Any]:

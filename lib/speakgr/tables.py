@@ -35,6 +35,8 @@ FORMATS = {
     "perplexity": ",.1f",
     "sid_mass": ".1e",
     **dict.fromkeys(("mrr@10_difference", "f1_difference", "average_difference"), "+.3f"),
+    "difference": "+.3f",
+    **dict.fromkeys(("cost", "dtip_fkl", "dtip_average"), ".2f"),
 }
 
 
@@ -103,6 +105,27 @@ def benchmarks_table(board: dict[str, Any]) -> Table:
         averages = [_cell(name, row[name], row["intervals"].get(name)) for name in AVERAGE]
         table.append([row["method"], *scores, *averages])
     return table
+
+
+def standings_table(rows: Sequence[Row]) -> Table:
+    """For the rows of `standings`. A star marks a method on that axis's Pareto front."""
+    measure = rows[0]["measure"]
+    columns = {
+        measure: (RETRIEVAL | NEXT_ITEM)[measure],
+        **{"difference": "− SFT's", "p": "p", "fkl": "FKL", "dtip_fkl": "DTIP, FKL"},
+        **{"average": "Benchmarks", "dtip_average": "DTIP, benchmarks", "cost": "Time / SFT's"},
+    }
+    shown = [key for key in columns if any(row.get(key) is not None for row in rows)]
+
+    def cell(row: Row, key: str) -> str:
+        if key == "p" and row.get("p", 1) < 0.001:
+            return "<0.001"
+        bounds = row["intervals"].get(key) if key == "difference" else None
+        star = "*" if key in [f"dtip_{axis}" for axis in row["fronts"]] else ""
+        return _cell(key, row.get(key), bounds) + star
+
+    lines = ([row["method"], *(cell(row, key) for key in shown)] for row in rows)
+    return [["Method", *(columns[key] for key in shown)], *lines]
 
 
 def corrections_table(rows: Sequence[Row]) -> Table:

@@ -59,7 +59,7 @@ def new_student(base: SidModel, kind: str, config: Config) -> SidModel:
 
 @dataclass
 class AnswerStates:
-    """A frozen backbone's states at each answer's positions. With `keeps`, each is computed once."""
+    """The states at each answer's positions. With `keeps`, each is computed once."""
 
     model: SidModel
     answers: Sequence[Rollout]
@@ -90,7 +90,7 @@ def teach(
     *,
     cache: bool = True,
 ) -> Iterator[Record]:
-    """A record for each step. wrong: the base's own answer, by the row of `right` that it missed."""
+    """A record for each step. wrong: base's own answers, by the rows of `right` they miss."""
     settings, text = config.correct, base.vocabulary.text_rows
     correction, started = student.correction, time.perf_counter()
     is_at_logits = bool(correction and not correction.at.inject_at)  # so no state ever changes

@@ -10,10 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from speakgr.controller import Controller
+from speakgr.correcting.objectives import preference_loss
 from speakgr.errors import UserError
 from speakgr.losses import forward_kl, retrieval_loss
 from speakgr.measure.answers import f1
+from speakgr.measure.distance import InitialSigns
 from speakgr.measure.mechanism import shared_mass
+from speakgr.measure.retrieval import NEXT_ITEM_MEASURES, score_queries
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,44 @@ def _f1() -> list[Case]:
     ]
 
 
+def _sign_dissimilarity() -> list[Case]:
+    def case(now: list[float], first: list[float], hint: str) -> Case:
+        weights, originals = torch.tensor(now), torch.tensor(first)
+        return Case((weights, originals), InitialSigns([originals]).dissimilarity([weights]), hint)
+
+    return [
+        case(
+            [9, -1, 2, -3], [1, 1, 5, -1], "Only the sign counts, however far a weight has moved."
+        ),
+        case([-1, 2, 3, -4], [1, 1, 0, 0], "A weight that began at zero is left out altogether."),
+    ]
+
+
+def _ndcg() -> list[Case]:
+    def case(ranking: str, right: str, hint: str) -> Case:
+        scores = score_queries({"q": list(ranking)}, {"q": {right: 1}}, ["q"], NEXT_ITEM_MEASURES)
+        return Case((list(ranking), right), scores["ndcg@10"][0], hint)
+
+    return [
+        case("abc", "a", "Ranks count from 1, and the first is worth 1."),
+        case("abc", "c", "The logarithm is to base 2."),
+        case("abcdefghijk", "k", "Beyond rank 10 it is worth nothing."),
+    ]
+
+
+def _preference_loss() -> list[Case]:
+    def case(right: float, wrong: float, hint: str) -> Case:
+        both = torch.tensor(right), torch.tensor(wrong)
+        return Case((*both, 0.1), preference_loss(*both, 0.1), hint)
+
+    return [
+        case(-3.0, -3.0, "Two equally likely answers give log 2."),
+        case(
+            -1.0, -21.0, "β scales the margin, and a margin for the right answer lowers the loss."
+        ),
+    ]
+
+
 EXERCISES: dict[str, Callable[[], list[Case]]] = {
     "my_collision_rate": _collision_rate,
     "my_level_loss": _level_loss,
@@ -114,6 +155,9 @@ EXERCISES: dict[str, Callable[[], list[Case]]] = {
     "my_next_weight": _next_weight,
     "my_shared_mass": _shared_mass,
     "my_f1": _f1,
+    "my_sign_dissimilarity": _sign_dissimilarity,
+    "my_ndcg": _ndcg,
+    "my_preference_loss": _preference_loss,
 }
 
 

@@ -6,14 +6,13 @@ from itertools import accumulate
 from typing import Any
 
 import plotly.graph_objects as go
-from plotly.subplots import make_subplots
 
 from speakgr import plots
 from speakgr.controller import Controller
 from speakgr.course.lesson import reference_run
 from speakgr.course.run import Run
 from speakgr.course.simulation import simulate
-from speakgr.plots import COLOURS, GREY, as_text, method_colours, new_figure
+from speakgr.plots import COLOURS, GREY, as_text, in_a_row, method_colours, new_figure
 
 RATE_SWEEP = {  # reference run -> its methods that differ in nothing but rate and loss
     "xquad-small": "sft@lr=1e-4,sft,speakgr@lr=1e-4,speakgr",
@@ -22,24 +21,6 @@ RATE_SWEEP = {  # reference run -> its methods that differ in nothing but rate a
 NAMES = {"sft": "Plain fine-tuning (SFT)", "speakgr": "SpeakGR"}
 MOST_DRAWN = 500
 LAYER_MEASURES = {"drift": ("Residual drift", "1 − cosine"), "cka": ("Geometry", "Linear CKA")}
-
-
-def _row(title: str, panels: Sequence[go.Figure]) -> go.Figure:
-    """Figures side by side, under one title and one legend."""
-    titles = [panel.layout.title.text for panel in panels]
-    row = make_subplots(1, len(panels), subplot_titles=titles, horizontal_spacing=0.1)
-    named = set()
-    for column, panel in enumerate(panels, start=1):
-        for trace in panel.data:
-            trace.update(legendgroup=trace.name, showlegend=trace.name not in named)
-            row.add_trace(trace, 1, column)
-            named.add(trace.name)
-        row.update_xaxes(panel.layout.xaxis, row=1, col=column)
-        row.update_yaxes(panel.layout.yaxis, row=1, col=column)
-    look = panels[0].layout
-    row.update_layout(template=look.template, legend=look.legend, margin=look.margin, height=420)
-    row.update_layout(title={"text": as_text(title), "font_size": 14}, margin_t=90)
-    return row.update_annotations(font_size=13)
 
 
 def sid_tree(run: Run) -> go.Figure:
@@ -73,7 +54,7 @@ def code_use(run: Run) -> go.Figure:
         counts += [0] * (run.config.sids.codes - len(counts))
         panel = new_figure(f"Level {level}", "Codes, the fullest first", "Documents")
         panels.append(panel.add_bar(x0=1, y=counts, name="documents", marker_color=GREY))
-    figure = _row(f"{run.title}: how the documents spread over the codes", panels)
+    figure = in_a_row(f"{run.title}: how the documents spread over the codes", panels)
     return figure.update_layout(showlegend=False, height=340).update_yaxes(matches="y")
 
 
@@ -107,7 +88,7 @@ def curves(run: Run, *keys: str, beside: Run | None = None) -> go.Figure:
         if key == "perplexity":
             panel.update_yaxes(type="log", title="Perplexity (log scale)", dtick="D2")
             panel.update_yaxes(minorloglabels="complete")
-    figure = _row(repr(run), panels)
+    figure = in_a_row(repr(run), panels)
     if "smoothed_kl" in keys:
         settings = {method: run.settings(method) for method in run.methods}
         plots.mark_targets(figure, settings, colours, column=keys.index("smoothed_kl") + 1)
@@ -149,7 +130,7 @@ def learning_rates() -> go.Figure:
         bars = plots.error_bars(rows, key) if key in rows[0]["intervals"] else None
         panel.add_bar(x=rates, y=heights, error_y=bars, name="sft", marker_color=COLOURS["sft"])
         panels.append(panel.update_xaxes(type="category"))
-    return _row("Our reference runs: SmolLM2-135M, 80 XQuAD paragraphs, 50 steps, test", panels)
+    return in_a_row("Our reference runs: SmolLM2-135M, 80 XQuAD paragraphs, 50 steps, test", panels)
 
 
 def headline() -> go.Figure:
@@ -196,7 +177,7 @@ def simulation(**constants: float) -> go.Figure:
     seen = [record["speak_loss"] for record in history]
     panels[0].add_scatter(x0=1, y=seen, name="D, as observed", line={"color": GREY, "width": 0.5})
     given = ", ".join(f"{key} {value:g}" for key, value in constants.items())
-    figure = _row(f"A simulation, with {given or 'the constants of the paper'}", panels)
+    figure = in_a_row(f"A simulation, with {given or 'the constants of the paper'}", panels)
     plots.mark_targets(figure, {name: {"adaptive.epsilon": controller.epsilon}}, colours, column=1)
     return figure
 
@@ -212,7 +193,7 @@ def by_layer(run: Run, measure: str) -> go.Figure:
             panel.add_scatter(
                 y=found[measure], name=as_text(method), mode="lines", line_color=colour
             )
-    return _row(f"{title}. {run!r}", list(panels.values())).update_yaxes(matches="y")
+    return in_a_row(f"{title}. {run!r}", list(panels.values())).update_yaxes(matches="y")
 
 
 def one_layer(run: Run, layer: int, positions: str) -> go.Figure:
@@ -228,7 +209,7 @@ def one_layer(run: Run, layer: int, positions: str) -> go.Figure:
         drifts.add_scatter(x0=first, y=values, name=name, mode="lines", line_color=colour)
     norms = found["by_position"]["teacher_norm"][layer][first:]
     lengths.add_bar(x0=first, y=norms, name="base", marker_color=GREY)
-    return _row(f"{run.title}: layer {layer}; positions: {positions}", [lengths, drifts])
+    return in_a_row(f"{run.title}: layer {layer}; positions: {positions}", [lengths, drifts])
 
 
 def answer_scores(run: Run) -> go.Figure:

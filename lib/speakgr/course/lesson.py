@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from speakgr.config import default_folder, with_overrides
+from speakgr.config import Config, default_folder, with_overrides
 from speakgr.course.run import Run
 from speakgr.errors import UserError
 from speakgr.files import bundled, read_json
-from speakgr.parameters import REFERENCE, lesson_config, split_methods
+from speakgr.parameters import REFERENCE, lesson_config, read_overrides, split_methods
 from speakgr.report import SMOKE_WARNING
 
 log = logging.getLogger(__name__)
@@ -25,14 +25,15 @@ def open_lesson(
     overrides: Mapping[str, Any] | Sequence[str] | str | None = None,
     *,
     needs_training: bool = True,
+    recorded: str = "course",
 ) -> Run:
-    """Do whatever the run folder lacks for `methods`. The `reference` profile only reads."""
+    """Do whatever the run folder lacks for `methods`. The `reference` profile reads `recorded`."""
     requests = split_methods(methods)
     if needs_training and not requests:
         raise UserError("methods is empty, and this notebook shows a trained model. Give sft.")
     config = lesson_config(profile, data, model, seed, overrides)
     if profile == REFERENCE:
-        return reference_run("course", requests)
+        return reference_run(recorded, requests)
 
     from transformers.utils.logging import disable_progress_bar
 
@@ -42,14 +43,12 @@ def open_lesson(
     disable_progress_bar()
     if config.model.name == "tiny":
         log.warning(SMOKE_WARNING)
-    if profile == "course" and config.data.source != "sample" and requests:
+    if profile == "course" and config.data.source not in ("sample", "sample-shop") and requests:
         log.warning(
             "The course profile's few steps are sized for 32 documents. To learn a larger "
             "corpus, use the laptop profile, whose steps follow its size."
         )
-    # JupyterLab starts a kernel in the notebook's own folder, and `make run` one above it.
-    root = Path.cwd().parent if Path.cwd().name == "notebooks" else Path.cwd()
-    folder = Path(str(out)).absolute() if out else root / default_folder(config)
+    folder = lesson_folder(config, out)
     names = [variant.name for variant in resolve_variants(requests, config)]
     plain = [request for request in requests if str(request).partition("@")[0] == "sft"]
     if plain != requests:  # snapshots are slow, and the close ones are for watching SFT forget
@@ -58,6 +57,32 @@ def open_lesson(
         config = with_overrides(config, {"evaluation.snapshots": config.evaluation.snapshots[2::3]})
     run(config, folder, requests)
     return Run(folder, "Your run", names, live=True)
+
+
+def open_shop(
+    profile: str = "course",
+    data: str | None = None,
+    model: str | None = None,
+    seed: int | None = None,
+    out: str | Path | None = None,
+    methods: str | Sequence[Any] = "",
+    overrides: Mapping[str, Any] | Sequence[str] | str | None = None,
+) -> Run:
+    """`open_lesson` for recommendation. With no `data` it is the sample shop, beside `out`."""
+    if profile == REFERENCE:
+        return open_lesson(profile, data, model, seed, out, methods, overrides, recorded="office")
+    settings = {"task": "recommendation", "evaluation.snapshots": []} | read_overrides(overrides)
+    if data is None:
+        out = lesson_folder(lesson_config(profile), out, beside="shop")
+    return open_lesson(profile, data or "sample-shop", model, seed, out, methods, settings)
+
+
+def lesson_folder(config: Config, out: str | Path | None, beside: str = "") -> Path:
+    """A folder holds one task, so another task's sample gets a neighbour, named by `beside`."""
+    # JupyterLab starts a kernel in the notebook's own folder, and `make run` one above it.
+    root = Path.cwd().parent if Path.cwd().name == "notebooks" else Path.cwd()
+    folder = Path(str(out)).absolute() if out else root / default_folder(config)
+    return folder.with_name(f"{folder.name}-{beside}") if beside else folder
 
 
 def reference_run(name: str = "course", methods: str | Sequence[str] | None = None) -> Run:

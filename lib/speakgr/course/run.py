@@ -18,6 +18,17 @@ if TYPE_CHECKING:
     from speakgr.course.recorder import Recorder
 
 SHOWN_QUERIES = 12
+ITEMS = 100  # of each benchmark
+
+
+def benchmark_files(config: Config) -> list[str]:
+    """The sample goes with the sample's own benchmarks, and other data with the default ones."""
+    return ["sample"] if config.data.source == "sample" or config.model.name == "tiny" else []
+
+
+def model_name(config: Config) -> str:
+    name = Path(config.model.name).name
+    return "a tiny random model (its figures mean nothing)" if name == "tiny" else name
 
 
 @dataclass(repr=False)
@@ -36,11 +47,11 @@ class Run:
 
     @property
     def recipe(self) -> str:
-        model = Path(self.config.model.name).name
-        model = "a tiny random model (its figures mean nothing)" if model == "tiny" else model
+        model = model_name(self.config)
         rates = sorted({self.settings(method)["train.lr"] for method in self.methods})
         rate = f", learning rate {' and '.join(f'{rate:g}' for rate in rates)}" if rates else ""
-        return f"{model}, {len(self.sids)} documents ({Path(self.config.data.source).name}){rate}"
+        things = "items" if self.config.recommends else "documents"
+        return f"{model}, {len(self.sids)} {things} ({Path(self.config.data.source).name}){rate}"
 
     @cached_property
     def rows(self) -> dict[str, Row]:
@@ -58,6 +69,16 @@ class Run:
         from speakgr.exam import measure_answers
 
         return measure_answers(self.folder, self.methods, self.config.device)
+
+    @cached_property
+    def benchmarks(self) -> dict[str, Any]:
+        """What `speakgr benchmarks` writes, scored now if need be."""
+        if not self.live:
+            return self.read(runs.BENCHMARKS_FILE)
+        from speakgr.benchmarking import measure_benchmarks
+
+        files = benchmark_files(self.config)
+        return measure_benchmarks(self.folder, files, self.methods, ITEMS, self.config.device)
 
     @cached_property
     def sids(self) -> dict[str, list[str]]:

@@ -17,7 +17,7 @@ from speakgr.data.sources import load_corpus
 from speakgr.data.spans import snippet
 from speakgr.report import PAGES
 from speakgr.runs import ADDED_FILE
-from speakgr.tables import DRIFT, RETRIEVAL, VERSUS, added_table, answers_table, results_table
+from speakgr.tables import DRIFT, RANKING, VERSUS, Table, added_table, answers_table, results_table
 
 MACROS: Any = PAGES.get_template("views.html").module
 WHOLE_TREE = "everything"
@@ -31,6 +31,10 @@ def _show(*parts: str) -> HTML:
     return HTML(f'<div class="mathjax_ignore tex2jax_ignore">{"".join(parts)}</div>')
 
 
+def table(cells: Table, caption: str) -> HTML:
+    return _show(MACROS.table(cells, caption))
+
+
 def _distinct(runs: Sequence[Run]) -> list[Run]:
     """Under the reference profile the reader's run is ours, and is shown once."""
     return [run for i, run in enumerate(runs) if run.folder not in [r.folder for r in runs[:i]]]
@@ -42,9 +46,9 @@ def _excerpt(run: Run, document: str) -> str:
 
 def results(*runs: Run, language: bool = True) -> HTML:
     """Test figures, a table for each run. Without `language`, retrieval with its intervals."""
-    columns = RETRIEVAL | DRIFT if language else RETRIEVAL
     tables = []
     for run in _distinct(runs):
+        columns = RANKING[run.config.task] | (DRIFT if language else {})
         cells = results_table(list(run.rows.values()), columns, intervals=not language)
         tables.append(MACROS.table(cells, repr(run)))
     return _show(*tables)
@@ -64,7 +68,7 @@ def paper_results(*methods: str) -> HTML:
     for name, setting in paper()["results"].items():
         figures = (setting[method] for method in methods)
         cells.append([name, *(f"{row['recall@10']:.3f} / {row['fkl']:.2f}" for row in figures)])
-    return _show(MACROS.table(cells, f"{PAPER}: Recall@10 / FKL after 12,000 steps"))
+    return table(cells, f"{PAPER}: Recall@10 / FKL after 12,000 steps")
 
 
 def sid_summary(*runs: Run) -> HTML:
@@ -84,7 +88,7 @@ def sid_summary(*runs: Run) -> HTML:
     cells.append(
         [PAPER, f"{sids['documents']:,}", shape, "not given", *[f"{sids['collisions']:.1%}"] * 2]
     )
-    return _show(MACROS.table(cells, "SIDs"))
+    return table(cells, "SIDs")
 
 
 def branches(run: Run) -> list[str]:
@@ -99,7 +103,7 @@ def documents_under(run: Run, prefix: str) -> HTML:
     found = [(sid, id_) for sid, id_ in found if sid.startswith(start)]
     cells = [["SID", "Document"], *([sid, _excerpt(run, id_)] for sid, id_ in found[:MOST_LISTED])]
     cut = f"; the first {MOST_LISTED} are listed" if len(found) > MOST_LISTED else ""
-    return _show(MACROS.table(cells, f"{len(found)} documents under {prefix}{cut}"))
+    return table(cells, f"{len(found)} documents under {prefix}{cut}")
 
 
 def beams(run: Run, method: str, query: str) -> HTML:
@@ -171,7 +175,7 @@ def passages(source: str | Path) -> HTML:
         [part.document, f"{part.start}–{part.end}", snippet(part.text(corpus), EXCERPT)]
         for part in cut[:MOST_LISTED]
     ]
-    return _show(MACROS.table(cells, f"{len(corpus.documents)} documents in {len(cut)} passages"))
+    return table(cells, f"{len(corpus.documents)} documents in {len(cut)} passages")
 
 
 def at_step(run: Run, method: str, step: int) -> HTML:
@@ -228,7 +232,7 @@ def mechanism(*runs: Run) -> HTML:
         share = f"{found['leakage_share']:.2%}" if "leakage_share" in found else "–"
         figures = [share, f"{found['shared_mass']:.1%}", f"{found['last_layer_drift']:.2f}"]
         cells.append([PAPER, method, "–", "–", *figures])
-    return _show(MACROS.table(cells, "What changed, per token of test text"))
+    return table(cells, "What changed, per token of test text")
 
 
 def epsilon_sweep(run: Run) -> HTML:

@@ -70,15 +70,18 @@ def training_windows(collection: Collection) -> list[tuple[str, str]]:
     return [(corpus.queries[id_], corpus.relevant(id_)[0]) for id_ in collection.splits.train]
 
 
+def in_one_stage(settings: TrainSettings) -> TrainSettings:
+    steps = settings.steps and (0, 0, sum(settings.steps))
+    return settings.model_copy(update={"steps": steps})
+
+
 class HistoryBatches(Batches):
     """One stage. A batch has `batch_size` windows, and predicts each item but the first of each."""
 
     def __init__(self, collection: Collection, settings: TrainSettings, seed: int) -> None:
         windows, none = training_windows(collection), Stage([], [])
-        if settings.steps:
-            settings = settings.model_copy(update={"steps": (0, 0, sum(settings.steps))})
         stages = [none, none, Stage(windows, range(len(windows)))]
-        super().__init__(stages, collection.texts, settings, seed)
+        super().__init__(stages, collection.texts, in_one_stage(settings), seed)
 
     def __getitem__(self, step: Any) -> Any:
         windows, batch = super().__getitem__(step), Batch("histories", [], [])

@@ -1,0 +1,136 @@
+"""Notebooks 08 and 09: the methods side by side, and what merging does."""
+
+from itertools import cycle, pairwise
+
+import plotly.graph_objects as go
+from IPython.display import HTML
+
+from speakgr import plots
+from speakgr.course import views
+from speakgr.course.run import Run
+from speakgr.measure.pareto import pareto_front
+from speakgr.plots import COLOURS, GREY, as_text, in_a_row, method_colours, new_figure
+from speakgr.results import Row
+from speakgr.standings import points, standings
+from speakgr.tables import benchmarks_table, chance_table, standings_table
+
+AXES = {
+    "drift": ("fkl", "FKL on test text (nats per token); left is better"),
+    "benchmarks": ("average", "Mean benchmark score; right is better"),
+}
+FAMILIES = {  # each shares the colour of a method that is like it
+    **{"weight_decay": "sft", "interpolate": "soup", "replay": "adaptive"},
+    **{"ReverseKL": "speakgr", "gated_lora": "lora", "orbit_lora": "lora"},
+}
+SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross", "star")
+
+
+def _standings(run: Run) -> list[Row]:
+    return standings(run.folder, run.methods, None if run.config.recommends else run.benchmarks)
+
+
+def chart(run: Run, language: str = "drift", intervals: bool = False) -> go.Figure:
+    """Ranking against `drift` or `benchmarks`, with the Pareto front."""
+    (axis, label), rows = AXES[language], _standings(run)
+    measure, known = rows[0]["measure"], {r["method"]: r for r in rows if r[axis] is not None}
+    figure = new_figure(as_text(repr(run)), label, f"{measure.upper()}; up is better")
+    front = [known[name] for name in pareto_front(points(rows, axis))]
+    x, y = ([row[key] for row in front] for key in (axis, measure))
+    figure.add_scatter(x=x, y=y, name="Pareto front", mode="lines", line_color="#cccccc")
+    symbols = {colour: cycle(SYMBOLS) for colour in [*COLOURS.values(), GREY]}
+    for name, row in known.items():
+        kind = name.partition("@")[0]
+        colour = COLOURS.get(FAMILIES.get(kind, kind), GREY)
+        figure.add_scatter(
+            x=[row[axis]],
+            y=[row[measure]],
+            error_x=plots.error_bars([row], axis) if intervals else None,
+            error_y=plots.error_bars([row], measure) if intervals else None,
+            name=as_text(name),
+            mode="markers",
+            marker={"size": 12, "color": colour, "symbol": next(symbols[colour])},
+        )
+    if known and axis == "average":
+        base = run.benchmarks["rows"][0]["average"]
+        figure.add_vline(base, line={"color": GREY, "dash": "dot"}, annotation_text="base")
+    if not known:
+        figure.layout.title.text += "<br>(the base model is near chance on every benchmark)"
+    legend = {"orientation": "v", "y": 1, "font_size": 11}
+    return figure.update_layout(height=520, legend=legend, title_font_size=14)
+
+
+def table(run: Run) -> HTML:
+    caption = f"{run!r}. A star marks the Pareto front; a lower DTIP is better."
+    return views.table(standings_table(_standings(run)), caption)
+
+
+def chance(run: Run) -> HTML:
+    return views.table(chance_table(run.benchmarks), f"{run.title}: base, beside chance")
+
+
+def benchmarks(run: Run) -> HTML:
+    caption = f"{run.title}: a star marks a score that differs from base's in a paired test"
+    return views.table(benchmarks_table(run.benchmarks), caption)
+
+
+def costs(run: Run) -> go.Figure:
+    panels = []
+    for key, unit in [("train_seconds", "Seconds"), ("peak_memory_mb", "MiB")]:
+        panel = new_figure("Training time" if unit == "Seconds" else "Peak memory", unit, "")
+        values, names = [run.rows[name][key] for name in run.methods], map(as_text, run.methods)
+        panel.add_bar(x=values, y=list(names), orientation="h", name=unit, marker_color=GREY)
+        panels.append(panel.update_yaxes(autorange="reversed", showticklabels=not panels))
+    height = 160 + 22 * len(run.methods)
+    return in_a_row(repr(run), panels).update_layout(showlegend=False, height=height)
+
+
+def thresholds(run: Run) -> go.Figure:
+    """Each `orbit` of the run by its τ. Plain fine-tuning is the dotted line."""
+    orbits = [name for name in run.methods if name.partition("@")[0] == "orbit"]
+    orbits.sort(key=lambda name: run.settings(name)["orbit.tau"])
+    taus, rows = [run.settings(n)["orbit.tau"] for n in orbits], [run.rows[n] for n in orbits]
+    titles, panels = {"mrr@10": "Retrieval", "fkl": "Drift"}, []
+    for key, title in titles.items():
+        panel = new_figure(title, "τ", key.upper()).update_yaxes(rangemode="tozero")
+        y, bars = [row[key] for row in rows], plots.error_bars(rows, key)
+        panel.add_scatter(x=taus, y=y, error_y=bars, name="orbit", line_color=COLOURS["orbit"])
+        if "sft" in run.methods:
+            line, y = {"color": COLOURS["sft"], "dash": "dot"}, [run.rows["sft"][key]] * len(taus)
+            panel.add_scatter(x=taus, y=y, name="sft", mode="lines", line=line)
+        panels.append(panel.update_xaxes(tickvals=taus))
+    return in_a_row(repr(run), panels)
+
+
+def merge_steps(run: Run, method: str) -> list[int]:
+    return [record["step"] for record in run.history(method) if record.get("merged")]
+
+
+def merges(run: Run) -> go.Figure:
+    """For each method that checks a distance: that distance by step, and the gaps it leaves."""
+    histories = {name: run.history(name) for name in run.methods}
+    checked = {name: history for name, history in histories.items() if "distance" in history[0]}
+    colours = method_colours(list(checked))
+    gaps = new_figure("Gaps between merges", "Merge", "Steps since the one before")
+    for name, colour in colours.items():
+        y = [after - before for before, after in pairwise([0, *merge_steps(run, name)])]
+        gaps.add_scatter(x0=1, y=y, name=as_text(name), mode="lines+markers", line_color=colour)
+    panels = [plots.training_curve(checked, colours, "distance"), gaps]
+    return in_a_row(repr(run), panels).update_yaxes(rangemode="tozero")
+
+
+def distance_against_drift(run: Run, distance: str = "sign_dissimilarity") -> go.Figure:
+    """A point for each probe in training; the last is the large one."""
+    x, y = plots.CURVE_LABELS[distance][1], "FKL on the tuning text (nats per token)"
+    figure = new_figure(as_text(repr(run)), f"Distance from the start ({x.lower()})", y)
+    for name, colour in method_colours(run.methods).items():
+        probes = [record for record in run.history(name) if distance in record]
+        figure.add_scatter(
+            x=[record[distance] for record in probes],
+            y=[record["fkl"] for record in probes],
+            text=[f"step {record['step']}" for record in probes],
+            name=as_text(name),
+            mode="lines+markers",
+            line={"color": colour, "width": 1},
+            marker={"size": [6] * (len(probes) - 1) + [14], "opacity": 1},
+        )
+    return figure.update_layout(height=460, title_font_size=14)

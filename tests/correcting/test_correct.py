@@ -1,0 +1,92 @@
+"""`speakgr correct`, its pairs and its marking."""
+
+from collections import Counter
+
+import pytest
+
+from speakgr.cli import main
+from speakgr.correcting import experiment
+from speakgr.correcting.marks import changes, marks_by_part
+from speakgr.data.pairs import Pair, read_pairs
+from speakgr.errors import UserError
+from speakgr.files import read_json
+from speakgr.measure.answers import says
+from support import read_records, write_records
+
+TABLE = "question,answer,part\nSky?,blue,\nGrass?,green,trained\nSnow?,white,unseen\n"
+
+
+@pytest.mark.parametrize(
+    ("said", "answer", "is_right"),
+    [
+        *((said, "12", False) for said in ("112", "120", "12.5", "-12", "1/12", "12,000", "12th")),
+        *((said, "12", True) for said in ("12", "It is 12.", "7+5=12", "(12)", "20-12")),
+        ("1,200 metres", "1200", True),
+        ("Iron, I think", "iron", True),
+        ("the environment", "iron", False),
+        ("carbon and dioxide", "carbon dioxide", False),
+        ("首都是北京。", "北京", True),
+    ],
+)
+def test_an_answer_counts_as_whole_words_only(said, answer, is_right):
+    assert says(said, [answer]) == is_right
+
+
+def test_the_exam_has_three_even_parts_and_no_question_gives_its_answer_away():
+    pairs = read_pairs("sample")
+    assert list(Counter((pair.part, pair.topic) for pair in pairs).values()) == [20] * 9
+    assert not [pair.question for pair in pairs if says(pair.question, pair.answers)]
+    assert [pair.answers for pair in pairs[:60]] == [pair.answers for pair in pairs[60:120]]
+
+
+def test_fixed_and_broken_are_counted_against_the_base():
+    pairs = [Pair(f"q{number}", ["yes"], "unseen", "") for number in range(4)]
+    before, after = ["yes", "yes", "no", "no"], ["yes", "no", "yes", "yes"]
+    [(part, found)] = marks_by_part(pairs, after, before).items()
+    assert (part, found["right"], found["fixed"], found["broken"]) == ("unseen", 0.75, 2, 1)
+    assert [one["change"] for one in changes(pairs, after, before)] == ["broken", "fixed", "fixed"]
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ({"question": "b", "answer": ""}, "line 2: the answer is empty"),
+        ({"question": "b", "answer": "?!"}, "line 2: an answer has no letter"),
+        ({"question": "b", "answer": "c", "part": "test"}, "line 2: the part is 'test'"),
+        ({"question": "A ", "answer": "c"}, "line 2: this question is also at"),
+        ({"question": "b", "answer": 4, "part": "unseen"}, "no question to train on"),
+    ],
+)
+def test_a_bad_pair_is_named(second, message, tmp_path):
+    first = {"question": "a", "answer": "b", "part": "unseen"}
+    with pytest.raises(UserError, match=message):
+        read_pairs(str(write_records(tmp_path / "pairs.jsonl", [first, second])))
+
+
+def test_a_table_is_learnt_and_reported_once_and_then_guarded(tmp_path, capsys, monkeypatch):
+    (pairs := tmp_path / "pairs.csv").write_text(TABLE)
+    out = tmp_path / "run"
+    command = ["correct", str(pairs), "--profile", "smoke", "--out", str(out), "--items", "4"]
+    command += ["--set", "correct.epochs=150", "--set", "crn.rank=32"]
+    assert main(command) == 0
+    printed, (base, crn) = capsys.readouterr().out, read_json(out / "corrections.json")["rows"]
+    assert [crn["parts"][part]["fixed"] for part in ("trained", "unseen")] == [2, 0]
+    assert crn["parameters"] == 32 * (32 + 259) + 1 and crn["fkl"] > base["fkl"] == 0
+    assert [one["after"] for one in read_records(out / "crn/changes.jsonl")] == ["blue", "green"]
+    assert [path.name for path in out.rglob("*.safetensors")] == ["correction.safetensors"]
+
+    monkeypatch.setattr(experiment, "teach", None)
+    assert main(command) == 0 and capsys.readouterr().out == printed
+    pairs.write_text(TABLE.replace("blue", "grey"))
+    assert main(command) == 2 and "the pairs changed" in capsys.readouterr().err
+    assert main(["search", str(out), "sky"]) == 2
+    assert "is a run of correction" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("method", "message"), [("sft", "cannot correct"), ("crn@inject_at=3", "Choose from 1 to 2")]
+)
+def test_a_bad_method_is_refused_before_any_work(method, message, tmp_path, capsys):
+    options = ["--profile", "smoke", "--out", str(tmp_path / "run"), "--methods", method]
+    assert main(["correct", "sample", *options]) == 2
+    assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
