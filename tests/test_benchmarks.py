@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from speakgr import benchmarking
+from speakgr.answering import first_lines
 from speakgr.cli import main
 from speakgr.data.benchmarks import Benchmark, Item, read_benchmarks
 from speakgr.errors import UserError
@@ -37,18 +38,29 @@ def test_a_choice_is_the_likeliest_per_character_over_the_text_tokens(architectu
     assert score_items(model, tokenizer, items) == expected and 0 < sum(expected) < len(items)
 
 
-@pytest.mark.parametrize("kind", ["completion", "answer"])
-def test_a_model_that_has_learnt_a_line_gets_that_answer_right_and_no_other(kind):
+def having_learnt(text):
     retriever = make_pair()[1]
     lm, tokenizer = retriever.model.lm, retriever.template.tokenizer
-    ids = torch.tensor([tokenizer.encode("Q: red sky. Yes\n")])
+    ids = torch.tensor([tokenizer.encode(text)])
     optimiser = torch.optim.Adam(lm.parameters(), 1e-2)
     for _ in range(60):
         optimiser.zero_grad()
         lm(input_ids=ids, labels=ids).loss.backward()
         optimiser.step()
+    return retriever.model, tokenizer
+
+
+@pytest.mark.parametrize("kind", ["completion", "answer"])
+def test_a_model_that_has_learnt_a_line_gets_that_answer_right_and_no_other(kind):
     items = [Item(kind, "Q:", [answer]) for answer in ("red sky", "red sea", "red")]
-    assert score_items(retriever.model, tokenizer, items) == [1, 0, kind == "completion"]
+    assert score_items(*having_learnt("Q: red sky. Yes\n"), items) == [1, 0, kind == "completion"]
+
+
+def test_an_answer_may_follow_a_blank_line_if_that_is_allowed():
+    model, tokenizer = having_learnt("Q:\n\nred\nsky")
+    prompts = [tokenizer.encode("Q:")]
+    assert first_lines(model, tokenizer, prompts) == [""]
+    assert first_lines(model, tokenizer, prompts, skips_blank=True) == ["red"]
 
 
 def test_a_subset_is_seeded_and_chance_is_the_better_of_two_guesses(tmp_path):

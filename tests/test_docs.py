@@ -22,6 +22,11 @@ from speakgr.tables import (
 ROOT = Path(__file__).parents[1]
 
 
+def test_the_api_page_shows_the_example_method_as_it_is():
+    source = (ROOT / "notebooks/reverse_kl.py").read_text(encoding="utf-8").partition("\n\n")[2]
+    assert source in (ROOT / "docs/api.md").read_text(encoding="utf-8")
+
+
 def test_the_examples_of_the_api_page_run(tmp_path, monkeypatch):
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     script = tmp_path / "examples.py"

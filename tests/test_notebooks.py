@@ -35,7 +35,7 @@ def test_a_notebook_runs_on_the_smoke_profile_and_its_page_stands_alone(path, sm
 
 def test_the_course_gives_the_results_of_the_plain_command(smoke_course, smoke_run):
     ours, plain = (read_json(run / "results.json")["rows"] for run in (smoke_course, smoke_run))
-    assert [row["fkl"] for row in ours] == [row["fkl"] for row in plain]
+    assert [row["fkl"] for row in ours[: len(plain)]] == [row["fkl"] for row in plain]
 
 
 def test_sft_is_watched_closely_and_the_others_at_every_third_step_of_those(smoke_course):

@@ -30,10 +30,16 @@ def first_lines(
     tokenizer: Tokenizer,
     prompts: Sequence[list[int]],
     max_tokens: int = ANSWER_TOKENS,
+    *,
+    skips_blank: bool = False,
 ) -> list[str]:
-    """The first line that the model writes after each. A prompt that repeats is read once."""
+    """The first line that the model writes after each. A prompt that repeats is read once.
+
+    With `skips_blank` it is the first that holds text, and the model writes on past line ends.
+    """
     by_length = sorted(dict.fromkeys(map(tuple, prompts)), key=len)
-    stop = stop_ids(model, tokenizer) | set(encode_text(tokenizer, "\n")[-1:])
+    line_end = [] if skips_blank else encode_text(tokenizer, "\n")[-1:]
+    stop = stop_ids(model, tokenizer) | set(line_end)
     lines = {}
     for start in range(0, len(by_length), BATCH_SIZE):
         batch = list(map(list, by_length[start : start + BATCH_SIZE]))

@@ -90,7 +90,9 @@ def test_jupyterlab_finds_the_folder_that_make_run_fills(tmp_path, monkeypatch):
 
 def test_the_reference_was_recorded_with_todays_course_profile():
     unset = {"evaluation.snapshots": [], "data.passage_words": None}
-    assert with_overrides(reference_run().config, unset) == load_config("course")
+    unused = {"orbit", "soup", "weight_decay", "crn"}  # by any of its methods
+    recorded, today = with_overrides(reference_run().config, unset), load_config("course")
+    assert recorded.model_dump(exclude=unused) == today.model_dump(exclude=unused)
     assert reference_run("xquad").config.adaptive == load_config("laptop").adaptive
 
 

@@ -41,7 +41,7 @@ from speakgr.scoreboard import counts, scoreboard
 from speakgr.templates import Template
 
 KINDS = ("crn", "lora")  # each is also the name of its own config section
-ANSWER_TOKENS = 32  # a base model often repeats the question before it answers
+ANSWER_TOKENS = 32  # a base model may leave a line and repeat the question before it answers
 log = logging.getLogger(__name__)
 
 
@@ -167,7 +167,7 @@ def _measure(exam: Exam, folder: Path, cost: dict[str, Any]) -> None:
     log.info("Measuring %s.", folder.name)
     model, tokenizer = _load(exam, folder)
     prompts = [exam.template.encode(pair.question) for pair in exam.pairs]
-    said = first_lines(model, tokenizer, prompts, ANSWER_TOKENS)
+    said = first_lines(model, tokenizer, prompts, ANSWER_TOKENS, skips_blank=True)
     drift = exam.text.measure(model)
     row = {"method": folder.name} | cost | drift.figures()
     row["intervals"] = {"fkl": mean_interval(drift.block_fkl)}
