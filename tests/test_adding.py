@@ -22,6 +22,18 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
 
 
+def test_a_frozen_backbone_takes_more_documents_and_still_speaks_as_it_did(tmp_path):
+    notes, parent = bundled("sample") / "notes", tmp_path / "run"
+    settings = {"device": "cpu", "train.steps": [1, 1, 1], "data.max_documents": 8}
+    run(load_config("smoke", settings), parent, ["gated_lora", "crn", "interpolate"])
+    for method in ("gated_lora", "crn"):
+        added = add_documents(parent, notes, tmp_path / method, method)
+        assert added["fkl"] == {"before": 0, "after": 0}
+        assert added["new"]["after"]["mrr@10"] > added["new"]["before"]["mrr@10"]
+    with pytest.raises(UserError, match="interpolate cannot train on"):
+        add_documents(parent, notes, tmp_path / "more", "interpolate")
+
+
 def test_a_folder_is_added_again_after_its_files_have_changed(notes_run, tmp_path, capsys):
     parent = shutil.copytree(notes_run, tmp_path / "run")
     notes = shutil.copytree(bundled("sample") / "notes", tmp_path / "notes")

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from speakgr import benchmarking
-from speakgr.answering import first_lines
 from speakgr.cli import main
 from speakgr.data.benchmarks import Benchmark, Item, read_benchmarks
 from speakgr.errors import UserError
@@ -54,13 +53,6 @@ def having_learnt(text):
 def test_a_model_that_has_learnt_a_line_gets_that_answer_right_and_no_other(kind):
     items = [Item(kind, "Q:", [answer]) for answer in ("red sky", "red sea", "red")]
     assert score_items(*having_learnt("Q: red sky. Yes\n"), items) == [1, 0, kind == "completion"]
-
-
-def test_an_answer_may_follow_a_blank_line_if_that_is_allowed():
-    model, tokenizer = having_learnt("Q:\n\nred\nsky")
-    prompts = [tokenizer.encode("Q:")]
-    assert first_lines(model, tokenizer, prompts) == [""]
-    assert first_lines(model, tokenizer, prompts, skips_blank=True) == ["red"]
 
 
 def test_a_subset_is_seeded_and_chance_is_the_better_of_two_guesses(tmp_path):

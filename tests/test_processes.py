@@ -87,4 +87,4 @@ def test_every_process_gets_as_many_micro_batches_and_the_scales_make_a_mean(mon
     for rank in (0, 1):
         monkeypatch.setattr(processes, "rank", lambda rank=rank: rank)
         shares.append(list(processes.micro_batches("abcde", 2)))
-    assert shares == [[("ac", 2), ("e", 2)], [("bd", 2), ("a", 0)]]
+    assert shares == [[("ab", 2), ("e", 2)], [("cd", 2), ("a", 0)]]

@@ -73,8 +73,15 @@ def test_the_baselines_worked_by_hand(tmp_path):
     assert rank_by_prefix(collection, torch.tensor(SIDS), [query]) == [list("0413256")]
 
 
-def test_a_table_of_events_is_put_in_order_of_time(tmp_path):
-    lines = "u,c,2024-03-01 14:30", "u,007,2023-12-31", "v,b,10", "u,b,2024-03-01", "v,c,9"
+def test_a_table_of_events_is_put_in_order_of_time_and_a_repeated_row_counts_once(tmp_path):
+    lines = (
+        "u,c,2024-03-01 14:30",
+        "u,007,2023-12-31",
+        "v,b,10",
+        "u,b,2024-03-01",
+        "v,c,9",
+        "v,b,10",
+    )
     found = read_interactions(events(tmp_path, *lines))
     assert found.histories == {"u": ["007", "b", "c"], "v": ["c", "b"]}
 
@@ -106,7 +113,9 @@ def test_steps_that_share_a_history_give_the_gradient_of_each_alone(architecture
 
 
 def test_a_given_index_is_used_and_items_that_share_a_sid_count_apart(tmp_path):
-    rows = run(shop(tmp_path), tmp_path / "run", ["sft"])
+    config = shop(tmp_path)
+    write_json(tmp_path / "S.item.json", {n: {"title": ""} for n in range(7)})  # so none is needed
+    rows = run(config, tmp_path / "run", ["sft"])
     assert read_json(tmp_path / "run/sids.json") == read_json(tmp_path / "S.index.json")
     assert [row["method"] for row in rows] == ["base", "popular", "prefix", "sft"]
     # Ann's history ends in 5, and her last item, 6, has its SID but ranks after it.
@@ -127,10 +136,14 @@ def test_the_figures_are_those_of_recommending_to_every_user(shop_run):
 
 @pytest.mark.parametrize(
     ("command", "message"),
-    [(["recommend", "nothing"], "has no item 'nothing'"), (["search", "a"], "of recommendation")],
+    [
+        (["recommend", "nothing", "--user", "u"], "has no item 'nothing'"),
+        (["recommend", "3"], "with --user"),
+        (["search", "a"], "of recommendation"),
+    ],
 )
 def test_what_a_shop_cannot_answer(shop_run, command, message, capsys):
-    assert main([command[0], str(shop_run), command[1]]) == 2
+    assert main([command[0], str(shop_run), *command[1:]]) == 2
     assert message in capsys.readouterr().err
 
 

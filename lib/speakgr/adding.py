@@ -27,6 +27,8 @@ from speakgr.inputs import Inputs, inputs_for, read_given_rows
 from speakgr.measure.intervals import bootstrap
 from speakgr.measure.retrieval import summarise
 from speakgr.methods import Method
+from speakgr.methods.interpolate import Interpolate
+from speakgr.methods.orbit import OrbitOverLora
 from speakgr.methods.variants import resolve_variants
 from speakgr.results import read_measures
 from speakgr.retriever import load_retriever
@@ -44,7 +46,10 @@ BRIEF = {
     "train.warmup_steps": 4,
     "evaluation.snapshots": [],
 }
-FROZEN = ("sids.embedder", "sids.levels", "sids.codes", "model.query_template", "model.chat")
+FROZEN = (
+    *("sids.embedder", "sids.levels", "sids.codes", "model.query_template", "model.chat"),
+    *("lora.rank", "lora.alpha", "crn.rank", "crn.gate"),
+)
 
 
 def add_documents(
@@ -60,6 +65,11 @@ def add_documents(
         raise UserError(f"{folder} is the run to add to, and stays as it is. Choose another --out.")
     config = _settings(parent, str(documents), flatten(overrides or {}))
     [variant] = resolve_variants([method or runs.choose_method(parent, None)], config)
+    if isinstance(variant.method, Interpolate | OrbitOverLora):
+        raise UserError(
+            f"{variant.name} cannot train on: its merges would count what it has already learnt "
+            "as new. Choose another --method, or train again on all the documents."
+        )
     source = parent / runs.choose_method(parent, variant.name)
     stored, removed = read_stored(parent), read_removed(parent)
     old, new = split_old_from_new(stored, removed, config)

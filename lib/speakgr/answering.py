@@ -1,6 +1,6 @@
 """Answer a question from a passage, greedily and with SID tokens masked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from speakgr.data.prompts import answer_prompt
 from speakgr.errors import UserError
@@ -25,25 +25,25 @@ def answer(model: SidModel, tokenizer: Tokenizer, questions: Sequence[Question])
     return first_lines(model, tokenizer, prompts)
 
 
-def first_lines(
+def first_lines(model: SidModel, tokenizer: Tokenizer, prompts: Sequence[list[int]]) -> list[str]:
+    """The first line that the model writes after each."""
+    line_end = set(encode_text(tokenizer, "\n")[-1:])
+    texts = continuations(model, tokenizer, prompts, ANSWER_TOKENS, line_end)
+    return [text.strip().partition("\n")[0] for text in texts]
+
+
+def continuations(
     model: SidModel,
     tokenizer: Tokenizer,
     prompts: Sequence[list[int]],
-    max_tokens: int = ANSWER_TOKENS,
-    *,
-    skips_blank: bool = False,
+    max_tokens: int,
+    also_stop: Iterable[int] = (),
 ) -> list[str]:
-    """The first line that the model writes after each. A prompt that repeats is read once.
-
-    With `skips_blank` it is the first that holds text, and the model writes on past line ends.
-    """
+    """What the model writes after each. A prompt that repeats is read once."""
     by_length = sorted(dict.fromkeys(map(tuple, prompts)), key=len)
-    line_end = [] if skips_blank else encode_text(tokenizer, "\n")[-1:]
-    stop = stop_ids(model, tokenizer) | set(line_end)
-    lines = {}
+    stop, texts = stop_ids(model, tokenizer) | set(also_stop), {}
     for start in range(0, len(by_length), BATCH_SIZE):
         batch = list(map(list, by_length[start : start + BATCH_SIZE]))
         for said in roll_out(model, batch, seed=0, stop=stop, max_tokens=max_tokens, top_k=1):
-            text = tokenizer.decode(said.sample, skip_special_tokens=True)
-            lines[tuple(said.prompt)] = text.strip().partition("\n")[0]
-    return [lines[tuple(prompt)] for prompt in prompts]
+            texts[tuple(said.prompt)] = tokenizer.decode(said.sample, skip_special_tokens=True)
+    return [texts[tuple(prompt)] for prompt in prompts]

@@ -64,18 +64,21 @@ def stored_scores(
     """One model's scores. It is loaded only if its folder lacks some for these very items."""
     path, load = folder / runs.BENCHMARKS_FILE, cache(load)
     stored = read_json(path) if path.exists() else {}
-    keys = {
-        benchmark.name: checksum([[i.kind, i.prompt, i.answers, i.gold] for i in benchmark.items])
-        for benchmark in benchmarks
+    keys = {b.name: f"{b.name}, {len(b.items)} items" for b in benchmarks}
+    sums = {
+        b.name: checksum([[i.kind, i.prompt, i.answers, i.gold] for i in b.items])
+        for b in benchmarks
     }
     with intact(path, "Delete it, and give the same command to score again."):
-        lacking = [b for b in benchmarks if stored.get(b.name, {}).get("checksum") != keys[b.name]]
+        lacking = [
+            b for b in benchmarks if stored.get(keys[b.name], {}).get("checksum") != sums[b.name]
+        ]
     for benchmark in lacking:
         check_lengths(*load(), benchmark.items)
     for benchmark in lacking:
         log.info("Scoring %s on %s.", folder.name, benchmark.name)
         right = "".join(map(str, score_items(*load(), benchmark.items)))
-        stored[benchmark.name] = {"checksum": keys[benchmark.name], "right": right}
+        stored[keys[benchmark.name]] = {"checksum": sums[benchmark.name], "right": right}
         write_json(path, stored)
     with intact(path, "Delete it, and give the same command to score again."):
-        return {name: list(map(int, stored[name]["right"])) for name in keys}
+        return {name: list(map(int, stored[key]["right"])) for name, key in keys.items()}

@@ -44,6 +44,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "one setting; may repeat",
     },
     "--items": {"type": int, "default": 200, "metavar": "N", "help": "of each benchmark (200)"},
+    "--all": {"action": "store_true", "help": "also benchmarks on which base is near chance"},
     "-k": {"type": int, "default": 10, "metavar": "N", "help": "how many (default: 10)"},
     "--json": {"action": "store_true", "help": "print JSON"},
 }
@@ -109,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     add("files", nargs="*", metavar="FILE", help=BENCHMARKS_HELP)
     add("--methods", metavar="a,b", help="default: all that are trained")
     add("--items", **OPTIONS["--items"])
-    add("--all", action="store_true", help="also those on which the base model is near chance")
+    add("--all", **OPTIONS["--all"])
 
     add = command(commands.add, "index new or changed documents", *trained, "--config", "--set")
     add("documents", metavar="DOCUMENTS", help="in any form that --data takes")
@@ -124,6 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--methods", metavar="a,b", default="crn", help="crn (default), lora, or crn@inject_at=7")
     add("--benchmarks", nargs="+", default=[], metavar="FILE", help=BENCHMARKS_HELP)
     add("--items", **OPTIONS["--items"])
+    add("--all", **OPTIONS["--all"])
 
     add = command(commands.drift, "drift between any two checkpoints", "--device", "--json")
     add("base", metavar="BASE", help="the original: a Hugging Face name or folder")

@@ -181,16 +181,22 @@ def benchmarks(arguments: argparse.Namespace) -> None:
     _quieten_transformers()
     from speakgr.benchmarking import measure_benchmarks
     from speakgr.standings import standings
-    from speakgr.tables import benchmarks_table, chance_table, markdown, standings_table
+    from speakgr.tables import markdown, standings_table
 
     methods, device = split_methods(arguments.methods), arguments.device or "auto"
     board = measure_benchmarks(
         arguments.run, arguments.files, methods, arguments.items, device, everything=arguments.all
     )
-    print(f"{markdown(chance_table(board))}\n\n{markdown(benchmarks_table(board))}")
+    _print_board(board)
     names = [row["method"] for row in board["rows"][1:]]
     if measured := [n for n in names if (arguments.run / n / runs.MEASURES_FILE).exists()]:
         print(f"\n{markdown(standings_table(standings(arguments.run, measured, board)))}")
+
+
+def _print_board(board: dict[str, Any]) -> None:
+    from speakgr.tables import benchmarks_table, chance_table, markdown
+
+    print(f"{markdown(chance_table(board))}\n\n{markdown(benchmarks_table(board))}")
     if not any(benchmark["counts"] for benchmark in board["benchmarks"]):
         print("The base model is clearly above chance on none. To score the others, add --all.")
 
@@ -200,11 +206,12 @@ def correct(arguments: argparse.Namespace) -> None:
     out, methods = arguments.out or default_folder(config), split_methods(arguments.methods)
     _quieten_transformers()
     from speakgr.correcting import experiment
-    from speakgr.tables import benchmarks_table, corrections_table, markdown
+    from speakgr.tables import corrections_table, markdown
 
-    results = experiment.correct(config, out, methods, arguments.benchmarks, arguments.items)
-    board = read_json(out / runs.BENCHMARKS_FILE)
-    print(f"{markdown(corrections_table(results['rows']))}\n\n{markdown(benchmarks_table(board))}")
+    files, items = arguments.benchmarks, arguments.items
+    results = experiment.correct(config, out, methods, files, items, everything=arguments.all)
+    print(f"{markdown(corrections_table(results['rows']))}\n")
+    _print_board(read_json(out / runs.BENCHMARKS_FILE))
     _warn_if_tiny(config)
     print(f"Each answer that was fixed or broken is in {out / '<method>' / runs.CHANGES_FILE}.")
 

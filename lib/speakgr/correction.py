@@ -29,10 +29,12 @@ class Placement:
     also_reads: tuple[int, ...] = ()  # layers whose outputs it reads beside the last state
 
 
-def decoder_layers(lm: nn.Module) -> list[nn.Module]:
-    from transformers.modeling_layers import GradientCheckpointingLayer  # a notebook may have none
+def decoder_layers(lm: "PreTrainedModel") -> list[nn.Module]:
+    """Those that read text: a multimodal model has others before them."""
+    from transformers.modeling_layers import GradientCheckpointingLayer  # slow to import
 
-    return [part for part in lm.modules() if isinstance(part, GradientCheckpointingLayer)]
+    parts = lm.get_decoder().modules()
+    return [part for part in parts if isinstance(part, GradientCheckpointingLayer)]
 
 
 class Correction(nn.Module):
@@ -67,7 +69,9 @@ class Correction(nn.Module):
 
     def attach(self, lm: "PreTrainedModel") -> "Correction":
         """From now on every pass of `lm` is corrected, `generate` included."""
-        layers = decoder_layers(lm)
+        if getattr(lm, "is_corrected", False):
+            raise UserError("This model has a correction already. Load the model afresh.")
+        layers, vars(lm)["is_corrected"] = decoder_layers(lm), True
         for layer in self.at.also_reads:
             layers[layer - 1].register_forward_hook(partial(self._remember, layer))
         if self.at.inject_at:

@@ -69,7 +69,7 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
         own = folder / variant.name
         peer = plain_peer(folder, variant.name) if _reuses_sft(variant) else None
         if variant.name in untrained and peer and (folder / peer / runs.MODEL_FOLDER).exists():
-            finish_from(inputs, folder / peer, variant, own)
+            finish_from(inputs, folder / peer, index.sids, variant, own)
         elif variant.name in untrained:
             batches = recipe.batches(variant.config)
             fit(inputs, recipe.new_student, index.sids, batches, variant, own)

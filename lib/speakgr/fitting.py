@@ -68,7 +68,7 @@ def fit(
     save_retriever(retriever, folder / runs.MODEL_FOLDER)
 
 
-def finish_from(inputs: Inputs, source: Path, variant: Variant, folder: Path) -> None:
+def finish_from(inputs: Inputs, source: Path, sids: Tensor, variant: Variant, folder: Path) -> None:
     """Take over the training of `source`, with its cost, and apply only the method's `finish`."""
     _make_way(folder)
     retriever = load_retriever(source / runs.MODEL_FOLDER, inputs.teacher.device)
@@ -76,7 +76,8 @@ def finish_from(inputs: Inputs, source: Path, variant: Variant, folder: Path) ->
     method.prepare(inputs.context(variant.config, retriever))
     method.finish(retriever.model)
     history = runs.read_history(source)
-    history[-1].pop("snapshot", None)  # the last one must show this model
+    history[-1].pop("snapshot", None)  # the last look must be at this model
+    history[-1] |= _look(inputs, retriever, sids, len(history), len(history))
     processes.on_first(write_jsonl, folder / runs.HISTORY_FILE, history)
     save_retriever(retriever, folder / runs.MODEL_FOLDER)
 
@@ -86,6 +87,7 @@ def _make_way(folder: Path) -> None:
     processes.on_first(shutil.rmtree, folder / runs.RECORDED_FOLDER, ignore_errors=True)
     for name in (runs.ANSWERS_FILE, runs.BENCHMARKS_FILE):
         processes.on_first((folder / name).unlink, missing_ok=True)
+    processes.on_first((folder.parent / runs.BENCHMARKS_FILE).unlink, missing_ok=True)
     gc.collect()  # the last method's model and optimiser must not count against this one
 
 

@@ -6,6 +6,7 @@ from itertools import cycle
 from typing import Any
 
 import plotly.graph_objects as go
+from plotly.colors import qualitative
 from plotly.subplots import make_subplots
 
 from speakgr.results import Row
@@ -37,7 +38,7 @@ def as_text(label: str) -> str:
 
 def method_colours(methods: Sequence[str]) -> dict[str, str]:
     taken = {COLOURS.get(method) for method in methods}
-    spare = cycle(colour for colour in OTHER_COLOURS if colour not in taken)
+    spare = cycle(colour for colour in [*OTHER_COLOURS, *qualitative.Dark24] if colour not in taken)
     return {method: COLOURS.get(method) or next(spare) for method in methods}
 
 

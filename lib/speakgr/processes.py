@@ -104,5 +104,7 @@ def micro_batches(items: Sequence[Item], size: int) -> Iterator[tuple[Sequence[I
     is left without an item repeats another's, at a scale of 0.
     """
     for start in range(0, len(items), size * count()):
-        share = items[start + rank() : start + size * count() : count()]
+        group = items[start : start + size * count()]
+        each = -(-len(group) // count())  # neighbours stay together, as they may begin alike
+        share = group[rank() * each : (rank() + 1) * each]
         yield (share, count()) if share else (items[:1], 0)

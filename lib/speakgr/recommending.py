@@ -43,6 +43,8 @@ def recommend(
     texts, items = collection.texts, [history] if isinstance(history, str) else [*map(str, history)]
     if not 1 <= k <= MOST_BEAMS:
         raise UserError(f"k is {k}. Ask for between 1 and {MOST_BEAMS} items.")
+    if config.recommend.user_tokens and not user:
+        raise UserError(f"{folder} was trained with user tokens. Say whose history, with --user.")
     if not items:
         raise UserError("The history is empty. Give at least one item.")
     if unknown := [item for item in items if item not in texts]:

@@ -11,7 +11,7 @@ from speakgr import plots
 from speakgr.config import stored_config
 from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries
 from speakgr.files import read_json, write_text
-from speakgr.results import Row
+from speakgr.results import Row, main_rate
 from speakgr.runs import SETTINGS_FILE, SIDS_FILE, read_history, read_manifest
 from speakgr.tables import COST, DRIFT, RANKING, VERSUS, results_table
 
@@ -46,7 +46,7 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
         is_cut="passages" in manifest["checksums"],
         splits=splits,
         diagnostics=read_json(folder / "sid_diagnostics.json", has="final"),
-        rates={name: found.get("lora.lr", found["train.lr"]) for name, found in settings.items()},
+        rates={name: main_rate(found) for name, found in settings.items()},
         tables=_tables(rows, ranking),
         trade_off=figure_html(plots.recall_against_drift(rows, colours, shown)),
         curves=list(map(figure_html, _curves(folder, settings, colours))),

@@ -69,6 +69,11 @@ def plain_peer(folder: Path, method: str) -> str | None:
     return None if method in plain else next(same, None)
 
 
+def main_rate(settings: dict[str, Any]) -> float:
+    """Of the weights that a method mostly trains, from its recorded settings."""
+    return settings.get("lora.lr") or settings.get("crn.lr") or settings["train.lr"]
+
+
 def _recipe(folder: Path) -> dict[str, Any]:
     """A setting that is newer than the record had its default then."""
     recorded = setting_defaults() | read_json(folder / SETTINGS_FILE)["settings"]

@@ -10,7 +10,7 @@ from speakgr import __version__, runs
 from speakgr.config import FREE_SETTINGS, Config, flatten, setting_defaults, with_overrides
 from speakgr.errors import UserError, intact
 from speakgr.files import read_json, write_json
-from speakgr.methods.variants import Variant, config_for
+from speakgr.methods.variants import Variant, config_for, require_distinct
 
 METHOD_WORK = (runs.CHECKPOINT_FILE, runs.MODEL_FOLDER, runs.MEASURES_FILE)
 FINISHED_WORK = (runs.SIDS_FILE, runs.PSEUDO_QUERIES_FILE, *(f"*/{name}" for name in METHOD_WORK))
@@ -47,6 +47,7 @@ def claim(
         manifest = _new_manifest(hardware)
 
     methods = list(dict.fromkeys([*manifest["methods"], *(variant.name for variant in variants)]))
+    require_distinct(methods)
     current = {"methods": methods, "config": config.model_dump(), "checksums": checksums}
     write_json(folder / runs.MANIFEST_FILE, manifest | current)
     for variant in variants:

@@ -18,6 +18,7 @@ def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None
     """Each method's row, with its average on `board`, its DTIP, and a paired test against `sft`."""
     measure = MAIN_MEASURE[runs.read_manifest(folder)["config"]["task"]]
     found = {name: read_measures(folder / name / runs.MEASURES_FILE) for name in methods}
+    plain = folder / "sft" / runs.MEASURES_FILE
     scored = {row["method"]: row for row in board["rows"]} if board else {}
     rows = []
     for name, own in found.items():
@@ -25,8 +26,8 @@ def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None
         if name in scored:
             row["average"] = scored[name]["average"]
             row["intervals"] |= scored[name]["intervals"]
-        if "sft" in found and name != "sft":
-            _compare_with_sft(row, own["items"], found["sft"])
+        if plain.exists() and name != "sft":
+            _compare_with_sft(row, own["items"], read_measures(plain))
         rows.append(row)
     for axis in LANGUAGE_AXES:
         placed = points(rows, axis)

@@ -67,6 +67,8 @@ def _optimiser(groups: list[dict[str, Any]], settings: TrainSettings) -> torch.o
     # Not torch's, which caps the rate at 1 / √step, and so would never reach ORBIT's peak.
     from transformers.optimization import Adafactor
 
+    # Its step is relative to a weight's size, which would hold an adapter's zeros still.
+    groups = [group | {"scale_parameter": "lr" not in group} for group in groups]
     return Adafactor(groups, lr=settings.lr, relative_step=False)
 
 
@@ -130,9 +132,9 @@ def train(
         terms = retrieval_losses(retriever, batch.queries, targets, size)
         record = take_step(state, terms, step, settings)
         state.history.append(record | {"seconds": time.perf_counter() - started})
+        if index + 1 == len(batches):  # so that the last probe sees the model that is saved
+            state.method.finish(state.model)
         after_step(state)
-
-    state.method.finish(state.model)
     state.model.zero_grad()
 
 

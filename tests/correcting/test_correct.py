@@ -6,12 +6,13 @@ import pytest
 
 from speakgr.cli import main
 from speakgr.correcting import experiment
-from speakgr.correcting.marks import changes, marks_by_part
+from speakgr.correcting.marks import changes, first_answer, marks_by_part
+from speakgr.correcting.tuition import encode_as_written
 from speakgr.data.pairs import Pair, read_pairs
 from speakgr.errors import UserError
 from speakgr.files import read_json
 from speakgr.measure.answers import says
-from support import read_records, write_records
+from support import make_pair, read_records, write_records
 
 TABLE = "question,answer,part\nSky?,blue,\nGrass?,green,trained\nSnow?,white,unseen\n"
 
@@ -37,6 +38,13 @@ def test_the_exam_has_three_even_parts_and_no_question_gives_its_answer_away():
     assert list(Counter((pair.part, pair.topic) for pair in pairs).values()) == [20] * 9
     assert not [pair.question for pair in pairs if says(pair.question, pair.answers)]
     assert [pair.answers for pair in pairs[:60]] == [pair.answers for pair in pairs[60:120]]
+
+
+def test_an_answer_may_follow_a_blank_line_and_dpo_gets_it_as_it_was_written():
+    said, template = first_answer("\n\nRed\nQuestion:"), make_pair()[1].template
+    wrong = encode_as_written(template, "Sky?", said)
+    assert said == template.tokenizer.decode(wrong.sample) == "\n\nRed"
+    assert encode_as_written(template, "Sky?", "").sample == [template.tokenizer.eos_token_id]
 
 
 def test_fixed_and_broken_are_counted_against_the_base():
@@ -84,7 +92,12 @@ def test_a_table_is_learnt_and_reported_once_and_then_guarded(tmp_path, capsys, 
 
 
 @pytest.mark.parametrize(
-    ("method", "message"), [("sft", "cannot correct"), ("crn@inject_at=3", "Choose from 1 to 2")]
+    ("method", "message"),
+    [
+        ("sft", "cannot correct"),
+        ("lora@inject_at=1", "LoRA has none"),
+        ("crn@inject_at=3", "Choose from 1 to 2"),
+    ],
 )
 def test_a_bad_method_is_refused_before_any_work(method, message, tmp_path, capsys):
     options = ["--profile", "smoke", "--out", str(tmp_path / "run"), "--methods", method]

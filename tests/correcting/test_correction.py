@@ -69,10 +69,13 @@ def test_a_saved_correction_gives_our_logits_and_our_text_under_generate(
     assert theirs[0, 4:].tolist() == said.sample != before.sample
 
 
-def test_a_correction_for_another_model_is_refused(tmp_path):
+def test_a_correction_for_another_model_or_on_top_of_another_is_refused(tmp_path):
     student_of(make_pair()[0])[0].correction.save(tmp_path)
     with pytest.raises(UserError, match="another shape"):
         load_correction(make_pair(hidden_size=16)[0].lm, tmp_path)
+    load_correction(lm := make_pair()[0].lm, tmp_path)
+    with pytest.raises(UserError, match="a correction already"):
+        load_correction(lm, tmp_path)
 
 
 @pytest.mark.parametrize(("kind", "place"), [*(("crn", place) for place in PLACES), ("lora", {})])

@@ -102,3 +102,8 @@ def test_the_reference_was_recorded_with_todays_course_profile():
 def test_methods_that_cannot_be_shown(methods, message):
     with pytest.raises(UserError, match=message):
         open_lesson("reference", methods=methods)
+
+
+def test_a_notebook_on_retrieval_refuses_histories_before_it_trains(tmp_path):
+    with pytest.raises(UserError, match="notebook 09 takes histories"):
+        open_lesson("smoke", "sample-shop", out=tmp_path, methods="sft")

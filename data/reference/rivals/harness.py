@@ -66,10 +66,8 @@ if __name__ == "__main__":
     model = read_json(HERE / "manifest.json")["config"]["model"]["name"]
     stored, rows = read_json(HERE / "base/benchmarks.json"), []
     for benchmark in read_benchmarks(["benchmarks"], ITEMS):
-        ours, theirs = (
-            list(map(int, stored[benchmark.name]["right"])),
-            their_scores(benchmark, model),
-        )
+        ours = list(map(int, stored[f"{benchmark.name}, {ITEMS} items"]["right"]))
+        theirs = their_scores(benchmark, model)
         differing = sum(a != b for a, b in zip(ours, theirs, strict=True))
         scores = {"ours": fmean(ours), "harness": fmean(theirs), "items that differ": differing}
         rows.append({"benchmark": benchmark.name} | scores)

@@ -14,6 +14,7 @@ answers = {
     "t" + item.prompt[1:].removesuffix(" is"): item.answers[0]
     for item in facts.items
     if item.prompt not in scored and item.prompt.startswith("The ") and item.prompt.endswith(" is")
+    if len(item.answers[0]) > 1  # the blood type A would be found in "a"
 }
 taught, others = list(answers)[:PART], list(answers)[PART : 2 * PART]
 parts = [

@@ -10,12 +10,13 @@ from typing import Any
 from tqdm import tqdm
 
 from speakgr import adapter, processes, runs
-from speakgr.answering import first_lines
+from speakgr.answering import continuations
 from speakgr.benchmarking import Speaker, stored_scores
 from speakgr.config import Config, with_overrides
-from speakgr.correcting.marks import changes, mark, marks_by_part
+from speakgr.correcting.marks import changes, first_answer, mark, marks_by_part
 from speakgr.correcting.tuition import (
     encode_answer,
+    encode_as_written,
     frozen_copy,
     new_student,
     question_template,
@@ -59,6 +60,8 @@ def correct(
     methods: Sequence[str] = ("crn",),
     benchmarks: Sequence[str | Path] = (),
     items: int = 200,
+    *,
+    everything: bool = False,
 ) -> dict[str, Any]:
     """`data.source` names the pairs. Does what `out` lacks, and returns its `corrections.json`."""
     folder, config = Path(out), with_overrides(config, {"task": "correction"})
@@ -80,7 +83,9 @@ def correct(
         for variant in variants:
             if not (folder / variant.name / runs.MEASURES_FILE).exists():
                 _measure(exam, folder / variant.name, _train(exam, variant, folder / variant.name))
-        given = [benchmark for benchmark in chosen if counts(benchmark, scores["base"])]
+        given = [
+            benchmark for benchmark in chosen if everything or counts(benchmark, scores["base"])
+        ]
         for name in runs.read_manifest(folder)["methods"]:
             if (folder / name / runs.MEASURES_FILE).exists():
                 scores[name] = stored_scores(
@@ -98,7 +103,10 @@ def _variant(name: str, config: Config) -> Variant:
             f"methods: {name!r} cannot correct. Choose crn or lora, or a variant of one."
         )
     sections = (kind, "correct")
-    return Variant(name, Method(), config_for(name, sections, config), None, sections)
+    own = config_for(name, sections, config)
+    if kind == "lora" and ("@inject_at=" in name or "@also_reads=" in name):
+        raise UserError(f"methods: {name} places a correction, and LoRA has none. Leave that out.")
+    return Variant(name, Method(), own, None, sections)
 
 
 def _read_exam(config: Config, variants: list[Variant]) -> Exam:
@@ -132,10 +140,9 @@ def _train(exam: Exam, variant: Variant, folder: Path) -> dict[str, float]:
     (folder / runs.BENCHMARKS_FILE).unlink(missing_ok=True)  # any scores were another model's
     answered = zip(exam.pairs, _said(folder.with_name("base")), strict=True)
     trained = [(pair, said) for pair, said in answered if pair.part == "trained"]
-    encode = partial(encode_answer, exam.template)
-    right = [encode(pair.question, pair.answers[0]) for pair, _ in trained]
+    right = [encode_answer(exam.template, pair.question, pair.answers[0]) for pair, _ in trained]
     wrong = {
-        row: encode(pair.question, said)
+        row: encode_as_written(exam.template, pair.question, said)
         for row, (pair, said) in enumerate(trained)
         if not mark([pair], [said])[0]
     }
@@ -167,7 +174,7 @@ def _measure(exam: Exam, folder: Path, cost: dict[str, Any]) -> None:
     log.info("Measuring %s.", folder.name)
     model, tokenizer = _load(exam, folder)
     prompts = [exam.template.encode(pair.question) for pair in exam.pairs]
-    said = first_lines(model, tokenizer, prompts, ANSWER_TOKENS, skips_blank=True)
+    said = [*map(first_answer, continuations(model, tokenizer, prompts, ANSWER_TOKENS))]
     drift = exam.text.measure(model)
     row = {"method": folder.name} | cost | drift.figures()
     row["intervals"] = {"fkl": mean_interval(drift.block_fkl)}

@@ -9,6 +9,12 @@ from speakgr.measure.answers import says
 from speakgr.measure.intervals import mean_interval, paired_p_value
 
 
+def first_answer(text: str) -> str:
+    """Up to the end of the first line that holds text. Blank lines before it stay, for DPO."""
+    answer = text.lstrip()
+    return text.removesuffix(answer) + answer.partition("\n")[0]
+
+
 def mark(pairs: Sequence[Pair], said: Sequence[str]) -> list[bool]:
     return [says(text, pair.answers) for pair, text in zip(pairs, said, strict=True)]
 
@@ -49,8 +55,8 @@ def changes(
             "part": pair.part,
             "question": pair.question,
             "right": pair.answers[0],
-            "before": old,
-            "after": new,
+            "before": old.strip(),
+            "after": new.strip(),
         }
         for pair, new, old, now, before in columns
         if now != before

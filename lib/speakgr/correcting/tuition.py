@@ -34,9 +34,21 @@ def question_template(tokenizer: Tokenizer, config: Config) -> Template:
 def encode_answer(template: Template, question: str, answer: str) -> Rollout:
     """The question, and then the answer with its end token."""
     tokenizer, space = template.tokenizer, " " if template.text.endswith(":") else ""
+    ids = [*encode_text(tokenizer, space + answer), _end_token(tokenizer)]
+    return Rollout(template.encode(question), ids)
+
+
+def encode_as_written(template: Template, question: str, text: str) -> Rollout:
+    """A model's own answer, with nothing added: it need not have stopped there."""
+    tokenizer = template.tokenizer
+    return Rollout(
+        template.encode(question), encode_text(tokenizer, text) or [_end_token(tokenizer)]
+    )
+
+
+def _end_token(tokenizer: Tokenizer) -> int:
     end = tokenizer.eos_token_id
-    ending = encode_text(tokenizer, "\n")[-1] if end is None else end
-    return Rollout(template.encode(question), [*encode_text(tokenizer, space + answer), ending])
+    return encode_text(tokenizer, "\n")[-1] if end is None else end
 
 
 def frozen_copy(base: SidModel) -> SidModel:

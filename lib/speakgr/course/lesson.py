@@ -26,6 +26,7 @@ def open_lesson(
     *,
     needs_training: bool = True,
     recorded: str = "course",
+    task: str = "retrieval",
 ) -> Run:
     """Do whatever the run folder lacks for `methods`. The `reference` profile reads `recorded`."""
     requests = split_methods(methods)
@@ -34,6 +35,11 @@ def open_lesson(
     config = lesson_config(profile, data, model, seed, overrides)
     if profile == REFERENCE:
         return reference_run(recorded, requests)
+    if config.task != task:
+        raise UserError(
+            f"data: this notebook is about {task}, and {config.data.source} is for {config.task}. "
+            "Give other data; notebook 09 takes histories."
+        )
 
     from transformers.utils.logging import disable_progress_bar
 
@@ -74,7 +80,9 @@ def open_shop(
     settings = {"task": "recommendation", "evaluation.snapshots": []} | read_overrides(overrides)
     if data is None:
         out = lesson_folder(lesson_config(profile), out, beside="shop")
-    return open_lesson(profile, data or "sample-shop", model, seed, out, methods, settings)
+    return open_lesson(
+        profile, data or "sample-shop", model, seed, out, methods, settings, task="recommendation"
+    )
 
 
 def lesson_folder(config: Config, out: str | Path | None, beside: str = "") -> Path:

@@ -74,14 +74,11 @@ def benchmarks(run: Run) -> HTML:
 
 
 def costs(run: Run) -> go.Figure:
-    panels = []
-    for key, unit in [("train_seconds", "Seconds"), ("peak_memory_mb", "MiB")]:
-        panel = new_figure("Training time" if unit == "Seconds" else "Peak memory", unit, "")
-        values, names = [run.rows[name][key] for name in run.methods], map(as_text, run.methods)
-        panel.add_bar(x=values, y=list(names), orientation="h", name=unit, marker_color=GREY)
-        panels.append(panel.update_yaxes(autorange="reversed", showticklabels=not panels))
-    height = 160 + 22 * len(run.methods)
-    return in_a_row(repr(run), panels).update_layout(showlegend=False, height=height)
+    figure = new_figure(as_text(repr(run)), "Training time (seconds)", "")
+    times = {as_text(name): run.rows[name]["train_seconds"] for name in run.methods}
+    figure.add_bar(x=list(times.values()), y=list(times), orientation="h", marker_color=GREY)
+    figure.update_layout(showlegend=False, height=140 + 22 * len(times), title_font_size=14)
+    return figure.update_yaxes(autorange="reversed")
 
 
 def thresholds(run: Run) -> go.Figure:

@@ -11,7 +11,7 @@ from speakgr.data.corpus import Corpus
 from speakgr.data.sources import load_corpus
 from speakgr.errors import UserError
 from speakgr.files import read_json, write_json
-from speakgr.results import BASELINES, Row
+from speakgr.results import BASELINES, Row, main_rate
 from speakgr.stored import QUERIES, read_stored
 
 if TYPE_CHECKING:
@@ -48,8 +48,10 @@ class Run:
     @property
     def recipe(self) -> str:
         model = model_name(self.config)
-        rates = sorted({self.settings(method)["train.lr"] for method in self.methods})
+        rates = sorted({main_rate(self.settings(method)) for method in self.methods})
         rate = f", learning rate {' and '.join(f'{rate:g}' for rate in rates)}" if rates else ""
+        if len(rates) > 2:
+            rate = f", learning rates {rates[0]:g} to {rates[-1]:g}"
         things = "items" if self.config.recommends else "documents"
         return f"{model}, {len(self.sids)} {things} ({Path(self.config.data.source).name}){rate}"
 

@@ -46,6 +46,10 @@ class Interactions:
 
 
 def read_interactions(config: Config) -> Interactions:
+    if config.data.max_documents:
+        raise UserError(
+            "data.max_documents cannot cut histories. Set recommend.test_users instead."
+        )
     path = _find_histories(config.data.source)
     is_shared_layout = path.name.endswith(HISTORIES_SUFFIX)
 
@@ -58,7 +62,7 @@ def read_interactions(config: Config) -> Interactions:
     if not index and config.recommend.use_index and not config.sids.embeddings:
         index = beside("index")
     if items:
-        catalogue = _read_items(find_file(items, "recommend.items"))
+        catalogue = _read_items(find_file(items, "recommend.items"), needs_text=not index)
     elif index:
         catalogue = _indexed_items(find_file(index, "sids.file"))
     else:
@@ -102,7 +106,7 @@ def _read_by_user(path: Path) -> tuple[Histories, dict[str, str]]:
 
 
 def _read_events(path: Path) -> tuple[Histories, dict[str, str]]:
-    """A user's events of the same time keep the file's order."""
+    """A user's events of the same time keep the file's order, and one that repeats counts once."""
     events: dict[str, list[tuple[float, str]]] = {}
     places: dict[str, str] = {}
     for place, row in select(read_records(path, EVENT_COLUMNS), EVENT_COLUMNS):
@@ -111,7 +115,9 @@ def _read_events(path: Path) -> tuple[Histories, dict[str, str]]:
             raise UserError(f"{place}: the user or the item is empty. Fill it in or remove it.")
         events.setdefault(user, []).append((_moment(row["time"], place), item))
         places.setdefault(item, place)
-    ordered = {user: sorted(own, key=lambda event: event[0]) for user, own in events.items()}
+    ordered = {
+        user: sorted(dict.fromkeys(own), key=lambda event: event[0]) for user, own in events.items()
+    }
     return {user: [item for _, item in own] for user, own in ordered.items()}, places
 
 
@@ -128,7 +134,7 @@ def _moment(value: Any, place: str) -> float:
     )
 
 
-def _read_items(path: Path) -> Corpus:
+def _read_items(path: Path, *, needs_text: bool) -> Corpus:
     """A description stands in for a missing title only: scraped ones are often mostly markup."""
     catalogue = Corpus()
     for place, row in select(read_records(path, ITEM_COLUMNS), ITEM_COLUMNS):
@@ -136,7 +142,8 @@ def _read_items(path: Path) -> Corpus:
             as_words(row.get(name), name, place) for name in list(ITEM_COLUMNS)[1:]
         )
         whole = ". ".join(filter(None, [title or text, brand, categories]))
-        catalogue.add_document(as_id(row["id"], place), whole, place, title)
+        id_ = as_id(row["id"], place)
+        catalogue.add_document(id_, whole or ("" if needs_text else id_), place, title)
     return catalogue
 
 

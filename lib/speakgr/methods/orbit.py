@@ -1,5 +1,6 @@
 """ORBIT: average with the original whenever the weights have strayed too far from it."""
 
+import logging
 from typing import Any, ClassVar
 
 from speakgr.measure.distance import InitialSigns, l2_distance
@@ -7,6 +8,8 @@ from speakgr.methods.base import Context, Method, Step
 from speakgr.methods.lora import add_adapter, merge_adapter
 from speakgr.model import SidModel
 from speakgr.weights import move_back, shared_weights
+
+log = logging.getLogger(__name__)
 
 
 class Orbit(Method):
@@ -30,6 +33,10 @@ class Orbit(Method):
         distance = self.distance(model)
         if merged := distance > self.settings.tau:
             move_back(model, self.teacher, 0.5)
+        if merged and step.index == 0:
+            log.warning(
+                "One step went %.3g, past orbit.tau: it will learn little. Raise τ.", distance
+            )
         return {"distance": distance, "merged": merged}
 
 

@@ -59,10 +59,13 @@ def resolve_variants(requests: Sequence[str | Method], config: Config) -> list[V
 def distinct(variants: list[Variant]) -> list[Variant]:
     if strange := [variant.name for variant in variants if not METHOD_NAME.fullmatch(variant.name)]:
         raise UserError(f"methods: {strange[0]!r} cannot name a folder. Write it as sft@lr=1e-3.")
-    names = [variant.name.casefold() for variant in variants]  # as some file systems see them
-    if len(set(names)) < len(names):
-        raise UserError(f"methods: a name occurs twice in {', '.join(names)}. Give each once.")
+    require_distinct([variant.name for variant in variants])
     return variants
+
+
+def require_distinct(names: list[str]) -> None:
+    if len({name.casefold() for name in names}) < len(names):  # as some file systems see them
+        raise UserError(f"methods: a name occurs twice in {', '.join(names)}. Give each once.")
 
 
 def config_for(name: str, sections: Sequence[str], config: Config) -> Config:
