@@ -58,7 +58,7 @@ def test_a_model_that_has_learnt_a_line_gets_that_answer_right_and_no_other(kind
 def test_a_subset_is_seeded_and_chance_is_the_better_of_two_guesses(tmp_path):
     records = [CHOICE | {"query": f"Q{n}", "gold": n % 4} for n in range(20)]
     even = write_records(tmp_path / "even.jsonl", records)
-    skewed = write_records(tmp_path / "skewed.jsonl", [CHOICE] * 3 + [CHOICE | {"gold": 1}])
+    skewed = write_records(tmp_path / "skewed.jsonl", [CHOICE] * 3 + [CHOICE | {"gold": 1.0}])
     [few, lopsided], [more] = read_benchmarks([even, skewed], 5), read_benchmarks([even], 9)
     assert few.items == more.items[:5] != read_benchmarks([even], 5, seed=1)[0].items
     assert (few.chance, lopsided.chance) == (0.25, 0.75)

@@ -5,18 +5,27 @@ from pathlib import Path
 
 import pytest
 
+from speakgr.cli import main
+from speakgr.course import corrections, reference_run
 from speakgr.files import bundled, read_json
 from speakgr.report import write_report
+from speakgr.retriever import load_pretrained
+from speakgr.standings import standings
 from speakgr.tables import (
     COST,
     DRIFT,
+    NEXT_ITEM,
     RETRIEVAL,
     VERSUS,
     added_table,
     answers_table,
+    benchmarks_table,
+    chance_table,
+    corrections_table,
     markdown,
     records_table,
     results_table,
+    standings_table,
 )
 
 ROOT = Path(__file__).parents[1]
@@ -60,14 +69,57 @@ def test_tables_of_results_are_those_of_the_reference_runs(page):
 
 
 @pytest.mark.parametrize(
-    "name", ["xquad", "xquad-small", "xquad-small-added", "xquad-small-high-rate", "course"]
+    "name",
+    ["xquad", "xquad-small", "xquad-small-added", "xquad-small-high-rate", "course", "office"],
 )
 def test_a_reference_run_still_opens(name, tmp_path):
     page = write_report(bundled("reference") / name, tmp_path / "report.html")
     assert "What is the capital of France?" in page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["ratios", "scale"])
+def rivals_tables():
+    """Each page, with the tables that it must hold."""
+    rivals, office = reference_run("rivals"), reference_run("office")
+    harness = read_json(rivals.folder / "harness.json")["rows"]
+    corrected = [corrections.reference(name) for name in ("exam", "wikidata")]
+    return {
+        "choosing": [
+            standings_table(standings(rivals.folder, rivals.methods, rivals.benchmarks)),
+            benchmarks_table(rivals.benchmarks),
+        ],
+        "benchmarks": [chance_table(rivals.benchmarks), records_table(harness)],
+        "recommendation": [
+            results_table(list(office.rows.values()), NEXT_ITEM, intervals=True),
+            standings_table(standings(office.folder, office.methods, None)),
+        ],
+        "correcting": [
+            *(corrections_table(list(run.rows.values())) for run in corrected),
+            *(benchmarks_table(run.benchmarks) for run in corrected),
+        ],
+    }
+
+
+def test_the_tables_of_the_rivals_are_those_of_the_reference_runs():
+    for page, tables in rivals_tables().items():
+        text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
+        assert [table for table in map(markdown, tables) if table not in text] == []
+
+
+def test_a_correction_is_used_as_its_page_says(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for part in load_pretrained("tiny"):
+        part.save_pretrained("original")
+    Path("pairs.csv").write_text("question,answer\nWhat is the capital of Peru?,Lima\n")
+    settings = ["--set", "correct.epochs=60", "--set", "model.chat=false", "--items", "1"]
+    assert (
+        main(["correct", "pairs.csv", "--profile", "smoke", "--out", "runs/fixed", *settings]) == 0
+    )
+    page = (ROOT / "docs/correcting.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {"original": "original"})
+    assert "Answer: Lima" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["ratios", "rivals", "scale"])
 def test_the_tables_of_speed_are_those_of_the_recorded_bench(name):
     table = markdown(records_table(read_json(bundled("reference") / f"bench/{name}.json")))
     assert table in (ROOT / "docs/scale.md").read_text(encoding="utf-8")

@@ -4,7 +4,6 @@ import logging
 import operator
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from speakgr import runs
@@ -17,9 +16,9 @@ from speakgr.errors import UserError
 from speakgr.files import checksum, read_json, write_json
 from speakgr.indexing import load_index
 from speakgr.measure.answers import exact_match, f1
-from speakgr.measure.intervals import mean_interval
 from speakgr.measure.machine import choose_device
 from speakgr.measure.rankers import rank_bm25, rerank_hits
+from speakgr.measure.retrieval import summarise
 from speakgr.results import Comparisons, compare
 from speakgr.retriever import load_original, load_retriever
 from speakgr.stored import QUERIES, read_stored
@@ -113,9 +112,7 @@ def _score(said: dict[str, Any], answers: list[list[str]]) -> dict[str, dict[str
 def _row(method: str, kind: str, scores: dict[str, Any]) -> dict[str, Any]:
     """Comparisons with base are paired on the questions. A ratio to zero is left out."""
     ours, base = scores[method][kind], scores["base"][kind]
-    row: dict[str, Any] = {"method": method, "passage": kind}
-    row |= {name: fmean(values) for name, values in ours.items()}
-    row["intervals"] = {name: mean_interval(values) for name, values in ours.items()}
+    row = {"method": method, "passage": kind} | summarise(ours)
     if method == "base":
         return row
     comparison = compare(ours, base, COMPARISONS)

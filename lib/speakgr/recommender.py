@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor
 
@@ -32,5 +33,5 @@ def as_recommender(retriever: Retriever, items: Iterable[str], sids: Tensor) -> 
     """sids: (items, levels)."""
     vocabulary = retriever.model.vocabulary
     item_ids = dict(zip(items, map(vocabulary.sid_ids, sids.tolist()), strict=True))
-    fields = vars(retriever.template) | {"item_ids": item_ids, "user_ids": vocabulary.user_rows}
-    return replace(retriever, template=HistoryTemplate(**fields))
+    own: dict[str, Any] = {"item_ids": item_ids, "user_ids": vocabulary.user_rows}
+    return replace(retriever, template=HistoryTemplate(**vars(retriever.template) | own))

@@ -155,8 +155,8 @@ def load_retriever(
     saved = read_json(path)
     lm, tokenizer = load_pretrained(str(Path(folder).absolute()), only_safetensors=True)
     with intact(path):
-        sizes = (saved[key] for key in ("text_vocab_size", "first_sid_id", "levels", "codes"))
-        vocabulary = Vocabulary(*sizes, users=saved.get("user_tokens", 0))
+        sizes = [saved[key] for key in ("text_vocab_size", "first_sid_id", "levels", "codes")]
+        vocabulary = replace(Vocabulary(*sizes), users=saved.get("user_tokens", 0))
         template = parse_template(tokenizer, saved["query_template"])
         if tokenizer.convert_tokens_to_ids(sid_token(0, 0)) != vocabulary.first_sid:
             raise ValueError("the tokenizer beside it does not have its SID tokens")

@@ -189,3 +189,11 @@ def test_a_resumed_rival_ends_as_an_unbroken_one(name, optimiser, tmp_path):
     load_checkpoint(resumed.state, path)
     assert without_cost(resumed.take(5).state.history) == without_cost(whole.state.history)
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["orbit", "gated_lora", "crn"])
+def test_a_rival_learns_in_bfloat16_with_gradient_checkpointing(name):
+    run = Training(name, train={"gradient_checkpointing": True})
+    run.model.autocast = True
+    first, *_, last = run.take(6).state.history
+    assert last["loss"] < first["loss"] - 0.05

@@ -29,7 +29,7 @@ def marks_by_part(
 
 
 def _summary(entries: list[tuple[Pair, bool, bool]]) -> dict[str, Any]:
-    ours, base = ([int(entry[column]) for entry in entries] for column in (1, 2))
+    ours, base = [int(now) for _, now, _ in entries], [int(before) for *_, before in entries]
     topics = dict.fromkeys(pair.topic for pair, *_ in entries if pair.topic)
     return {
         "questions": len(entries),

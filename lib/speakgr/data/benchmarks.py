@@ -84,6 +84,7 @@ def _item(row: dict[str, Any], place: str) -> Item:
     prompt += "" if prompt.endswith("Answer:") else "\nAnswer:"
     if "choices" in row:
         choices, gold = texts("choices"), row.get("gold")
+        gold = int(gold) if isinstance(gold, float) and gold.is_integer() else gold  # from pandas
         if len(choices) < 2 or type(gold) is not int or not 0 <= gold < len(choices):
             raise UserError(
                 f"{place}: gold is {gold!r:.40}, with {len(choices)} choices. Give two or more, "
