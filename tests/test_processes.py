@@ -40,10 +40,18 @@ sys.exit(main())
 """
 
 
-def command(folder, *settings):
+def command(folder, *settings, methods="adaptive"):
     options = [part for setting in (*UNEVEN, *settings) for part in ("--set", setting)]
-    run = ["run", "--profile", "smoke", "--device", "cpu", "--methods", "adaptive"]
+    run = ["run", "--profile", "smoke", "--device", "cpu", "--methods", methods]
     return [*run, *options, "--set", "evaluation.snapshots=[3]", "--out", str(folder)]
+
+
+def in_two_processes(*arguments):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    done = subprocess.run([*torchrun, *arguments], capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr.decode()
+    return done
 
 
 @pytest.fixture(scope="module")
@@ -59,12 +67,7 @@ def test_two_processes_stop_resume_and_end_with_the_weights_and_lambda_of_one(
 ):
     script, folder = tmp_path / "watched.py", tmp_path / "run"
     script.write_text(WATCHED)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    done = subprocess.run(
-        [*torchrun, script, *command(folder, *settings)], capture_output=True, timeout=300
-    )
-    assert done.returncode == 0, done.stderr.decode()
+    done = in_two_processes(script, *command(folder, *settings))
     assert done.stdout.count(b"Report:") == done.stderr.count(b"after step 10") == 1
     assert read_json(folder / "manifest.json")["hardware"]["processes"] == 2
 
@@ -79,6 +82,24 @@ def test_two_processes_stop_resume_and_end_with_the_weights_and_lambda_of_one(
         assert len({(run / "adaptive" / name).read_bytes() for run in (folder, alone)}) == 1
     two, one = (read_json(run / "adaptive/measures.json")["items"] for run in (folder, alone))
     assert two["fkl"] == pytest.approx(one["fkl"], rel=1e-4)
+
+
+def test_rivals_that_merge_or_freeze_weights_train_in_two_processes_as_in_one(tmp_path):
+    methods = ["orbit@tau=0.01", "orbit_lora@tau=0.01", "gated_lora", "crn", "replay"]
+    two, one = (
+        command(tmp_path / name, "train.steps=[2,5,1]", methods=",".join(methods))
+        for name in ("two", "one")
+    )
+    in_two_processes("-m", "speakgr", *two)
+    assert main(one) == 0
+    for method in methods:
+        two, one = (
+            read_records(tmp_path / run / method / "history.jsonl") for run in ("two", "one")
+        )
+        assert any(line.get("merged") for line in one) == method.startswith("orbit")
+        for key in ("retrieval_loss", "grad_norm", "merged"):
+            ours, expected = ([line.get(key, 0) for line in lines] for lines in (two, one))
+            assert ours == pytest.approx(expected, rel=1e-3)
 
 
 def test_every_process_gets_as_many_micro_batches_and_the_scales_make_a_mean(monkeypatch):

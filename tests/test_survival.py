@@ -20,7 +20,7 @@ from speakgr.report import write_report
 from speakgr.serving import load_run
 from support import read_records, without_cost
 
-FORMAT_1 = Path(__file__).parent / "stored/format-1"
+STORED = Path(__file__).parent / "stored"
 INTERRUPTER = """
 import os, resource, signal, sys
 from itertools import count
@@ -153,9 +153,11 @@ def test_a_strangers_folder_runs_none_of_its_code(notes_run, tmp_path, monkeypat
     assert not sprung.exists()
 
 
-def test_a_folder_of_format_1_resumes_and_is_searched_and_added_to(tmp_path):
-    """The last release that wrote it trained `sft` to the end, and was stopped in `adaptive`."""
-    folder = shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
+@pytest.mark.parametrize(("version", "passages"), [(1, 3), (2, 4)])  # 1 left documents whole
+def test_a_folder_of_each_format_resumes_and_is_searched_and_added_to(tmp_path, version, passages):
+    """An earlier release trained `sft` to the end, and was stopped in `adaptive`."""
+    stored, inputs = STORED / f"format-{version}", STORED / "format-1"
+    folder = shutil.copytree(stored / "run", tmp_path / "run")
     rows = read_json(folder / "results.json")["rows"]
     assert write_report(folder).exists()
     query = read_records(folder / "test_queries.jsonl")[0]
@@ -165,9 +167,9 @@ def test_a_folder_of_format_1_resumes_and_is_searched_and_added_to(tmp_path):
     added = add_documents(folder, bundled("sample") / "notes", tmp_path / "more")
     assert (added["old"]["queries"], added["new"]["documents"]) == (3, 6)
 
-    settings = {"device": "cpu", "data.source": str(FORMAT_1 / "beir")}
-    config = load_config("smoke", settings, FORMAT_1 / "settings.toml")
+    settings = {"device": "cpu", "data.source": str(inputs / "beir")}
+    config = load_config("smoke", settings, inputs / "settings.toml")
     *kept, resumed = run(config, folder, ["sft", "adaptive"])
-    expected = read_json(FORMAT_1 / "unbroken.json")
+    expected = read_json(stored / "unbroken.json")
     assert kept == rows and resumed["fkl"] == pytest.approx(expected["fkl"], rel=1e-3)
-    assert len(read_json(folder / "sids.json")) == 3  # though today its long document would be cut
+    assert len(read_json(folder / "sids.json")) == passages
