@@ -34,8 +34,8 @@ FORMATS = {
     **dict.fromkeys(("top1_agreement", "mrr@10_ratio", "fkl_reduction", "f1_ratio"), ".1%"),
     "perplexity": ",.1f",
     "sid_mass": ".1e",
-    **dict.fromkeys(("mrr@10_difference", "f1_difference", "average_difference"), "+.3f"),
-    "difference": "+.3f",
+    **dict.fromkeys(("mrr@10_difference", "f1_difference", "average_difference"), "+z.3f"),
+    "difference": "+z.3f",
     **dict.fromkeys(("cost", "dtip_fkl", "dtip_average"), ".2f"),
 }
 
