@@ -13,6 +13,7 @@ from speakgr.config import load_config
 from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.files import bundled, read_json
+from speakgr.runs import choose_method
 from speakgr.serving import load_run
 from speakgr.stored import remove_documents
 from support import read_records, write_records
@@ -25,13 +26,15 @@ def contents(folder):
 def test_a_frozen_backbone_takes_more_documents_and_still_speaks_as_it_did(tmp_path):
     notes, parent = bundled("sample") / "notes", tmp_path / "run"
     settings = {"device": "cpu", "train.steps": [1, 1, 1], "data.max_documents": 8}
-    run(load_config("smoke", settings), parent, ["gated_lora", "crn", "interpolate"])
+    run(load_config("smoke", settings), parent, ["soup", "crn", "gated_lora", "interpolate"])
+    assert choose_method(parent, None) == "gated_lora"  # of these, it speaks and retrieves best
     for method in ("gated_lora", "crn"):
         added = add_documents(parent, notes, tmp_path / method, method)
         assert added["fkl"] == {"before": 0, "after": 0}
         assert added["new"]["after"]["mrr@10"] > added["new"]["before"]["mrr@10"]
-    with pytest.raises(UserError, match="interpolate cannot train on"):
-        add_documents(parent, notes, tmp_path / "more", "interpolate")
+    for method in ("interpolate", "soup"):
+        with pytest.raises(UserError, match=f"{method} cannot train on"):
+            add_documents(parent, notes, tmp_path / "more", method)
 
 
 def test_a_folder_is_added_again_after_its_files_have_changed(notes_run, tmp_path, capsys):

@@ -7,10 +7,13 @@ import torch
 
 from speakgr import benchmarking
 from speakgr.cli import main
+from speakgr.config import stored_config
 from speakgr.data.benchmarks import Benchmark, Item, read_benchmarks
 from speakgr.errors import UserError
-from speakgr.files import read_json
+from speakgr.experiment import run
+from speakgr.files import read_json, write_json
 from speakgr.measure.benchmarks import score_items
+from speakgr.retriever import load_original
 from speakgr.scoreboard import scoreboard
 from speakgr.standings import standings
 from support import ARCHITECTURES, disturb, make_pair, own_logits, write_records
@@ -53,6 +56,12 @@ def having_learnt(text):
 def test_a_model_that_has_learnt_a_line_gets_that_answer_right_and_no_other(kind):
     items = [Item(kind, "Q:", [answer]) for answer in ("red sky", "red sea", "red")]
     assert score_items(*having_learnt("Q: red sky. Yes\n"), items) == [1, 0, kind == "completion"]
+
+
+@pytest.mark.parametrize(("line", "right"), [("", 0), ("the the", 0), ("a. Yes", 1), ("B", 0)])
+def test_silence_does_not_pass_for_an_answer_that_is_an_article(line, right, monkeypatch):
+    monkeypatch.setattr("speakgr.measure.benchmarks.first_lines", lambda *_: [line])
+    assert score_items(*load_original("tiny"), [Item("answer", "Q:", ["A"])]) == [right]
 
 
 def test_a_subset_is_seeded_and_chance_is_the_better_of_two_guesses(tmp_path):
@@ -99,6 +108,29 @@ def test_the_command_scores_each_model_once(smoke_run, tmp_path, capsys, monkeyp
     assert all(list(row["scores"]) == ["phrases", "science"] for row in board["rows"])
     monkeypatch.setattr(benchmarking, "score_items", None)
     assert main(command) == 0 and capsys.readouterr().out == printed
+
+
+def test_a_base_model_that_has_changed_is_pointed_out(smoke_run, tmp_path, caplog):
+    folder = shutil.copytree(smoke_run, tmp_path / "run")
+    benchmarking.measure_benchmarks(folder, ["sample"], items=1)
+    assert "is not the model" not in caplog.text
+    manifest = read_json(folder / "manifest.json")
+    manifest["checksums"]["model"] = "another's"
+    write_json(folder / "manifest.json", manifest)
+    benchmarking.measure_benchmarks(folder, ["sample"], items=2)
+    assert "is not the model that" in caplog.text
+
+
+def test_training_again_removes_the_tables_that_showed_the_old_model(smoke_run, tmp_path):
+    folder = shutil.copytree(smoke_run, tmp_path / "run")
+    tables = [folder / "answers.json", folder / "benchmarks.json"]
+    for table in tables:
+        write_json(table, {})
+        write_json(folder / "sft" / table.name, {})
+    shutil.rmtree(folder / "sft/model")
+    (folder / "sft/measures.json").unlink()
+    run(stored_config(read_json(folder / "manifest.json")["config"]), folder, ["sft"])
+    assert not any(table.exists() for table in tables)
 
 
 def test_the_standings_pair_each_method_with_sft(smoke_run):

@@ -56,3 +56,12 @@ def test_the_estimate_of_activations_is_near_what_autograd_keeps(architecture):
 def test_the_gpu_profile_is_estimated_to_leave_room_on_a_24_gb_card():
     config, size = load_config("gpu"), dry_run.Size(100_000, 50_000, 20, 10**8)
     assert dry_run.training_bytes(config, dry_run.read_shape(config.model.name), size) < 22e9
+
+
+def test_adafactor_saves_two_copies_of_the_weights():
+    shape, size = dry_run.read_shape("Qwen/Qwen3-0.6B"), dry_run.Size(100, 50, 20, 10**4)
+    adamw, adafactor = (
+        dry_run.training_bytes(load_config("gpu", {"train.optimiser": name}), shape, size)
+        for name in ("adamw", "adafactor")
+    )
+    assert adamw - adafactor == pytest.approx(2 * 4 * shape.weights)

@@ -168,3 +168,10 @@ def test_a_beir_folder_with_test_queries_only_trains_on_two_stages(tmp_path):
     (data / "qrels/test.tsv").write_text("".join(lines))
     row = run(smoke(data={"source": str(data)}), tmp_path / "run", ["speakgr"])[-1]
     assert (row["steps"], row["recall@10"], row["validation"]["recall@1"]) == (15, 1.0, None)
+
+
+def test_an_orbit_that_never_merged_says_so(tmp_path, caplog):
+    config = smoke(**{"train.steps": [1, 1, 1], "data.max_documents": 8})
+    run(config, tmp_path, ["orbit@tau=1e-9", "orbit@tau=0.9"])
+    warned = [line.split()[0] for line in caplog.messages if "never merged" in line]
+    assert warned == ["orbit@tau=0.9"]

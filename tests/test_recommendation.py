@@ -9,6 +9,7 @@ from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.data.histories import HistoryBatches, as_query, from_query, leave_one_out
 from speakgr.data.interactions import read_interactions
+from speakgr.dry_run import dry_run
 from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.files import bundled, read_json, write_json
@@ -145,6 +146,16 @@ def test_the_figures_are_those_of_recommending_to_every_user(shop_run):
 def test_what_a_shop_cannot_answer(shop_run, command, message, capsys):
     assert main([command[0], str(shop_run), *command[1:]]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_folder_of_histories_is_known_for_one_and_its_index_needs_no_embedder(tmp_path):
+    shop(tmp_path)
+    (tmp_path / "README.md").write_text("Not a corpus.")
+    settings = {"data.source": str(tmp_path), "sids.embedder": "some/embedder"}
+    assert load_config("smoke", settings).recommends
+    for use_index in (True, False):
+        plan = dry_run(load_config("smoke", settings | {"recommend.use_index": use_index}), ["sft"])
+        assert ("some/embedder" in plan) != use_index
 
 
 def test_histories_can_be_inspected_and_orbits_recipe_sized(capsys):

@@ -29,6 +29,7 @@ from speakgr.measure.retrieval import summarise
 from speakgr.methods import Method
 from speakgr.methods.interpolate import Interpolate
 from speakgr.methods.orbit import OrbitOverLora
+from speakgr.methods.soup import Soup
 from speakgr.methods.variants import resolve_variants
 from speakgr.results import read_measures
 from speakgr.retriever import load_retriever
@@ -65,10 +66,10 @@ def add_documents(
         raise UserError(f"{folder} is the run to add to, and stays as it is. Choose another --out.")
     config = _settings(parent, str(documents), flatten(overrides or {}))
     [variant] = resolve_variants([method or runs.choose_method(parent, None)], config)
-    if isinstance(variant.method, Interpolate | OrbitOverLora):
+    if isinstance(variant.method, Interpolate | OrbitOverLora | Soup):
         raise UserError(
-            f"{variant.name} cannot train on: its merges would count what it has already learnt "
-            "as new. Choose another --method, or train again on all the documents."
+            f"{variant.name} cannot train on: its merges would undo part of what it has already "
+            "learnt. Choose another --method, or train again on all the documents."
         )
     source = parent / runs.choose_method(parent, variant.name)
     stored, removed = read_stored(parent), read_removed(parent)

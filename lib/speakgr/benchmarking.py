@@ -11,10 +11,11 @@ from speakgr.config import Config, stored_config
 from speakgr.data.benchmarks import Benchmark, read_benchmarks
 from speakgr.errors import intact
 from speakgr.files import checksum, read_json, write_json
+from speakgr.inputs import load_base
 from speakgr.measure.benchmarks import check_lengths, score_items
 from speakgr.measure.machine import choose_device
 from speakgr.model import SidModel
-from speakgr.retriever import load_original, load_retriever
+from speakgr.retriever import load_retriever
 from speakgr.scoreboard import Scores, counts, scoreboard
 from speakgr.templates import Tokenizer
 
@@ -51,9 +52,9 @@ def measure_benchmarks(
 
 
 def _load(folder: Path, config: Config, name: str) -> Speaker:
-    device, bfloat16 = choose_device(config.device), config.model.bfloat16
     if name == "base":
-        return load_original(config.model.name, device, bfloat16=bfloat16)
+        return load_base(folder, config)
+    device, bfloat16 = choose_device(config.device), config.model.bfloat16
     retriever = load_retriever(folder / name / runs.MODEL_FOLDER, device, bfloat16=bfloat16)
     return retriever.model, retriever.template.tokenizer
 

@@ -13,7 +13,7 @@ from speakgr import __version__, commands
 from speakgr.data.sources import FORMATS, NAMES
 from speakgr.errors import UserError
 
-DATA_HELP = f"{FORMATS}, a dataset on the hub, or one of {', '.join(NAMES)}"
+DATA_HELP = f"{FORMATS}, histories, a dataset on the hub, or one of {', '.join(NAMES)}"
 PROFILES_HELP = "laptop (default), gpu, paper, orbit, course or smoke"
 BENCHMARKS_HELP = "files or folders (default: benchmarks, if it exists, or else the sample's)"
 OPTIONS: dict[str, dict[str, Any]] = {

@@ -14,6 +14,7 @@ from speakgr.config import Config, default_folder, load_config, parse_assignment
 from speakgr.data.passages import cut_passages
 from speakgr.data.sources import load_corpus
 from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries, split_queries
+from speakgr.errors import UserError
 from speakgr.files import notebooks_folder, read_json
 from speakgr.parameters import named_settings, read_overrides, split_methods
 
@@ -202,7 +203,13 @@ def _print_board(board: dict[str, Any]) -> None:
 
 
 def correct(arguments: argparse.Namespace) -> None:
-    config = load_config(arguments.profile, _overrides(arguments) | {"task": "correction"})
+    overrides = _overrides(arguments)
+    if unread := [name for name in overrides if name.startswith("train.")]:
+        raise UserError(
+            f"{unread[0]} has no effect on a correction. Set crn.lr, lora.lr or the settings "
+            "under correct; see docs/settings.md."
+        )
+    config = load_config(arguments.profile, overrides | {"task": "correction"})
     out, methods = arguments.out or default_folder(config), split_methods(arguments.methods)
     _quieten_transformers()
     from speakgr.correcting import experiment

@@ -24,6 +24,7 @@ from pydantic import (
 )
 
 from speakgr.controller import Controller
+from speakgr.data.places import locate
 from speakgr.errors import UserError
 from speakgr.files import read_text
 from speakgr.templates import SLOT
@@ -312,8 +313,7 @@ def load_config(
         raise UserError(f"There is no profile {profile!r}. Choose one of {', '.join(profiles)}.")
     values: dict[str, Any] = {"profile": profile} | _read_profile(profile)
     given = (read_toml(Path(file)) if file is not None else {}) | flatten(overrides or {})
-    source = str((values | given).get("data.source"))
-    if source in NAMED_HISTORIES or source.endswith(HISTORIES_SUFFIX):
+    if _names_histories(str((values | given).get("data.source"))):
         values["task"] = "recommendation"
     if (values | given).get("task") == "recommendation":
         values["evaluation.beams"] = 20
@@ -325,6 +325,13 @@ def load_config(
     if given.keys() & {"sids.levels", "sids.codes"}:  # a size that the user chose stays
         values["sids.grow"] = False
     return _validate(values | given)
+
+
+def _names_histories(source: str) -> bool:
+    if source in NAMED_HISTORIES or source.endswith(HISTORIES_SUFFIX):
+        return True
+    folder = locate(source)
+    return folder is not None and any(folder.glob(f"*{HISTORIES_SUFFIX}"))
 
 
 def _read_profile(name: str) -> dict[str, Any]:

@@ -51,6 +51,7 @@ class Size:
     training_queries: int
     query_words: float
     characters: int
+    is_embedded: bool = True  # items that come with SIDs or embeddings are not
 
 
 def read_shape(name: str) -> Shape:
@@ -98,10 +99,12 @@ def read_size(config: Config) -> Size:
 
 
 def _size_of_histories(config: Config) -> Size:
-    collection = leave_one_out(read_interactions(config), config)
+    interactions = read_interactions(config)
+    collection = leave_one_out(interactions, config)
     windows, texts = training_windows(collection), collection.texts
     tokens = config.sids.levels * fmean(len(from_query(query)[1]) for query, _ in windows)
-    return Size(len(texts), len(windows), tokens / TOKENS_PER_WORD, sum(map(len, texts.values())))
+    characters, given = sum(map(len, texts.values())), interactions.index or config.sids.embeddings
+    return Size(len(texts), len(windows), tokens / TOKENS_PER_WORD, characters, not given)
 
 
 def _sequence_tokens(config: Config, size: Size) -> tuple[list[float], float]:
@@ -125,8 +128,8 @@ def training_bytes(config: Config, shape: Shape, size: Size) -> float:
     values = shape.layers * shape.layer_values
     if train.gradient_checkpointing:
         values = shape.layers * shape.hidden + shape.layer_values
-    # The teacher, the student, its gradient and Adam's two moments; autocast's half-size copy.
-    copies = 5.5 if config.model.bfloat16 else 5
+    # The teacher, the student and its gradient; Adam's two moments; autocast's half-size copy.
+    copies = 3 + 2 * (train.optimiser == "adamw") + 0.5 * config.model.bfloat16
     return 4 * (copies * shape.weights + 2 * shape.head + tokens * values + KL_COPIES * KL_LOGITS)
 
 
@@ -152,14 +155,11 @@ def _method_row(variant: Variant, shape: Shape, size: Size, rate: float) -> list
     ]
 
 
-def _downloads(config: Config, shape: Shape) -> Table:
+def _downloads(config: Config, shape: Shape, size: Size) -> Table:
     known = read_json(bundled("models.json"))["gigabytes"]
     models = {config.model.name: 2 * shape.weights / 1e9}  # as stored, in 16 bits
-    models |= {
-        name: known.get(name)
-        for name in (config.sids.embedder, config.pseudo_queries.model)
-        if name
-    }
+    embedder = config.sids.embedder if size.is_embedded else None
+    models |= {name: known.get(name) for name in (embedder, config.pseudo_queries.model) if name}
     built_in = ("tiny", "hashed")
     sizes = {
         name: gb for name, gb in models.items() if name not in built_in and not Path(name).exists()
@@ -191,7 +191,7 @@ def dry_run(config: Config, methods: Sequence[str | Method]) -> str:
     return (
         f"{config.model.name}, {shape.weights / 1e6:,.0f} million weights; {config.data.source}, "
         f"{size.documents:,} documents and {size.training_queries:,} training queries.\n\n"
-        f"{markdown(table)}\n\n{markdown(_downloads(config, shape))}\n\n"
+        f"{markdown(table)}\n\n{markdown(_downloads(config, shape, size))}\n\n"
         f"The run folder needs up to {disk / 1e9:.1f} GB of disk.\n"
         "These are estimates. Hours are for the training steps alone, in one process on this "
         f"machine's {describe_hardware(device)['device']}, at {rate / 1e12:.3g} TFLOP/s."

@@ -15,12 +15,13 @@ from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.files import checksum, read_json, write_json
 from speakgr.indexing import load_index
+from speakgr.inputs import load_base
 from speakgr.measure.answers import exact_match, f1
 from speakgr.measure.machine import choose_device
 from speakgr.measure.rankers import rank_bm25, rerank_hits
 from speakgr.measure.retrieval import summarise
 from speakgr.results import Comparisons, compare
-from speakgr.retriever import load_original, load_retriever
+from speakgr.retriever import load_retriever
 from speakgr.stored import QUERIES, read_stored
 
 PASSAGES = ("gold", "retrieved", "none")
@@ -48,7 +49,7 @@ def take_exam(
     corpus, device = collection.by_passage, choose_device(config.device)
     texts, bfloat16 = [corpus.queries[query] for query in queries], config.model.bfloat16
     if method == "base":
-        model, tokenizer = load_original(config.model.name, device, bfloat16=bfloat16)
+        model, tokenizer = load_base(folder, config)
         found = [next(iter(ranking), None) for ranking in rank_bm25(corpus.documents, texts)]
     else:
         retriever = load_retriever(folder / method / runs.MODEL_FOLDER, device, bfloat16=bfloat16)

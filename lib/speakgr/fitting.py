@@ -65,6 +65,7 @@ def fit(
             progress.update()
 
         train(state, retriever, sids, batches, config.train, after_step)
+    _warn_if_never_merged(variant.name, state.history)
     save_retriever(retriever, folder / runs.MODEL_FOLDER)
 
 
@@ -82,13 +83,29 @@ def finish_from(inputs: Inputs, source: Path, sids: Tensor, variant: Variant, fo
     save_retriever(retriever, folder / runs.MODEL_FOLDER)
 
 
+def _warn_if_never_merged(name: str, history: list[Record]) -> None:
+    checked = [record for record in history if {"distance", "merged"} <= record.keys()]
+    if checked and not any(record["merged"] for record in checked):
+        log.warning(
+            "%s never merged, so it is plain fine-tuning. Set orbit.tau below %.3g, its distance.",
+            name,
+            checked[-1]["distance"],
+        )
+
+
 def _make_way(folder: Path) -> None:
     """Any recordings or scores were another model's."""
     processes.on_first(shutil.rmtree, folder / runs.RECORDED_FOLDER, ignore_errors=True)
     for name in (runs.ANSWERS_FILE, runs.BENCHMARKS_FILE):
-        processes.on_first((folder / name).unlink, missing_ok=True)
-    processes.on_first((folder.parent / runs.BENCHMARKS_FILE).unlink, missing_ok=True)
+        processes.on_first(_forget_scores, folder / name)
     gc.collect()  # the last method's model and optimiser must not count against this one
+
+
+def _forget_scores(own: Path) -> None:
+    """With them goes the run's table, which would show them."""
+    if own.exists():
+        (own.parent.parent / own.name).unlink(missing_ok=True)
+        own.unlink()
 
 
 def _look(inputs: Inputs, retriever: Retriever, sids: Tensor, step: int, steps: int) -> Record:

@@ -1,13 +1,16 @@
 """Read and check everything that a run needs, before any long work starts."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
+from speakgr import runs
 from speakgr.config import Config, SidSettings, with_overrides
 from speakgr.data.collection import Collection, read_collection
 from speakgr.data.corpus import Corpus
@@ -31,6 +34,8 @@ from speakgr.recommender import HISTORY_TEMPLATE, as_recommender
 from speakgr.retriever import Hit, Retriever, load_original
 from speakgr.templates import Template, Tokenizer, make_template, parse_template
 from speakgr.vocabulary import grow_vocabulary
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -134,6 +139,21 @@ def model_checksums(model: SidModel, tokenizer: Tokenizer) -> dict[str, str]:
         weights.update(weight.cpu().contiguous().numpy().data)
     tokens = [sorted(tokenizer.get_vocab().items()), tokenizer.chat_template]
     return {"tokenizer": checksum(tokens), "model": weights.hexdigest()}
+
+
+def load_base(folder: Path, config: Config) -> tuple[SidModel, Tokenizer]:
+    """The original of a finished run. A name on the hub, or a folder, can come to mean another."""
+    name, device = config.model.name, choose_device(config.device)
+    base, tokenizer = load_original(name, device, bfloat16=config.model.bfloat16)
+    recorded = runs.read_manifest(folder)["checksums"]["model"]
+    if model_checksums(base, tokenizer)["model"] != recorded:
+        log.warning(
+            "%s is not the model that %s began from, so base's scores mislead. Restore it, and "
+            "delete those scores from the folder base.",
+            name,
+            folder,
+        )
+    return base, tokenizer
 
 
 def read_given_rows(settings: SidSettings, documents: list[str]) -> np.ndarray | None:

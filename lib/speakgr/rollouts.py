@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
@@ -81,18 +81,22 @@ def cut_rollouts(
 ) -> list[Rollout]:
     """Fixed text in place of samples: for each prompt, as many tokens of `prose`, and the next."""
     rng, opening = random.Random(seed), make_template(tokenizer, chat=False).opening
-    starts = [space.start() for space in re.finditer(r"\s\S", prose)] or range(len(prose))
     rollouts = []
     for prompt in prompts:
         length = max(len(prompt) - len(opening), 1)
         characters = MOST_TOKEN_CHARACTERS * (length + max_tokens)
-        start = rng.choice(starts)
+        start = rng.choice(_word_starts(prose))
         text = prose[start : start + characters]
         while len(text) < characters:  # the end wraps round
             text += prose[:characters]
         ids = encode_text(tokenizer, text)
         rollouts.append(Rollout(opening + ids[:length], ids[length : length + max_tokens]))
     return rollouts
+
+
+@lru_cache(maxsize=1)  # every step of a run asks about the same prose
+def _word_starts(prose: str) -> Sequence[int]:
+    return [space.start() for space in re.finditer(r"\s\S", prose)] or range(len(prose))
 
 
 def _continue(

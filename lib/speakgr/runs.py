@@ -112,8 +112,8 @@ def choose_method(folder: Path, method: str | None) -> str:
     if not trained:
         raise UserError(f"{folder} holds no trained model. Give `speakgr run` again to finish one.")
     if method is None:
-        order = {"speakgr": 0, "adaptive": 1, "sft": 3}
-        return min(trained, key=lambda name: (order.get(name.partition("@")[0], 2), "@" in name))
+        order = {"speakgr": 0, "adaptive": 1, "gated_lora": 2, "weight_decay": 4, "sft": 4}
+        return min(trained, key=lambda name: (order.get(name.partition("@")[0], 3), "@" in name))
     if method not in trained:
         raise UserError(f"{folder} has no trained {method!r}. Choose from {', '.join(trained)}.")
     return method

@@ -1,4 +1,4 @@
-"""The one training loop. It knows no method by name."""
+"""The training loop of every method. It knows no method by name."""
 
 import math
 import time

@@ -61,6 +61,7 @@ def test_fixed_and_broken_are_counted_against_the_base():
         ({"question": "b", "answer": ""}, "line 2: the answer is empty"),
         ({"question": "b", "answer": "?!"}, "line 2: an answer has no letter"),
         ({"question": "b", "answer": "c", "part": "test"}, "line 2: the part is 'test'"),
+        ({"question": "b", "answer": "c", "aliases": "['d']"}, "line 2: the aliases .* no JSON"),
         ({"question": "A ", "answer": "c"}, "line 2: this question is also at"),
         ({"question": "b", "answer": 4, "part": "unseen"}, "no question to train on"),
     ],
@@ -69,6 +70,18 @@ def test_a_bad_pair_is_named(second, message, tmp_path):
     first = {"question": "a", "answer": "b", "part": "unseen"}
     with pytest.raises(UserError, match=message):
         read_pairs(str(write_records(tmp_path / "pairs.jsonl", [first, second])))
+
+
+def test_a_cell_of_a_csv_holds_one_alias_or_a_list(tmp_path):
+    lines = ["question,answer,aliases", 'a,NYC,"[""New York"", ""Gotham""]"', "b,0,zero", "c,1,"]
+    (path := tmp_path / "pairs.csv").write_text("\n".join(lines))
+    answers = [pair.answers for pair in read_pairs(str(path))]
+    assert answers == [["NYC", "New York", "Gotham"], ["0", "zero"], ["1"]]
+
+
+def test_a_setting_that_a_correction_would_ignore_is_refused(capsys):
+    assert main(["correct", "sample", "--profile", "smoke", "--set", "train.lr=0.1"]) == 2
+    assert "train.lr has no effect" in capsys.readouterr().err
 
 
 def test_a_table_is_learnt_and_reported_once_and_then_guarded(tmp_path, capsys, monkeypatch):

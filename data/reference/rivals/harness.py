@@ -1,7 +1,7 @@
 """Score the base model with lm-evaluation-harness on our items, and write harness.json.
 
-It needs `pip install lm-eval`, and SPEAKGR_DATA as for command.sh. Only the choice of lines comes
-from speakgr: the harness reads the files, builds the prompts and scores them itself.
+It needs `pip install "lm-eval[hf]"`, and SPEAKGR_DATA as for command.sh. Only the choice of lines
+is ours: the harness reads the files, builds the prompts and scores them itself.
 """
 
 from importlib.metadata import version

@@ -42,7 +42,7 @@ from speakgr.scoreboard import counts, scoreboard
 from speakgr.templates import Template
 
 KINDS = ("crn", "lora")  # each is also the name of its own config section
-ANSWER_TOKENS = 32  # a base model may leave a line and repeat the question before it answers
+REPLY_TOKENS = 32  # a base model may leave a line and repeat the question before it answers
 log = logging.getLogger(__name__)
 
 
@@ -121,7 +121,7 @@ def _read_exam(config: Config, variants: list[Variant]) -> Exam:
     template, limit = question_template(tokenizer, config), base.context_tokens
     for pair in pairs:
         encoded = encode_answer(template, pair.question, pair.answers[0])
-        if (length := len(encoded.prompt) + max(len(encoded.sample), ANSWER_TOKENS + 1)) > limit:
+        if (length := len(encoded.prompt) + max(len(encoded.sample), REPLY_TOKENS + 1)) > limit:
             raise UserError(f"{pair.place} takes {length} tokens; the model reads {limit}. Cut it.")
     for variant in variants:
         settings = variant.config.correct
@@ -174,7 +174,7 @@ def _measure(exam: Exam, folder: Path, cost: dict[str, Any]) -> None:
     log.info("Measuring %s.", folder.name)
     model, tokenizer = _load(exam, folder)
     prompts = [exam.template.encode(pair.question) for pair in exam.pairs]
-    said = [*map(first_answer, continuations(model, tokenizer, prompts, ANSWER_TOKENS))]
+    said = [*map(first_answer, continuations(model, tokenizer, prompts, REPLY_TOKENS))]
     drift = exam.text.measure(model)
     row = {"method": folder.name} | cost | drift.figures()
     row["intervals"] = {"fkl": mean_interval(drift.block_fkl)}

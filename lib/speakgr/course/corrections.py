@@ -20,7 +20,7 @@ from speakgr.files import bundled, read_json
 from speakgr.parameters import REFERENCE, lesson_config, split_methods
 from speakgr.plots import GREY, as_text, error_bars, in_a_row, method_colours, new_figure
 from speakgr.results import Row
-from speakgr.tables import benchmarks_table, corrections_table
+from speakgr.tables import corrections_table
 
 LISTED = 6  # answers of each kind
 
@@ -87,8 +87,7 @@ def marks(run: Corrections) -> HTML:
 
 
 def benchmarks(run: Corrections) -> HTML:
-    caption = f"{run.title}: a star marks a score that differs from base's in a paired test"
-    return views.table(benchmarks_table(run.benchmarks), caption)
+    return views.benchmarks(run.benchmarks, run.title)
 
 
 def against_capability(run: Corrections) -> go.Figure:

@@ -12,7 +12,7 @@ from speakgr.measure.pareto import pareto_front
 from speakgr.plots import COLOURS, GREY, as_text, in_a_row, method_colours, new_figure
 from speakgr.results import Row
 from speakgr.standings import points, standings
-from speakgr.tables import benchmarks_table, chance_table, standings_table
+from speakgr.tables import chance_table, standings_table
 
 AXES = {
     "drift": ("fkl", "FKL on test text (nats per token); left is better"),
@@ -69,8 +69,7 @@ def chance(run: Run) -> HTML:
 
 
 def benchmarks(run: Run) -> HTML:
-    caption = f"{run.title}: a star marks a score that differs from base's in a paired test"
-    return views.table(benchmarks_table(run.benchmarks), caption)
+    return views.benchmarks(run.benchmarks, run.title)
 
 
 def costs(run: Run) -> go.Figure:

@@ -17,7 +17,16 @@ from speakgr.data.sources import load_corpus
 from speakgr.data.spans import snippet
 from speakgr.report import PAGES
 from speakgr.runs import ADDED_FILE
-from speakgr.tables import DRIFT, RANKING, VERSUS, Table, added_table, answers_table, results_table
+from speakgr.tables import (
+    DRIFT,
+    RANKING,
+    VERSUS,
+    Table,
+    added_table,
+    answers_table,
+    benchmarks_table,
+    results_table,
+)
 
 MACROS: Any = PAGES.get_template("views.html").module
 WHOLE_TREE = "everything"
@@ -33,6 +42,11 @@ def _show(*parts: str) -> HTML:
 
 def table(cells: Table, caption: str) -> HTML:
     return _show(MACROS.table(cells, caption))
+
+
+def benchmarks(board: dict[str, Any], title: str) -> HTML:
+    caption = f"{title}: a star marks a score that differs from base's in a paired test"
+    return table(benchmarks_table(board), caption)
 
 
 def _distinct(runs: Sequence[Run]) -> list[Run]:

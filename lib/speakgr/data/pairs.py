@@ -1,6 +1,8 @@
 """Questions with their right answers, for `speakgr correct`."""
 
+import json
 from dataclasses import dataclass, field
+from typing import Any
 
 from speakgr.data.places import find_file
 from speakgr.data.records import Column, as_words, filled, read_records, select
@@ -36,8 +38,7 @@ def read_pairs(name: str) -> list[Pair]:
             raise UserError(
                 f"{place}: the part is {part!r:.40}. Write {', '.join(PARTS)} or nothing."
             )
-        aliases = row.get("aliases") or []
-        given = [row["answer"], *(aliases if isinstance(aliases, list) else [aliases])]
+        given = [row["answer"], *_aliases(row.get("aliases"), place)]
         answers = [filled(answer, "answer", place) for answer in given]
         if not all(map(wording, answers)):
             raise UserError(f"{place}: an answer has no letter or digit. Write it as a word.")
@@ -49,3 +50,15 @@ def read_pairs(name: str) -> list[Pair]:
     if not any(pair.part == "trained" for pair in pairs.values()):
         raise UserError(f"{path} holds no question to train on. Add some; see docs/correcting.md.")
     return list(pairs.values())
+
+
+def _aliases(cell: Any, place: str) -> list[Any]:
+    """A CSV has no lists, so a cell may hold one as JSON. Any other text is one alias."""
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        try:
+            cell = json.loads(cell)
+        except (ValueError, RecursionError) as error:
+            raise UserError(
+                f'{place}: the aliases {cell!r:.40} are no JSON list. Write ["one", "another"].'
+            ) from error
+    return cell if isinstance(cell, list) else [] if cell in (None, "") else [cell]

@@ -22,10 +22,7 @@ def score_items(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) ->
     template = make_template(tokenizer, chat=False)
     if items[0].kind == "answer":
         lines = first_lines(model, tokenizer, [template.encode(item.prompt) for item in items])
-        said = (re.split(r"[.,]", line)[0] for line in lines)
-        return [
-            int(exact_match(*pair)) for pair in zip(said, (i.answers for i in items), strict=True)
-        ]
+        return [_is_match(line, item) for line, item in zip(lines, items, strict=True)]
     endings = [_endings(template, item) for item in items]
     order = sorted(range(len(items)), key=lambda at: _tokens(endings[at]))
     scores = [0] * len(items)
@@ -42,6 +39,13 @@ def check_lengths(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) 
         whole = max(len(ending.prompt + ending.sample) for ending in _endings(template, item))
         if (length := whole + ANSWER_TOKENS * (item.kind == "answer")) > limit:
             raise UserError(f"{item.place} takes {length} tokens; the model reads {limit}. Cut it.")
+
+
+def _is_match(line: str, item: Item) -> int:
+    said = re.split(r"[.,]", line)[0]
+    if exact_match(said, [""]):  # exact match drops articles, so silence would pass for "A"
+        return int(said.strip().casefold() in map(str.casefold, item.answers))
+    return int(exact_match(said, item.answers))
 
 
 def _endings(template: Template, item: Item) -> list[Rollout]:
