@@ -142,3 +142,13 @@ def test_the_standings_pair_each_method_with_sft(smoke_run):
     assert speakgr["intervals"]["difference"] == plain["intervals"]["mrr@10_difference"]
     assert "average" in speakgr["fronts"] and adaptive["dtip_average"] is None
     assert "fkl" in min(sft, speakgr, adaptive, key=lambda row: row["fkl"])["fronts"]
+
+
+def test_times_on_other_hardware_are_not_compared(smoke_run, tmp_path):
+    folder = shutil.copytree(smoke_run, tmp_path / "run")
+    settings = read_json(folder / "adaptive/settings.json")
+    settings["hardware"]["cpu"] = "another"
+    write_json(folder / "adaptive/settings.json", settings)
+    sft, speakgr, adaptive = standings(folder, ["sft", "speakgr", "adaptive"], None)
+    assert speakgr["cost"] == speakgr["train_seconds"] / sft["train_seconds"]
+    assert "cost" not in adaptive and "p" in adaptive

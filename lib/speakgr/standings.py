@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from speakgr import runs
+from speakgr.files import read_json
 from speakgr.measure.intervals import paired_p_value
 from speakgr.measure.pareto import Points, dtip, pareto_front
 from speakgr.results import Row, compare, read_measures
@@ -27,7 +28,10 @@ def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None
             row["average"] = scored[name]["average"]
             row["intervals"] |= scored[name]["intervals"]
         if plain.exists() and name != "sft":
-            _compare_with_sft(row, own["items"], read_measures(plain))
+            sft = read_measures(plain)
+            _compare_with_sft(row, own["items"], sft)
+            if _hardware(folder / name) == _hardware(plain.parent):  # a run may move on half done
+                row["cost"] = row["train_seconds"] / sft["row"]["train_seconds"]
         rows.append(row)
     for axis in LANGUAGE_AXES:
         placed = points(rows, axis)
@@ -50,4 +54,7 @@ def _compare_with_sft(row: Row, items: dict[str, list[float]], sft: dict[str, An
     row["intervals"] |= comparison["intervals"]
     row["difference"] = comparison["difference"]
     row["p"] = paired_p_value(items[measure], sft["items"][measure])
-    row["cost"] = row["train_seconds"] / sft["row"]["train_seconds"]
+
+
+def _hardware(method: Path) -> dict[str, Any] | None:
+    return read_json(method / runs.SETTINGS_FILE).get("hardware")

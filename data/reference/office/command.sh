@@ -12,3 +12,10 @@ speakgr run --data amazon-office --out runs/$name --methods sft,speakgr,orbit,so
     --set evaluation.probe_blocks=2 --set language.other_text=benchmarks/lambada.jsonl
 python -c "from speakgr.runs import export_results as export; export('runs/$name', 'data/reference/$name')"
 rm data/reference/$name/test_qrels.trec data/reference/$name/*/ranking.trec  # large, and the data's own
+
+# The full Beauty files load and train. This needs amazon-beauty/ too.
+speakgr run --data amazon-beauty --out runs/beauty --methods sft --set 'train.steps=[0,0,20]' \
+    --set recommend.validation_users=16 --set recommend.test_users=16 --set model.sid_noise=1.0 \
+    --set train.batch_size=16 --set train.micro_batch_size=128 \
+    --set evaluation.blocks=1 --set evaluation.side_blocks=1 --set evaluation.probe_blocks=1
+cp runs/beauty/sft/history.jsonl data/reference/$name/beauty.jsonl
