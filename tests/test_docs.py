@@ -8,6 +8,7 @@ import pytest
 from speakgr.cli import main
 from speakgr.course import corrections, reference_run
 from speakgr.files import bundled, read_json
+from speakgr.measure.intervals import paired_p_value
 from speakgr.report import write_report
 from speakgr.retriever import load_pretrained
 from speakgr.standings import standings
@@ -103,6 +104,15 @@ def test_the_tables_of_the_rivals_are_those_of_the_reference_runs():
     for page, tables in rivals_tables().items():
         text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
         assert [table for table in map(markdown, tables) if table not in text] == []
+
+
+def test_the_paired_test_on_office_is_that_of_the_reference_run():
+    sft, prefix = (
+        read_json(bundled("reference") / f"office/{name}/measures.json")["items"]["recall@10"]
+        for name in ("sft", "prefix")
+    )
+    page = (ROOT / "docs/recommendation.md").read_text(encoding="utf-8")
+    assert f"p = {paired_p_value(sft, prefix):.3f} against `prefix`" in page
 
 
 def test_a_correction_is_used_as_its_page_says(tmp_path, monkeypatch, capsys):
