@@ -28,7 +28,7 @@ def test_a_variant_keeps_its_whole_name_and_sets_its_own_section_first():
         (["sft@epsilon=1"], "has no setting 'epsilon'"),
         (["sft@lr=-1"], "train.lr is -1"),
         (["sft@lr"], "has no value"),
-        (["sft@lr=1/../../x"], "cannot name a folder"),
+        (["sft@lr=1#/../../x"], "cannot name a folder"),  # valid TOML: 1, and a comment
         (["missing.py:Loss"], "missing.py"),
         ([SFT()], "built in"),
     ],
