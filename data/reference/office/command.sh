@@ -1,5 +1,5 @@
 #!/bin/sh
-# Rebuilds this folder: about an hour and a half on one core. Run it from the repository's root, with
+# Rebuilds this folder: about two hours on one core. Run it from the repository's root, with
 # SPEAKGR_DATA naming a folder that holds amazon-office/, wikitext-2/ and benchmarks/lambada.jsonl.
 set -e
 export OMP_NUM_THREADS=1
