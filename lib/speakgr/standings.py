@@ -20,6 +20,7 @@ def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None
     measure = MAIN_MEASURE[runs.read_manifest(folder)["config"]["task"]]
     found = {name: read_measures(folder / name / runs.MEASURES_FILE) for name in methods}
     plain = folder / "sft" / runs.MEASURES_FILE
+    sft = read_measures(plain) if plain.exists() else None
     scored = {row["method"]: row for row in board["rows"]} if board else {}
     rows = []
     for name, own in found.items():
@@ -27,8 +28,7 @@ def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None
         if name in scored:
             row["average"] = scored[name]["average"]
             row["intervals"] |= scored[name]["intervals"]
-        if plain.exists() and name != "sft":
-            sft = read_measures(plain)
+        if sft and name != "sft":
             _compare_with_sft(row, own["items"], sft)
             if _hardware(folder / name) == _hardware(plain.parent):  # a run may move on half done
                 row["cost"] = row["train_seconds"] / sft["row"]["train_seconds"]
