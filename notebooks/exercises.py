@@ -226,6 +226,23 @@ def _preference_loss() -> list[Case]:
     ]
 
 
+def _movement() -> list[Case]:
+    change, inputs = torch.tensor([[1.0, 0], [2, 1]]), torch.tensor([[1.0, 1], [3, 0], [0, 2]])
+    moment, answer = inputs.T @ inputs / 3, (10 + 45 + 4) / 3  # the mean of ‖D·x‖²
+    slips = {
+        "That is the size of the change alone. Weigh it by the inputs.": 6,
+        "Take the trace, not the sum of every entry.": (change @ moment @ change.T).sum(),
+        "C belongs to the inputs, which are the columns of D.": (
+            change.T @ moment @ change
+        ).trace(),
+    }
+    unused = torch.tensor([[0.0, 5], [0, 7]]), torch.tensor([[4.0, 0], [0, 0]])
+    return [
+        Case((change, moment), answer, "It is the mean of ‖D·x‖² over the inputs x.", slips),
+        Case(unused, 0, "This change lies in a direction that no input uses."),
+    ]
+
+
 EXERCISES: dict[str, Callable[[], list[Case]]] = {
     "my_collision_rate": _collision_rate,
     "my_level_loss": _level_loss,
@@ -237,4 +254,5 @@ EXERCISES: dict[str, Callable[[], list[Case]]] = {
     "my_sign_dissimilarity": _sign_dissimilarity,
     "my_ndcg": _ndcg,
     "my_preference_loss": _preference_loss,
+    "my_movement": _movement,
 }

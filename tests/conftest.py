@@ -15,7 +15,7 @@ NUMBERS = [path.name[:2] for path in find([], everything=True)]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-SHARED = ("smoke_course", "two_processes", "reference_pages")  # too slow to make in each worker
+SHARED = ("smoke_course", "two_processes", "reference_pages", "chat_run")  # slow, so made once
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -70,3 +70,12 @@ def reference_pages(tmp_path_factory):
         patch.setenv("HF_HUB_OFFLINE", "1")
         assert main(["notebooks", "--profile", "reference", "--out", str(root / "run")]) == 0
     return root / "run/executed"
+
+
+@pytest.fixture(scope="session")
+def chat_run(tmp_path_factory):
+    """`chat` and SFT on a folder of text files, with no queries."""
+    folder = tmp_path_factory.mktemp("chat") / "run"
+    data = {"source": str(bundled("sample") / "notes"), "passage_words": 25}
+    run(load_config("smoke", {"device": "cpu", "data": data}), folder, ["sft", "chat"])
+    return folder

@@ -73,10 +73,13 @@ class DataSettings(Section):
     title_column: str | None = None
     passage_words: NonNegativeInt | None = None
     passage_overlap: float = Field(default=0.2, ge=0, le=0.5)
+    markdown: bool = True
+    held_out: Literal["sentences", "spans"] = "sentences"
 
 
 class LanguageSettings(Section):
     text: str = "auto"
+    raw: bool = True
     other_text: str = "sample"
     tuning_articles: PositiveInt = 4
     prompts: str | None = None
@@ -116,6 +119,7 @@ class PseudoQuerySettings(Section):
     file: str | None = None
     model: str | None = None
     per_document: PositiveInt = 14
+    form: Literal["spans", "questions"] = "spans"
     span_words: PositiveInt = 10
     max_tokens: PositiveInt = 64
     exclusive = "file", "model"
@@ -168,6 +172,8 @@ class SpeakSettings(Section):
     micro_batch_size: PositiveInt = 8
     pool_size: int = Field(default=4096, ge=2)
     prompt_words: PositiveInt = 14
+    passage_every: NonNegativeInt = 0
+    positions: Literal["sampled", "all"] = "sampled"
     text: Literal["sampled", "fixed"] = "sampled"
 
 
@@ -229,6 +235,11 @@ class NullspaceSettings(Section):
     tokens_per_input: int = Field(default=8, ge=2)  # with fewer, most directions would seem unused
 
 
+class ChatSettings(Section):
+    follow_ups: float = Field(default=0.1, ge=0, le=0.5)
+    readings: NonNegativeInt = 1
+
+
 class CrnSettings(Section):
     lr: PositiveFloat = 3e-4
     rank: PositiveInt = 128
@@ -268,6 +279,7 @@ class EvaluationSettings(Section):
     probe_blocks: PositiveInt = 4
     probe_tokens: int = Field(default=128, ge=2)
     sample_tokens: PositiveInt = 40
+    chat_prompts: NonNegativeInt = 0
     reread: int = Field(default=0, ge=0, le=10)  # of the ten results
     snapshots: tuple[PositiveInt, ...] = ()
 
@@ -291,6 +303,7 @@ class Config(Section):
     weight_decay: WeightDecaySettings = WeightDecaySettings()
     lora: LoraSettings = LoraSettings()
     nullspace: NullspaceSettings = NullspaceSettings()
+    chat: ChatSettings = ChatSettings()
     crn: CrnSettings = CrnSettings()
     correct: CorrectSettings = CorrectSettings()
     recommend: RecommendSettings = RecommendSettings()
@@ -303,7 +316,8 @@ class Config(Section):
     @property
     def language_text(self) -> str:
         """`language.text`, with `auto` resolved."""
-        auto = "sample" if self.data.source in ("sample", "sample-shop") else "wikitext-2"
+        wikitext = "wikitext-2-raw" if self.language.raw else "wikitext-2"
+        auto = "sample" if self.data.source in ("sample", "sample-shop") else wikitext
         return auto if self.language.text == "auto" else self.language.text
 
 
@@ -325,6 +339,8 @@ def load_config(
     for case in values.pop("when", []):  # what the recipe changes for some models or data
         if (values | given).get(case["setting"]) in case["is"]:
             values |= flatten(case["then"])
+    if locate("wikitext-2") and not locate("wikitext-2-raw"):  # a copy is preferred to a download
+        values["language.raw"] = False
     if given.get("pseudo_queries.file"):  # in place of a profile's doc2query model
         values.pop("pseudo_queries.model", None)
     if given.keys() & {"sids.levels", "sids.codes"}:  # a size that the user chose stays

@@ -40,6 +40,11 @@ SLIPS = {  # exercise -> a piece of its solution, a mistake in its place, and a 
         ("blocks[level][level]", "logits[level]", "own block"),
         ("blocks[level][level]", "blocks[0][level]", "comes first"),
     ],
+    "my_movement": [
+        ("change @ moment @ change.T", "change @ change.T", "Weigh it"),
+        ("change.T).trace()", "change.T).sum()", "the trace"),
+        ("change @ moment @ change.T", "change.T @ moment @ change", "columns"),
+    ],
     "my_perplexity": [
         (".mean().exp()", ".mean()", "its exp"),
         (".mean().exp()", ".sum().exp()", "their sum"),

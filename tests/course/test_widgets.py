@@ -1,3 +1,5 @@
+from html import escape
+
 import nbformat
 import pytest
 from nbclient import NotebookClient
@@ -7,6 +9,7 @@ from speakgr.course import explore, figures, widgets
 from speakgr.headless import FOR_PAGES
 from speakgr.headless.kernel import shared_kernel
 from speakgr.headless.website import PLOTLY
+from speakgr.serving import load_chat
 
 
 def test_moving_a_control_calls_the_view_again():
@@ -51,3 +54,14 @@ def test_for_the_pages_the_first_slider_gets_a_frame_for_each_value(monkeypatch)
     explore(view, first=widgets.slider([1, 2, 3], start=2), second=[7, 8])
     assert [frame.data[0].y for frame in shown[-1].frames] == [(1, 7), (2, 7), (3, 7)]
     assert shown[-1].data[0].y == (2, 7) and shown[-1].layout.sliders[0].active == 1
+
+
+def test_the_chat_box_shows_each_turn_as_text_and_can_start_again(chat_run):
+    conversation = load_chat(chat_run)
+    page, typed, again = widgets.chat_box(conversation).children
+    typed.value = "<b>hello</b>"
+    assert "You: &lt;b&gt;hello" in page.value and escape(conversation.turns[1]) in page.value
+    typed.value = "x" * 5000
+    assert typed.value == "" and "Cut it" in page.value
+    again.click()
+    assert "hello" not in page.value and conversation.turns == []

@@ -1,7 +1,9 @@
+from itertools import islice
+
 import pytest
 
 from speakgr.config import load_config
-from speakgr.data.prompts import build_pool
+from speakgr.data.prompts import Question, answer_prompt, build_pool, passage_prompts, reading_turn
 from speakgr.data.prose import load_prose
 from speakgr.errors import UserError
 from support import write_records
@@ -41,3 +43,28 @@ def test_the_pool_alternates_prefixes_with_instructions():
     assert [prompt.chat for prompt in pool] == [False, True] * 100
     kinds = {("A passage {0}." in p.text, "A question?" in p.text) for p in pool[1::2]}
     assert kinds == {(True, False), (False, True)}
+
+
+def test_passage_prompts_take_turns_and_pair_a_question_with_its_own_passage():
+    prompts = passage_prompts(SECOND, ["Bees hum.", "Tides turn."], [Question("What?", 1)], seed=0)
+    assert [(prompt.text, prompt.chat) for prompt in islice(prompts, 3)] == [
+        ("Oak bark is rough .", False),
+        (answer_prompt("What?", "Tides turn."), False),
+        (reading_turn("What?", "Tides turn."), True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("copies", "chosen"),
+    [(["wikitext-2", "wikitext-2-raw"], "wikitext-2-raw"), (["wikitext-2"], "wikitext-2")],
+)
+def test_auto_is_the_raw_wikitext_unless_only_the_other_is_at_hand(
+    copies, chosen, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SPEAKGR_DATA", str(tmp_path))
+    for name in copies:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "valid.txt").write_text(FIRST + SECOND)
+        (tmp_path / name / "test.txt").write_text(name)
+    config = load_config("laptop", {"data.source": "xquad", "language.tuning_articles": 1})
+    assert load_prose(config.language_text, config.language).test == chosen

@@ -14,9 +14,9 @@ from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.experiment.dry_run import dry_run
 from speakgr.experiment.inputs import read_task
-from speakgr.measure.rankers import rank_by_prefix, rank_popular
+from speakgr.measure.rankers import rank_by_prefix, rank_markov, rank_popular
 from speakgr.model.recommender import as_recommender
-from speakgr.serving.searching import recommend
+from speakgr.serving import recommend
 from speakgr.training.loop import retrieval_losses
 from speakgr.utils.files import bundled, read_json, write_json
 from support import ARCHITECTURES, gradient, make_pair, plain_sid_score
@@ -73,7 +73,11 @@ def test_the_last_item_tests_the_one_before_validates_and_every_other_trains_onc
 def test_the_baselines_worked_by_hand(tmp_path):
     collection, query = collect(shop(tmp_path)), as_query("new", ["4", "0"])
     assert rank_popular(collection, [query]) == [list("2134056")]
-    assert rank_by_prefix(collection, torch.tensor(SIDS), [query]) == [list("0413256")]
+    assert rank_by_prefix(collection, torch.tensor(SIDS), [query]) == [list("13256")]
+    after_five = as_query("new", ["3", "5"])  # 2 follows 5 in training, and nothing follows 4
+    assert rank_markov(collection, [query, after_five, as_query("new", ["4"])]) == [
+        *map(list, ("1234056", "2134056", "2134056"))
+    ]
 
 
 def test_a_table_of_events_is_put_in_order_of_time_and_a_repeated_row_counts_once(tmp_path):
@@ -123,9 +127,9 @@ def test_a_given_index_is_used_and_items_that_share_a_sid_count_apart(tmp_path):
     write_json(tmp_path / "S.item.json", {n: {"title": ""} for n in range(7)})  # so none is needed
     rows = run(config, tmp_path / "run", ["sft"])
     assert read_json(tmp_path / "run/sids.json") == read_json(tmp_path / "S.index.json")
-    assert [row["method"] for row in rows] == ["base", "popular", "prefix", "sft"]
-    # Ann's history ends in 5, and her last item, 6, has its SID but ranks after it.
-    assert read_json(tmp_path / "run/prefix/measures.json")["items"]["mrr@10"][0] == 1 / 2
+    assert [row["method"] for row in rows] == ["base", "popular", "prefix", "markov", "sft"]
+    # Ann's history ends in 5, and her last item, 6, has its SID.
+    assert read_json(tmp_path / "run/prefix/measures.json")["items"]["mrr@10"][0] == 1
 
 
 def test_the_figures_are_those_of_recommending_to_every_user(shop_run):
@@ -169,3 +173,16 @@ def test_histories_can_be_inspected_and_orbits_recipe_sized(capsys):
     assert (counts["items"], counts["events"]) == (48, sum(map(len, SHOP.values())))
     assert main(["run", "--profile", "orbit", "--data", "sample-shop", "--dry-run"]) == 0
     assert "0 + 0 + 50,000" in capsys.readouterr().out
+
+
+def test_a_file_of_histories_gets_what_each_does_alone_less_the_items_seen(
+    shop_run, tmp_path, capsys
+):
+    histories = {user: SHOP[user] for user in list(SHOP)[:3]}
+    write_json(path := tmp_path / "new.inter.json", histories)
+    assert main(["recommend", str(shop_run), "--histories", str(path), "--unseen", "-k", "44"]) == 0
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    for user, items in histories.items():
+        everything = [one.id for one in recommend(shop_run, items, k=48, user=user)]
+        unseen = [item for item in everything if int(item) not in items][:44]
+        assert [line[2] for line in lines if line[0] == user] == unseen != everything[:44]

@@ -1,5 +1,4 @@
 import json
-from functools import partial
 
 import pytest
 
@@ -14,21 +13,24 @@ PASSAGES = dict(
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_the_first_results_are_ordered_by_the_querys_likelihood(architecture):
+def test_the_first_results_are_ordered_by_what_the_query_gains(architecture):
     retriever, queries = make_pair(architecture)[1], ["who hums?", "why", "who turns?"]
     model, tokenizer = retriever.model, retriever.template.tokenizer
 
-    def likelihood(query, id_):
-        texts = f"Passage: {PASSAGES[id_]}\nQuestion:", f" {query}"
+    def likelihood(query, before):
+        texts = f"{before}Question:", f" {query}"
         prompt, wanted = (tokenizer.encode(text, split_special_tokens=True) for text in texts)
         logits = own_logits(model.lm, prompt + wanted)[len(prompt) - 1 : -1]
-        return (
-            logits[:, model.vocabulary.text_rows].log_softmax(1)[range(len(wanted)), wanted].sum()
-        )
+        chances = logits[:, model.vocabulary.text_rows].log_softmax(1)
+        return chances[range(len(wanted)), wanted].mean().item()
 
-    expected = [[*sorted("abcd", key=partial(likelihood, q), reverse=True), "e"] for q in queries]
-    assert expected != [list(PASSAGES)] * 3
-    assert reread(model, tokenizer, queries, [PASSAGES] * 3, depth=4) == expected
+    for query, found in zip(
+        queries, reread(model, tokenizer, queries, [PASSAGES] * 3, 4), strict=True
+    ):
+        alone = likelihood(query, "")
+        gains = {id_: likelihood(query, f"Passage: {PASSAGES[id_]}\n") - alone for id_ in "abcd"}
+        assert found == pytest.approx(gains, abs=1e-4)
+        assert list(found) == sorted(gains, key=gains.get, reverse=True)
 
 
 def test_a_row_keeps_its_own_ranking_and_gains_the_reread_one(smoke_run, tmp_path, monkeypatch):
@@ -36,9 +38,11 @@ def test_a_row_keeps_its_own_ranking_and_gains_the_reread_one(smoke_run, tmp_pat
         asked = map(json.loads, (smoke_run / "test_queries.jsonl").read_text().splitlines())
         assert [query["text"] for query in asked] == queries[-32:]
         relevant = (smoke_run / "test_qrels.trec").read_text().split()[2::4]
-        return [[*found][::-1] for found in results[:-32]] + [[id_] for id_ in relevant]
+        return [dict.fromkeys([*found][::-1]) for found in results[:-32]] + [
+            {id_: 1} for id_ in relevant
+        ]
 
-    monkeypatch.setattr("speakgr.experiment.evaluation.reread", right_one_first)
+    monkeypatch.setattr("speakgr.measure.rereading.reread", right_one_first)
     row = run(load_config("smoke", {"evaluation.reread": 3}), tmp_path, ["sft"])[3]
     plain = json.loads((smoke_run / "results.json").read_text())["rows"][3]
     assert "reread_mrr@10" not in plain

@@ -66,3 +66,10 @@ def test_what_cannot_work_is_refused_with_the_reason():
         Training("nullspace", "gpt2")
     with pytest.raises(UserError, match="undo a merge"):
         resolve_variants(["orbit+nullspace"], load_config("smoke"))
+
+
+def test_rotating_in_bfloat16_gives_nearly_the_same_change():
+    exact, rounded = Training("nullspace"), Training("nullspace")
+    rounded.state.optimiser.rotate_in = torch.bfloat16
+    error = (rounded.take(4).change() - exact.take(4).change()).norm() / exact.change().norm()
+    assert 0 < error < 0.1

@@ -39,6 +39,13 @@ def test_micro_batches_of_1_and_7_tokens_give_the_plain_gradient(architecture, m
     assert ours.abs().max() > 1e-3
 
 
+def test_with_all_positions_the_prompts_count_too():
+    method, teacher, student = prepared(SpeakGR(), speak={"prompts": 2, "positions": "all"})
+    method.pending = list(ROLLOUTS)
+    plain = torch.cat([plain_kl(teacher, student, r.prompt + r.sample)[:-1] for r in ROLLOUTS])
+    assert take_step(method, student, 0)["loss"] == pytest.approx(plain.mean().item(), abs=1e-6)
+
+
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_an_untrained_student_has_no_speak_loss_whatever_its_sid_rows(architecture):
     teacher, retriever = make_pair(architecture)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from speakgr import __version__
-from speakgr.cli import commands
+from speakgr.cli import commands, using
 from speakgr.data.readers.sources import FORMATS, NAMES
 from speakgr.errors import UserError
 from speakgr.runs import choose_method
@@ -25,7 +25,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "run": {"type": Path, "metavar": "RUN", "help": "a run folder"},
     "--data": {"metavar": "NAME|PATH", "help": f"{DATA_HELP} (default: sample)"},
     "--model": {"metavar": "NAME|PATH", "help": "a Hugging Face causal model"},
-    "--method": {"metavar": "NAME", "help": "which trained model (default: speakgr, if there)"},
+    "--method": {
+        "metavar": "NAME",
+        "help": "which trained model; search also takes bm25 and dense",
+    },
     "--seed": {"type": int, "metavar": "N", "help": "of SID rows, batches and samples (0)"},
     "--device": {"metavar": "NAME", "help": "auto (default), cpu or cuda"},
     "--out": {"type": Path, "metavar": "DIR", "help": "the run folder (runs/DATA-PROFILE)"},
@@ -42,7 +45,9 @@ SETTINGS = ("--data", "--model", "--seed", "--device", "--config", "--set")
 RUNNING, ITEMS = (*SETTINGS, "--out", "--profile"), ("--items", "--all")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(argv: Sequence[str] = ()) -> argparse.ArgumentParser:
+    # argparse lets no option precede an optional positional, so one is optional only with a file.
+    has_file = any(word.startswith(("--queries", "--histories")) for word in argv)
     parser = argparse.ArgumentParser(
         prog="speakgr", description="Train a generative retriever that can still speak."
     )
@@ -71,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
         "notebooks",
         nargs="*",
         metavar="NN|PATH",
-        help="numbers or files (default: 01 to 06, and all ten for reference)",
+        help="numbers or files (default: 01 to 06, and all for reference)",
     )
     add("--profile", metavar="NAME", help="course (default), reference, smoke or laptop")
     add("--methods", metavar="a,b", help=f"default: each notebook's own; {variants}")
@@ -83,15 +88,24 @@ def _parser() -> argparse.ArgumentParser:
     add("data", metavar="DATA", help=DATA_HELP)
 
     trained = ("run", "--method", "--device")
-    add = command(commands.search, "find documents, by their own ids", *trained, "-k", "--json")
-    add("query")
+    add = command(using.search, "find documents, by their own ids", *trained, "-k", "--json")
+    add("query", nargs="?" if has_file else None)
+    add("--queries", metavar="FILE", help="many, in place of one: prints a TREC ranking")
+    add("--judgments", metavar="FILE", help="for those queries, if their own file has none")
+    add("--query-ids", default="checked", metavar="HOW", help="as the setting data.query_ids")
+    add("--reread", type=int, default=0, metavar="K", help="reorder the best K by reading them")
 
-    add = command(commands.recommend, "the next items for a history", *trained, "-k", "--json")
-    add("items", nargs="+", metavar="ITEM", help="ids, oldest first")
+    add = command(using.recommend, "the next items for a history", *trained, "-k", "--json")
+    add("items", nargs="*" if has_file else "+", metavar="ITEM", help="ids, oldest first")
+    add("--histories", metavar="FILE", help="many, in place of one: prints a TREC ranking")
+    add("--unseen", action="store_true", help="leave out the items of the history")
     add("--user", default="", metavar="ID", help="for a run with recommend.user_tokens")
 
-    add = command(commands.ask, "retrieve, then answer, with one model", *trained, "--json")
+    add = command(using.ask, "retrieve, then answer, with one model", *trained, "--json")
     add("question")
+
+    add = command(using.chat, "a conversation, in which the model decides to search", *trained)
+    add("--json", action="store_true", help="a turn from each line, and a line of JSON for each")
 
     scoring = ("run", "--device", "--methods")
     command(commands.answers, "score each model's answers to the test questions", *scoring)
@@ -147,7 +161,7 @@ def _terminable() -> Iterator[None]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _parser(sys.argv[1:] if argv is None else argv).parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # not every console can show every character
         sys.stdout.reconfigure(errors="replace")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # transformers' would drown ours

@@ -3,8 +3,6 @@
 import argparse
 import json
 import os
-import unicodedata
-from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -75,9 +73,8 @@ def run(arguments: argparse.Namespace) -> None:
     if not is_first_process():
         return
     for title, part in [("Validation, for choosing settings", "validation"), ("Test", None)]:
-        table = tables.results_table(
-            rows, tables.ranking_columns(config.task, rows) | tables.DRIFT, part
-        )
+        drift = tables.DRIFT if part else tables.drift_columns(rows)
+        table = tables.results_table(rows, tables.ranking_columns(config.task, rows) | drift, part)
         print(f"\n{title}:\n{markdown(table)}")
     if has_pseudo_queries(read_json(out / "splits.json")["test"]):
         print(PSEUDO_NOTE)
@@ -132,42 +129,6 @@ def _count_corpus(config: Config) -> dict[str, Any]:
         "judgments": sum(map(len, corpus.judgments.values())),
         "first_documents": [{"id": id_, "text": text} for id_, text in first],
     }
-
-
-def _load(arguments: argparse.Namespace) -> Any:
-    from speakgr.serving import load_run
-
-    return load_run(arguments.run, arguments.method, arguments.device)
-
-
-def search(arguments: argparse.Namespace) -> None:
-    _print_ranking(_load(arguments).search(arguments.query, arguments.k), arguments.json)
-
-
-def recommend(arguments: argparse.Namespace) -> None:
-    from speakgr import serving
-
-    options = arguments.k, arguments.user, arguments.method, arguments.device
-    _print_ranking(serving.recommend(arguments.run, arguments.items, *options), arguments.json)
-
-
-def _print_ranking(results: list[Any], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(list(map(asdict, results)), indent=1))
-        return
-    for rank, found in enumerate(results, start=1):
-        print(f"{rank}. {_printable(found.id)} ({found.score:.2f})\n   {_printable(found.snippet)}")
-
-
-def ask(arguments: argparse.Namespace) -> None:
-    answer = _load(arguments).ask(arguments.question)
-    if arguments.json:
-        print(json.dumps(asdict(answer), indent=1))
-        return
-    source = answer.source
-    print(_printable(answer.text) or "(The model wrote nothing.)")
-    print(f"\nSource: {_printable(source.id)}, characters {source.start}–{source.end}")
-    print(_printable(" ".join(source.passage.split())))
 
 
 def answers(arguments: argparse.Namespace) -> None:
@@ -257,13 +218,6 @@ def drift(arguments: argparse.Namespace) -> None:
 def _warn_if_tiny(config: Config) -> None:
     if config.model.name == "tiny":
         print(SMOKE_WARNING)
-
-
-def _printable(text: str) -> str:
-    """A terminal would obey control characters."""
-    return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) == "Cc" else char for char in text
-    )
 
 
 def is_first_process() -> bool:

@@ -222,6 +222,29 @@ def one_layer(run: Run, layer: int, positions: str) -> go.Figure:
     return in_a_row(f"{run.title}: layer {layer}; positions: {positions}", [lengths, drifts])
 
 
+def energies(energy: Sequence[float], title: str) -> go.Figure:
+    figure = new_figure(as_text(title), "Direction, the quietest first", "Energy s (log scale)")
+    figure.add_scatter(x0=1, y=list(energy), name="base", mode="lines", line_color=GREY)
+    return figure.update_yaxes(type="log", exponentformat="power")
+
+
+def change_by_energy(run: Run) -> go.Figure:
+    """Where in the middle block's spectrum each method changed the weights, and what that does."""
+    axis, panels = "Energy s of the direction u", {}
+    panels["change"] = new_figure("The change to the weights", axis, "‖D·u‖²")
+    panels["effect"] = new_figure("Its effect on text", axis, "s · ‖D·u‖²")
+    for method, colour in method_colours(run.methods).items():
+        found, look = (
+            run.recorded("spectrum", method),
+            {"mode": "lines+markers", "line_color": colour},
+        )
+        for key, panel in panels.items():
+            panel.add_scatter(x=found["energy"], y=found[key], name=as_text(method), **look)
+    logarithmic = {"type": "log", "exponentformat": "power"}
+    figure = in_a_row(as_text(repr(run)), list(panels.values()))
+    return figure.update_xaxes(logarithmic).update_yaxes(logarithmic)
+
+
 def answer_scores(run: Run) -> go.Figure:
     """F1 from each kind of passage, with 95% intervals."""
     figure = plots.new_figure(plots.as_text(repr(run)), "The passage that it answers from", "F1")

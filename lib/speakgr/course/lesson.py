@@ -116,10 +116,11 @@ def lesson_folder(config: Config, out: str | Path | None, beside: str = "") -> P
 
 def reference_run(name: str = "course", methods: str | Sequence[str] | None = None) -> Run:
     """One of the runs in `data/reference`, with all its methods or with those named."""
-    names = sorted(path.parent.name for path in bundled("reference").glob("*/results.json"))
+    root = bundled("reference")
+    names = sorted(path.parent.relative_to(root).as_posix() for path in root.rglob("results.json"))
     if name not in names:
         raise UserError(f"There is no reference run {name!r}. Choose from {', '.join(names)}.")
-    folder = bundled("reference") / name
+    folder = root / name
     held = [row["method"] for row in read_json(folder / "results.json")["rows"] if row["steps"]]
     wanted = held if methods is None else split_methods(methods)
     if missing := [method for method in wanted if method not in held]:

@@ -14,8 +14,8 @@ NAMED = 5  # documents of each kind
 log = logging.getLogger(__name__)
 
 
-def open_own_files(files: str | Path, beside: Run) -> Run:
-    """SpeakGR on `files`, with the model, seed and device of `beside`, and in a folder next to its.
+def open_own_files(files: str | Path, beside: Run, method: str = "speakgr") -> Run:
+    """`method` on `files`, with the model, seed and device of `beside`, in a folder next to its.
 
     A folder is reused only for the same contents. Others, or changed ones, get the next number.
     """
@@ -37,7 +37,7 @@ def open_own_files(files: str | Path, beside: Run) -> Run:
             log.warning("%s That run is kept, and a new one trains in %s.", passed, folder)
         try:
             given = str(files), config.model.name, config.seed, folder
-            return open_lesson(profile, *given, "speakgr", settings)
+            return open_lesson(profile, *given, method, settings)
         except UserError as error:
             if OTHER_RUN not in str(error):
                 raise

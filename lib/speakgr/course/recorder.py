@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from speakgr.config import Config
 from speakgr.data.collection import Collection
@@ -21,8 +21,10 @@ from speakgr.experiment.snapshots import SHOWN_PROMPTS, sample, speak, take_snap
 from speakgr.measure.comparison import compare_layers, compare_outputs
 from speakgr.measure.machine import choose_device
 from speakgr.measure.rankers import rank_bm25, rank_dense
+from speakgr.methods.nullspace import ordinary_text
 from speakgr.model import Retriever, SidModel
 from speakgr.model.embedding import Embedder, load_embedder
+from speakgr.model.spectrum import Spectrum, decompose, mlp_outputs, second_moments
 from speakgr.runs.documents import read_removed
 from speakgr.runs.indexing import Index, load_index
 from speakgr.runs.models import open_model
@@ -31,6 +33,7 @@ from speakgr.serving.answers import take_exam
 from speakgr.sids import to_tokens
 
 MECHANISM_BLOCKS = 8  # every layer's states are held at once
+BANDS = 16
 GEOMETRY_DOCUMENTS = 2000  # every pair of them is compared
 
 
@@ -132,10 +135,38 @@ class Recorder:
             found.append({name: values[len(said.prompt) :] for name, values in scored.items()})
         return found
 
+    def spectrum(self, method: str) -> dict[str, list[float]]:
+        """For the middle block's MLP output, in bands of directions from the quietest.
+
+        `change` is the mean of ‖D·u‖² over a band's directions u, `energy` that of s, and
+        `effect` that of their product, by which the layer's output on text moves.
+        """
+        original, tuned = (_middle(self.model(name)).weight for name in ("base", method))
+        basis, energy = self._spectrum
+        change = ((tuned - original).detach().cpu() @ basis).square().sum(0)
+        figures = {"energy": energy, "change": change, "effect": change * energy}
+        return {
+            name: [float(band.mean()) for band in values.tensor_split(BANDS)]
+            for name, values in figures.items()
+        }
+
+    @cached_property
+    def _spectrum(self) -> Spectrum:
+        teacher = self.inputs.teacher
+        text = ordinary_text(
+            self.inputs.context(self.config, Retriever(teacher, self.inputs.template))
+        )
+        tokens = self.config.nullspace.tokens_per_input * _middle(teacher).in_features
+        return decompose(second_moments(teacher, text, tokens, [_middle(teacher)])[0])
+
     def mechanism(self, method: str) -> dict[str, Any]:
         teacher, student = self.inputs.teacher, self.model(method)
         blocks = torch.tensor(self.inputs.drift_texts["test"].blocks[:MECHANISM_BLOCKS])
         return compare_outputs(teacher, student, blocks) | compare_layers(teacher, student, blocks)
+
+
+def _middle(model: SidModel) -> nn.Linear:
+    return mlp_outputs(model)[len(model.layers) // 2]
 
 
 def similarity_by_prefix(embeddings: Tensor, sids: Tensor) -> list[dict[str, Any]]:

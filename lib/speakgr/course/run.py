@@ -59,7 +59,10 @@ class Run:
     @cached_property
     def rows(self) -> dict[str, Row]:
         rows = {row["method"]: row for row in self.read("results.json")["rows"]}
-        return {name: rows[name] for name in [*BASELINES[self.config.task], *self.methods]}
+        return {
+            name: rows[name]
+            for name in [*filter(rows.get, BASELINES[self.config.task]), *self.methods]
+        }
 
     @cached_property
     def answers(self) -> list[Row]:

@@ -27,6 +27,7 @@ from speakgr.report.tables import (
     answers_table,
     benchmarks_table,
     results_table,
+    shares_table,
 )
 from speakgr.runs import ADDED_FILE
 
@@ -199,6 +200,11 @@ def sourced(run: Run, question: str) -> HTML:
         MACROS.columns({question: loaded.ask(question).text}, repr(run)),
         MACROS.table(cells, "The answer is from the first of these passages"),
     )
+
+
+def conversations(run: Run) -> HTML:
+    """What our reference run of `chat` did with the test questions."""
+    return table(shares_table(run.read("test.json")), repr(run))
 
 
 def answer_scores(*runs: Run) -> HTML:

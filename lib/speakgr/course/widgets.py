@@ -11,6 +11,7 @@ import plotly.io
 from IPython.display import display, display_html
 from IPython.utils.capture import capture_output
 
+from speakgr.errors import UserError
 from speakgr.headless import FOR_PAGES
 from speakgr.report.plots import CONFIG, FIT, as_text
 
@@ -98,6 +99,39 @@ def text_box(suggestions: Sequence[str], *, free: bool) -> ipywidgets.ValueWidge
     if free:
         return ipywidgets.Combobox(continuous_update=False, **settings)
     return ipywidgets.Dropdown(**settings)
+
+
+def chat_box(conversation: Any) -> ipywidgets.VBox:
+    """For what `load_chat` gives. A reply appears as it is written."""
+    page, typed = ipywidgets.HTML(), ipywidgets.Text(continuous_update=False, **LOOK)
+    typed.placeholder, again = "Say something, and press Enter", ipywidgets.Button()
+    again.description, transcript = "New conversation", list[str]()
+
+    def write(text: str) -> None:
+        transcript.append(escape(text))
+        plain = 'class="mathjax_ignore tex2jax_ignore" style="white-space: pre-wrap"'
+        page.value = f"<div {plain}>{''.join(transcript)}</div>"
+
+    def reply(change: Any) -> None:
+        if not (turn := change.new.strip()):
+            return
+        typed.value = ""
+        write(f"You: {turn}\nModel: ")
+        try:
+            for source in conversation.say(turn, write).sources:
+                write(f"\nSource: {source.id}: {source.snippet}")
+        except UserError as error:
+            write(str(error))
+        write("\n\n")
+
+    def reset(_: Any) -> None:
+        conversation.reset()
+        transcript.clear()
+        write("")
+
+    typed.observe(reply, names="value")
+    again.on_click(reset)
+    return ipywidgets.VBox([page, typed, again])
 
 
 def _control(name: str, control: Any) -> ipywidgets.ValueWidget:

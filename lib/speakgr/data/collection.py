@@ -1,20 +1,18 @@
 """A corpus made ready for training: its passages, its splits, and something to test on."""
 
 import logging
-import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from speakgr.config import DataSettings, PseudoQuerySettings, SidSettings
+from speakgr.data.held_out import with_held_out_text, without_held_out
 from speakgr.data.passages import Ask, Passage, best_passages, cut_passages
 from speakgr.data.pseudo_queries import Example, read_pseudo_queries
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.sources import load_corpus
-from speakgr.data.spans import WORD
-from speakgr.data.splits import PSEUDO_NOTE, PSEUDO_PREFIX, Splits, split_queries
+from speakgr.data.splits import PSEUDO_NOTE, Splits, split_queries
 
-MOST_PSEUDO_TESTS = 1000
 log = logging.getLogger(__name__)
 
 
@@ -43,6 +41,11 @@ class Collection:
         return {passage.id: passage.text(self.corpus) for passage in self.passages}
 
     @cached_property
+    def taught_texts(self) -> dict[str, str]:
+        """What training may see of each passage: all but any held-out sentence."""
+        return self.texts | without_held_out(self.corpus, self.passages)
+
+    @cached_property
     def _parts(self) -> dict[str, list[str]]:
         parts: dict[str, list[str]] = {}
         for passage in self.passages:
@@ -66,9 +69,13 @@ class Collection:
         found = self._passages_for((id_, (text, ())) for text, id_ in self.given_pseudo_queries)
         return [(text, next(found[id_])) for text, id_ in self.given_pseudo_queries]
 
+    @property
+    def taught(self) -> Corpus:
+        return replace(self.by_passage, documents=self.taught_texts)
+
     @cached_property
     def by_passage(self) -> Corpus:
-        """The corpus as training sees it: each passage a document, and each judgment of one."""
+        """Each passage as a document, and each judgment as one of a passage."""
         corpus = self.corpus
         if not self.is_cut:
             return corpus
@@ -107,31 +114,10 @@ def collect(
     if not splits.test:
         log.warning(PSEUDO_NOTE)
         corpus = corpus.only(corpus.documents)  # those without a judgment have been reported
-        corpus = _with_held_out_spans(corpus, pseudo.span_words, settings.split_seed)
+        corpus = with_held_out_text(corpus, settings, pseudo.span_words)
         splits = split_queries(corpus, settings.split_seed)
     words = 0 if sids.file or sids.embeddings else settings.passage_words  # a row for each document
     passages = cut_passages(corpus, words, settings.passage_overlap, taken)
     if len(passages) > len(corpus.documents):
         log.info("Cut %d documents into %d passages.", len(corpus.documents), len(passages))
     return Collection(corpus, splits, passages, given)
-
-
-def _with_held_out_spans(corpus: Corpus, span_words: int, seed: int) -> Corpus:
-    """A test and a validation span from each document, or from a sample of a large corpus.
-
-    They are shorter than the spans that train, so that a short document keeps its only one.
-    """
-    rng, ids = random.Random(seed), list(corpus.documents)
-    held_out = replace(
-        corpus, queries={**corpus.queries}, judgments={**corpus.judgments}, given_splits={}
-    )
-    for split in ("test", "validation"):
-        for row in sorted(rng.sample(range(len(ids)), min(len(ids), MOST_PSEUDO_TESTS))):
-            words = WORD.findall(corpus.documents[ids[row]])
-            length = max(min(len(words), span_words) * 4 // 5, 1)
-            start = rng.randrange(len(words) - length + 1)
-            id_ = f"{PSEUDO_PREFIX}{split}:{ids[row]}"
-            held_out.queries[id_] = "".join(words[start : start + length]).strip()
-            held_out.judgments[id_] = {ids[row]: 1}
-            held_out.given_splits.setdefault(split, []).append(id_)
-    return held_out

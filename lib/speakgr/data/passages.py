@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from speakgr.data.readers.corpus import Corpus
+from speakgr.data.readers.markdown import sections
 from speakgr.data.spans import UNSPACED, WORD
 
 PASSAGE_WORDS = 120  # as many as the default spans cover, and MiniLM reads, with a title
@@ -23,13 +24,17 @@ class Passage:
     document: str
     start: int  # in characters of the document's text
     end: int
+    heading: str = ""  # of its section, in Markdown
 
     def text(self, corpus: Corpus) -> str:
-        """A part of a document begins with its title."""
+        """A part of a document begins with its title, and then its heading."""
         whole, title = corpus.documents[self.document], corpus.titles.get(self.document, "")
         part = whole[self.start : self.end]
-        is_titled = len(part) == len(whole) or part.lstrip("# ").startswith(title)
-        return part if is_titled else f"{title}: {part}"
+        if len(part) == len(whole) and not self.heading:
+            return part
+        for name in (self.heading, title):
+            part = part if part.lstrip("# ").startswith(name) else f"{name}: {part}"
+        return part
 
 
 def cut_passages(
@@ -40,12 +45,20 @@ def cut_passages(
         words = PARAGRAPH_WORDS if corpus.in_paragraphs else PASSAGE_WORDS
     passages, used = [], {*corpus.documents, *taken}
     for document, text in corpus.documents.items():
-        for number, (start, end) in enumerate(_bounds(text, words, overlap), start=1):
+        parts = [("", 0, len(text))]
+        if words and corpus.in_markdown and document.lower().endswith(".md"):
+            parts = sections(text, corpus.titles.get(document, ""))
+        cuts = (
+            (offset + start, offset + end, heading)
+            for heading, offset, stop in parts
+            for start, end in _bounds(text[offset:stop], words, overlap)
+        )
+        for number, cut in enumerate(cuts, start=1):
             id_ = document if number == 1 else f"{document}#p{number}"
             while number > 1 and id_ in used:
                 id_ += "'"
             used.add(id_)
-            passages.append(Passage(id_, document, start, end))
+            passages.append(Passage(id_, document, *cut))
     return passages
 
 

@@ -1,10 +1,11 @@
 """What a model is asked: the pool of prompts for the speak loss, and a question on a passage."""
 
 import random
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
+from speakgr.data.passages import PASSAGE_WORDS
 from speakgr.data.prose import paragraphs
 from speakgr.data.readers.places import find_file
 from speakgr.data.readers.records import (
@@ -16,9 +17,9 @@ from speakgr.data.readers.records import (
     read_records,
     select,
 )
-from speakgr.data.spans import opening
+from speakgr.data.spans import SENTENCE_END, opening
 from speakgr.errors import UserError
-from speakgr.utils.files import read_lines, suffix_of
+from speakgr.utils.files import bundled, read_lines, suffix_of
 from speakgr.utils.templates import Tokenizer, make_template
 
 PASSAGE_TASKS = (
@@ -29,17 +30,27 @@ PASSAGE_TASKS = (
     "Ask a question about this: {}",
 )
 QUESTION_TASKS = ("{}", "Answer briefly: {}", "{} Explain why.", "Rephrase this question: {}")
+ANY_PASSAGE_QUESTIONS = (
+    *("Who is this about?", "When did it happen?"),
+    *("Where was it?", "How many were there?"),
+)
 # One worked example makes a small model answer with a phrase instead of a sentence.
 EXAMPLE_PASSAGE = "The ferry to Holm leaves at seven. It is run by the Larsen family."
 EXAMPLE_QUESTION, EXAMPLE_ANSWER = "Who runs the ferry to Holm?", "the Larsen family"
 POOL_COLUMNS = {"text": Column(("text", "prompt"), needed=True), "chat": Column(("chat",))}
-SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
 
 
 @dataclass(frozen=True)
 class Prompt:
     text: str
     chat: bool  # an instruction, as against the start of a text to be continued
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    passage: int  # a row of the SID table
+    answers: Sequence[str] = ()
 
 
 def build_pool(
@@ -66,6 +77,27 @@ def build_pool(
     ]
 
 
+def passage_prompts(
+    prose: str, passages: Sequence[str], asked: Sequence[Question], seed: int
+) -> Iterator[Prompt]:
+    """Without end, in turn: a paragraph to continue, and a question on a passage, bare and in chat.
+
+    Without any that were `asked`, the question is one that fits every passage.
+    """
+    rng, sources = random.Random(f"{seed}:passages"), paragraphs(prose)
+
+    def reading() -> tuple[str, str]:
+        vague = Question(rng.choice(ANY_PASSAGE_QUESTIONS), rng.randrange(len(passages)))
+        question = rng.choice(asked) if asked else vague
+        return question.text, opening(passages[question.passage], PASSAGE_WORDS)
+
+    lengths = list(accumulate(map(len, sources)))
+    while True:
+        yield Prompt(opening(rng.choices(sources, cum_weights=lengths)[0], PASSAGE_WORDS), False)
+        yield Prompt(answer_prompt(*reading()), chat=False)
+        yield Prompt(reading_turn(*reading()), chat=True)
+
+
 def read_pool(name: str) -> list[Prompt]:
     """A user's own: an instruction on each line, or a table of `text` and optionally `chat`."""
     path = find_file(name, "language.prompts")
@@ -84,9 +116,18 @@ def read_pool(name: str) -> list[Prompt]:
     return pool
 
 
+def bundled_turns(kind: str) -> list[str]:
+    """A file of data/sample/turns, which are model-written."""
+    return [line for _, line in read_lines(bundled("sample") / "turns" / f"{kind}.txt")]
+
+
 def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[list[int]]:
     templates = {chat: make_template(tokenizer, chat=chat) for chat in (False, True)}
     return [templates[prompt.chat].encode(prompt.text) for prompt in prompts]
+
+
+def reading_turn(question: str, passage: str) -> str:
+    return f"{passage}\n\nAnswer from the passage above: {question}"
 
 
 def answer_prompt(question: str, passage: str | None) -> str:

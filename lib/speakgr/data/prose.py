@@ -12,6 +12,10 @@ from speakgr.utils.files import bundled, locate, read_jsonl, read_text, suffix_o
 # WikiText's layout. A section has more = signs, and a formula that looks like a title has no
 # blank line after it.
 ARTICLE_TITLE = re.compile(r"^[ \t]*= [^=\n].* =[ \t]*\n[ \t]*$", re.MULTILINE)
+LOCAL_COPY = (
+    "put {}/valid.txt and test.txt under the folder that SPEAKGR_DATA names, "
+    "or use the embedded text with --set language.text=sample"
+)
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,8 @@ def load_prose(name: str, settings: LanguageSettings) -> Prose:
 
 
 def _load_named(name: str, settings: LanguageSettings) -> Prose:
-    if name == "wikitext-2-raw":
-        remedy = "set language.text to wikitext-2 or sample"
+    if name == "wikitext-2-raw" and not (settings.raw and locate(name)):
+        remedy = LOCAL_COPY.format(name)
         splits = ("train", "validation", "test")
         prompts, tuning, test = (_wikitext("wikitext-2-raw-v1", split, remedy) for split in splits)
         return Prose(prompts, tuning, test, read_prose(settings.other_text, "language.other_text"))
@@ -62,10 +66,7 @@ def _read_valid_and_test(name: str) -> tuple[str, str]:
             f"language.text: {name} does not exist. Give sample, wikitext-2, wikitext-2-raw, or "
             "a folder that holds valid.txt and test.txt."
         )
-    remedy = (
-        "put wikitext-2/valid.txt and test.txt under the folder that SPEAKGR_DATA names, "
-        "or use the embedded text with --set language.text=sample"
-    )
+    remedy = LOCAL_COPY.format(name)
     valid, test = (_wikitext("wikitext-2-v1", split, remedy) for split in ("validation", "test"))
     return valid, test
 

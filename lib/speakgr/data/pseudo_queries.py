@@ -14,7 +14,7 @@ from speakgr.config import PseudoQuerySettings
 from speakgr.data.readers.corpus import Corpus, required
 from speakgr.data.readers.places import find_file
 from speakgr.data.readers.records import as_id
-from speakgr.data.spans import spans
+from speakgr.data.spans import questions, spans
 from speakgr.errors import UserError, loading
 from speakgr.utils.files import read_jsonl, write_jsonl
 
@@ -72,11 +72,11 @@ def make_pseudo_queries(
 ) -> Iterator[Example]:
     if settings.model:
         return _doc2query(documents, settings.model, settings, seed, device)
-    rng = random.Random(seed)
+    rng, cut = random.Random(seed), questions if settings.form == "questions" else spans
     return (
         (span, document)
         for document, text in documents.items()
-        for span in spans(text, settings.span_words, settings.per_document, rng)
+        for span in cut(text, settings.span_words, settings.per_document, rng)
     )
 
 

@@ -9,6 +9,12 @@ UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 WORD = re.compile(
     rf"(?<!\s)\s*+(?:[{UNSPACED}]|[^\s{UNSPACED}]{{1,100}})"
 )  # so a blob is many words
+SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
+QUESTION_OPENINGS = (
+    *("What", "What is", "What was", "What did", "Which", "Who", "When did", "Where"),
+    *("How", "How many", "How do I", "Why did", "In what"),
+)
+KEPT = 0.65  # the share of a span's words that its question has
 
 
 def opening(text: str, words: int) -> str:
@@ -36,3 +42,17 @@ def spans(text: str, words: int, count: int, rng: random.Random) -> list[str]:
         cover = sorted({min(max(start, 0), last) for start in tiles})
         starts += rng.sample(cover, len(cover))
     return ["".join(pieces[start : start + words]).strip() for start in starts[:count]]
+
+
+def questions(text: str, words: int, count: int, rng: random.Random) -> list[str]:
+    """Spans in the form of questions, of about `words` words.
+
+    A real question skips most of its sentence, so each is a longer span with words left out.
+    """
+
+    def question(span: str) -> str:
+        pieces = [piece.rstrip('.,;:)"') for piece in WORD.findall(span)]
+        kept = "".join(piece for piece in pieces if rng.random() < KEPT).strip() or span
+        return f"{rng.choice(QUESTION_OPENINGS)} {kept}?"
+
+    return list(map(question, spans(text, int((words - 0.5) / KEPT) or 1, count, rng)))

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from speakgr.data.readers.corpus import Corpus
 
 PSEUDO_PREFIX = "pseudo:"  # begins the id of a held-out pseudo-query
+SENTENCE_PREFIX = f"{PSEUDO_PREFIX}sentence:"  # and of one that training never sees
 PSEUDO_NOTE = (
-    "Recall is measured on held-out pseudo-queries, for want of real ones. They are "
-    "words copied from the documents, and so flatter it; give data.queries for a true figure."
+    "Recall is measured on held-out pseudo-queries, for want of real ones. They are copied from "
+    "the documents, so it measures memory of the text, and not questions, and it flatters BM25. "
+    "Give data.queries for a true figure."
 )
 MOST_LISTED = 5
 log = logging.getLogger(__name__)

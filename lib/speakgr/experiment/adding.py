@@ -193,13 +193,13 @@ def _batches(inputs: Inputs, old: Collection, new: Collection, config: Config) -
 
 def _stages(inputs: Inputs, old: Collection, new: Collection, config: Config) -> list[Stage]:
     """All the new examples, and at each stage as many old ones, so that those are not forgotten."""
-    rng, texts = random.Random(config.seed), inputs.collection.texts
+    rng, texts = random.Random(config.seed), inputs.collection.taught_texts
     settings, device = config.pseudo_queries, str(inputs.teacher.device)
     make = partial(make_pseudo_queries, settings=settings, seed=config.seed, device=device)
-    fresh = new.pseudo_queries_by_passage or list(make(new.texts))
+    fresh = new.pseudo_queries_by_passage or list(make(new.taught_texts))
     rehearsed = rng.sample(list(old.texts), min(len(fresh), len(old.texts)))
     pseudo_queries = [*fresh, *make({id_: texts[id_] for id_ in rehearsed})]
-    corpus, words = inputs.collection.by_passage, config.train.document_words
+    corpus, words = inputs.collection.taught, config.train.document_words
     stages = []
     for stage in stage_examples(corpus, inputs.splits, pseudo_queries, words):
         added = [at for at in stage.kept if stage.examples[at][1] in new.texts]

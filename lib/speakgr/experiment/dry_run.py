@@ -13,6 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from speakgr import runs
 from speakgr.config import Config
 from speakgr.data.histories import from_query, in_one_stage, training_windows
+from speakgr.data.passages import PASSAGE_WORDS
 from speakgr.data.readers.sources import named_to_fetch
 from speakgr.data.spans import WORD
 from speakgr.data.stages import STAGES, stage_steps
@@ -24,6 +25,7 @@ from speakgr.methods import Method, SpeakGR
 from speakgr.methods.combined import parts_of
 from speakgr.methods.crn import Crn
 from speakgr.methods.lora import GatedLora, Lora
+from speakgr.methods.nullspace import Nullspace
 from speakgr.model.network import decoder_layers
 from speakgr.model.pretrained import load_pretrained
 from speakgr.model.rollouts import KL_LOGITS
@@ -48,6 +50,7 @@ class Shape:
     hidden: int
     tables: int  # the weights of the embedding, and of the head unless it is tied
     per_rank: int  # the weights of an adapter of rank 1
+    inner: int  # the width of an MLP
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ def shape_of(lm: Any) -> Shape:
         hidden=hidden,
         tables=sum(table.numel() for table in token_tables(lm)),
         per_rank=sum(sum(matrix.shape) for matrix in matrices),
+        inner=inner,
     )
 
 
@@ -123,14 +127,18 @@ def _sequence_tokens(config: Config, size: Size) -> tuple[list[float], float]:
     around = MARKUP_TOKENS[config.model.chat] + config.sids.levels - 1
     words = (config.train.document_words, pseudo, size.query_words)
     prompt = TOKENS_PER_WORD * config.speak.prompt_words + MARKUP_TOKENS[True] / 2
+    if every := config.speak.passage_every:
+        prompt += TOKENS_PER_WORD * (PASSAGE_WORDS - config.speak.prompt_words) / every
     return [TOKENS_PER_WORD * count + around for count in words], prompt + config.speak.max_tokens
 
 
 def added_weights(method: Method, config: Config, shape: Shape) -> int | None:
-    """Those of an adapter or a correction, beside which the backbone is frozen. Otherwise None."""
+    """Those that train beside a frozen backbone, as an adapter's do. Otherwise None."""
     for part in parts_of(method):
         if isinstance(part, Lora | GatedLora):
             return config.lora.rank * shape.per_rank
+        if isinstance(part, Nullspace):  # its change, which it keeps beside the weights
+            return shape.layers * shape.hidden * shape.inner
         if isinstance(part, Crn):
             return config.crn.rank * (shape.hidden + config.sids.levels * config.sids.codes)
     return None
@@ -171,13 +179,19 @@ def _method_row(variant: Variant, shape: Shape, size: Size, rate: float) -> list
     added, backbone = added_weights(variant.method, config, shape), shape.weights - shape.head
     per_token = 6 * backbone if added is None else 4 * backbone + 6 * added
     operations = per_token * retrieval + (per_token + 6 * shape.head + 4 * shape.weights) * speak
+    memory = training_bytes(config, shape, size, added)
+    if any(isinstance(part, Nullspace) for part in parts_of(variant.method)):
+        bases = shape.layers * shape.inner**2  # found once, and used twice in each step
+        read = config.nullspace.tokens_per_input * shape.inner
+        operations += 2 * read * (backbone + bases) + 4 * sum(steps) * shape.hidden * bases
+        memory += 4 * bases
     return [
         variant.name,
         " + ".join(f"{count:,}" for count in steps),
         f"{retrieval:,.0f}",
         f"{speak:,.0f}",
         f"{operations / rate / 3600:,.2f}",
-        f"{training_bytes(config, shape, size, added) / 1e9:.1f}",
+        f"{memory / 1e9:.1f}",
     ]
 
 

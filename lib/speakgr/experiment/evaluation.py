@@ -6,27 +6,30 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
+import torch
+
 from speakgr import runs
 from speakgr.experiment.inputs import Inputs
+from speakgr.experiment.not_found import measure_chat
 from speakgr.experiment.snapshots import speak
 from speakgr.measure.intervals import mean_interval
 from speakgr.measure.rankers import (
-    best_rows,
     own_documents,
     rank_bm25,
     rank_by_prefix,
     rank_dense,
     rank_hits,
+    rank_markov,
     rank_popular,
     rerank_hits,
 )
-from speakgr.measure.rereading import reread
+from speakgr.measure.rereading import CHAT_DEPTH, reread_hits
 from speakgr.measure.retrieval import former_trec_id, summarise, trec_id
-from speakgr.model import Retriever, SidModel
-from speakgr.model.retriever import Hit
+from speakgr.model import Retriever, SidModel, speak_loss
 from speakgr.runs.documents import RANKING, write_ranking
 from speakgr.runs.indexing import Index
 from speakgr.runs.models import open_model
+from speakgr.runs.publishing import publish_model
 from speakgr.runs.results import empty_row
 from speakgr.utils import processes
 from speakgr.utils.files import read_lines, write_json
@@ -61,20 +64,22 @@ class Evaluation:
         if inputs.config.sids.collisions == "rerank" and not inputs.config.recommends:
             tests = rerank_hits(hits, index.documents, index.queries)[len(splits.validation) :]
             self.row["reranked"] = summarise(inputs.score(tests, splits.test))
-        if inputs.config.evaluation.reread and not inputs.config.recommends:
-            self._add_rereading(retriever, hits)
+        depth = inputs.config.evaluation.reread or CHAT_DEPTH * retriever.model.vocabulary.switch
+        if depth and not inputs.config.recommends:
+            gains = reread_hits(
+                retriever, inputs.collection, inputs.collection.held_out_texts, hits, depth
+            )
+            self._add_rereading(gains, rank_hits(hits, inputs.collection.owners))
+            if retriever.model.vocabulary.switch:
+                self.row["chat"] = measure_chat(inputs, retriever, index.sids, gains, depth)
 
-    def _add_rereading(self, retriever: Retriever, hits: Sequence[list[Hit]]) -> None:
-        inputs, splits, collection = self.inputs, self.inputs.splits, self.inputs.collection
-        texts, depth = list(collection.texts.values()), inputs.config.evaluation.reread
-        best = (best_rows(found, collection.owners).items() for found in hits)
-        results = [{document: texts[row] for document, (row, _) in rows} for rows in best]
-        reader = retriever.model, retriever.template.tokenizer
-        found = reread(*reader, collection.held_out_texts, results, depth)
+    def _add_rereading(self, gains: Sequence[dict[str, float]], own: Sequence[list[str]]) -> None:
+        splits = self.inputs.splits
+        found = ([*dict.fromkeys([*first, *ids])] for first, ids in zip(gains, own, strict=True))
         rankings = dict(zip(splits.held_out, found, strict=True))
         for row, queries in [(self.row, splits.test), (self.row["validation"], splits.validation)]:
             if queries:
-                scores = inputs.score_rankings(rankings, queries)["mrr@10"]
+                scores = self.inputs.score_rankings(rankings, queries)["mrr@10"]
                 row["reread_mrr@10"] = fmean(scores)
                 row["intervals"]["reread_mrr@10"] = mean_interval(scores)
 
@@ -86,6 +91,11 @@ class Evaluation:
         self.row["intervals"]["fkl"] = mean_interval(drift.block_fkl)
         self.row["validation"] |= texts["validation"].measure(model).figures()
         self.row["other_text"] = texts["other_text"].measure(model).figures()
+        if self.inputs.config.evaluation.chat_prompts:
+            replies = self.inputs.chat_replies
+            with torch.no_grad():
+                total = float(speak_loss(model, self.inputs.teacher, replies))
+            self.row["chat_fkl"] = total / sum(len(reply.sample) for reply in replies)
         processes.on_first(write_json, self.folder / "samples.json", speak(self.inputs, model))
 
     def save(self) -> None:
@@ -129,6 +139,8 @@ def _rank_without_model(inputs: Inputs, index: Index, name: str) -> list[list[st
         return rank_dense(index.documents, collection.owners, index.queries, own)
     if name == "popular":
         return rank_popular(collection, queries)
+    if name == "markov":
+        return rank_markov(collection, queries)
     return rank_by_prefix(collection, index.sids, queries)
 
 
@@ -147,4 +159,6 @@ def measure_method(inputs: Inputs, index: Index, folder: Path) -> None:
         "peak_memory_mb": max(record["peak_memory_mb"] for record in history),
         "steps": len(history),
     }
+    if not inputs.config.recommends:
+        processes.on_first(publish_model, folder, inputs.config, evaluation.row)
     evaluation.save()

@@ -19,6 +19,7 @@ from speakgr.experiment.variants import Variant
 from speakgr.measure.distance import InitialSigns, l2_distance
 from speakgr.measure.machine import watch_memory
 from speakgr.model import Retriever
+from speakgr.model.conversing import with_switch
 from speakgr.model.saving import save_retriever
 from speakgr.model.sharding import gathered
 from speakgr.model.weights import shared_weights
@@ -45,6 +46,7 @@ def fit(
     _make_way(folder)
     config = variant.config
     retriever = inputs.for_task(new_student(config.seed), sids)
+    retriever = with_switch(retriever) if variant.method.converses else retriever
     # A copy, so that the caller's object neither changes nor keeps the student alive.
     state = start_training(deepcopy(variant.method), inputs.context(config, retriever))
     checkpoint, history = folder / runs.CHECKPOINT_FILE, folder / runs.HISTORY_FILE

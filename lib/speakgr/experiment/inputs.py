@@ -1,8 +1,12 @@
 """Read and check everything that a run needs, before any long work starts."""
 
 import hashlib
+import random
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from torch import Tensor
@@ -10,7 +14,15 @@ from torch import Tensor
 from speakgr.config import Config, SidSettings, with_overrides
 from speakgr.data.collection import Collection, read_collection
 from speakgr.data.histories import leave_one_out
-from speakgr.data.prompts import Prompt, build_pool, encode_prompts, read_pool
+from speakgr.data.prompts import (
+    Prompt,
+    Question,
+    build_pool,
+    bundled_turns,
+    encode_prompts,
+    passage_prompts,
+    read_pool,
+)
 from speakgr.data.prose import Prose, load_prose, paragraphs
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.given import read_embeddings, read_sids
@@ -22,7 +34,7 @@ from speakgr.measure.machine import choose_device
 from speakgr.measure.rankers import own_documents, rank_hits, search_documents
 from speakgr.measure.retrieval import MEASURES, NEXT_ITEM_MEASURES, Rankings, score_queries
 from speakgr.methods import Context
-from speakgr.model import SidModel
+from speakgr.model import Rollout, SidModel, roll_out, stop_ids
 from speakgr.model.drift import DriftText, cut_blocks
 from speakgr.model.recommender import HISTORY_TEMPLATE, as_recommender
 from speakgr.model.retriever import Hit, Retriever, new_retriever
@@ -30,6 +42,8 @@ from speakgr.runs.indexing import fit_sid_space
 from speakgr.runs.models import model_checksums, open_original
 from speakgr.utils.files import checksum
 from speakgr.utils.templates import Template, make_template
+
+CHAT_REPLY_TOKENS = 48
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,16 @@ class Inputs:
     @property
     def splits(self) -> Splits:
         return self.collection.splits
+
+    @cached_property
+    def chat_replies(self) -> list[Rollout]:
+        """The original's own, to turns that no training sees."""
+        turns, count = bundled_turns("held-out"), self.config.evaluation.chat_prompts
+        chosen = random.Random(0).sample(turns, min(count, len(turns)))
+        tokenizer = self.template.tokenizer
+        prompts = encode_prompts(tokenizer, [Prompt(turn, chat=True) for turn in chosen])
+        stop = stop_ids(self.teacher, tokenizer)
+        return roll_out(self.teacher, prompts, seed=0, stop=stop, max_tokens=CHAT_REPLY_TOKENS)
 
     def for_task(self, retriever: Retriever, sids: Tensor) -> Retriever:
         """The same model, able to read this task's queries."""
@@ -84,15 +108,20 @@ class Inputs:
 
     def context(self, config: Config, student: Retriever) -> Context:
         """What a method is given. `config` is the method's own."""
-        passages = list(self.collection.texts.values())
-        questions = [self.corpus.queries[query] for query in self.splits.train]
-        prose, sizes = self.prose.prompts, (config.speak.pool_size, config.speak.prompt_words)
-        # A history is no question, and an item may have no text.
-        texts = (paragraphs(prose), []) if config.recommends else (passages, questions)
-        pool = self.given_prompts or build_pool(prose, *texts, *sizes, config.seed)
-        prompts = encode_prompts(self.template.tokenizer, pool)
-        tokenizer = student.template.tokenizer
-        return Context(config, student.model, self.teacher, tokenizer, prompts, prose, passages)
+        corpus, passages = self.collection.by_passage, self.collection.taught_texts
+        row_of = {id_: row for row, id_ in enumerate(passages)}
+        questions = [
+            Question(
+                corpus.queries[id_], row_of[corpus.relevant(id_)[0]], corpus.answers.get(id_, ())
+            )
+            for id_ in self.splits.train
+        ]
+        material = self.prose.prompts, list(passages.values()), questions
+        pool = self.given_prompts or _pool(config, *material)
+        room = int(min(self.teacher.context_tokens, sys.maxsize)) - config.speak.max_tokens
+        prompts = [ids[-room:] for ids in encode_prompts(self.template.tokenizer, pool)]
+        parts = student.model, self.teacher, student.template.tokenizer, prompts
+        return Context(config, *parts, *material)
 
     def checksums(self) -> dict[str, str]:
         """Of contents, so that a file may move but not change under a finished run."""
@@ -110,6 +139,17 @@ class Inputs:
             contents["SIDs or embeddings"] = hashlib.sha256(self.given_rows.tobytes()).hexdigest()
         sums = {name: checksum(content) for name, content in contents.items()}
         return sums | model_checksums(self.teacher, self.template.tokenizer)
+
+
+def _pool(config: Config, prose: str, passages: list[str], asked: list[Question]) -> list[Prompt]:
+    if config.recommends:  # a history is no question, and an item may have no text
+        passages, asked = paragraphs(prose), []
+    sizes = config.speak.pool_size, config.speak.prompt_words
+    pool = build_pool(prose, passages, [question.text for question in asked], *sizes, config.seed)
+    if every := config.speak.passage_every:
+        longer = passage_prompts(prose, passages, asked, config.seed)
+        pool[::every] = islice(longer, len(pool[::every]))
+    return pool
 
 
 def read_given_rows(settings: SidSettings, documents: list[str]) -> np.ndarray | None:

@@ -11,14 +11,18 @@ from speakgr.config import Config
 from speakgr.data.histories import HistoryBatches
 from speakgr.data.pseudo_queries import Example, StoredExamples, make_pseudo_queries
 from speakgr.data.stages import Batches, stage_examples
+from speakgr.errors import UserError
 from speakgr.experiment.evaluation import measure_baseline, measure_method, note_own_documents
 from speakgr.experiment.fitting import finish_from, fit
 from speakgr.experiment.inputs import Inputs, read_inputs
 from speakgr.experiment.reuse import as_made_before, claim
 from speakgr.experiment.variants import Request, Variant, resolve_variants
 from speakgr.measure.machine import describe_hardware
+from speakgr.methods.combined import parts_of
+from speakgr.methods.nullspace import Nullspace
 from speakgr.methods.soup import Interpolate
 from speakgr.model import Retriever
+from speakgr.model.spectrum import mlp_outputs
 from speakgr.report import write_report
 from speakgr.runs.documents import write_collection, write_queries
 from speakgr.runs.indexing import build_index, load_index
@@ -47,6 +51,8 @@ def run(
     config = as_made_before(config, folder)
     variants = resolve_variants(methods, config)
     inputs = read_inputs(config)
+    for variant in variants:
+        _check_fit(variant, inputs)
     recipe = Recipe(
         inputs.checksums(),
         partial(_write_index, inputs, folder),
@@ -81,6 +87,17 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
             measure_method(inputs, index, own)
             rows = on_first(_publish, folder)
     return rows
+
+
+def _check_fit(variant: Variant, inputs: Inputs) -> None:
+    """Refuses a method that this model cannot take, before any other has trained."""
+    if variant.method.converses and not inputs.template.tokenizer.chat_template:
+        raise UserError(
+            f"model.name: {variant.name} needs a chat template, and {inputs.config.model.name} has "
+            "none. Choose an instruction-tuned model."
+        )
+    if any(isinstance(part, Nullspace) for part in parts_of(variant.method)):
+        mlp_outputs(inputs.teacher)
 
 
 def _reuses_sft(variant: Variant) -> bool:
@@ -125,7 +142,7 @@ def _batches(inputs: Inputs, folder: Path, config: Config) -> Batches:
         on_first(_write_pseudo_queries, inputs, folder / runs.PSEUDO_QUERIES_FILE)
         pseudo_queries = StoredExamples(folder / runs.PSEUDO_QUERIES_FILE)
     words = config.train.document_words
-    stages = stage_examples(collection.by_passage, inputs.splits, pseudo_queries, words)
+    stages = stage_examples(collection.taught, inputs.splits, pseudo_queries, words)
     return Batches(stages, collection.texts, config.train, config.seed)
 
 
@@ -133,7 +150,7 @@ def _write_pseudo_queries(inputs: Inputs, path: Path) -> None:
     if not path.exists():
         config, device = inputs.config, str(inputs.teacher.device)
         made = make_pseudo_queries(
-            inputs.collection.texts, config.pseudo_queries, config.seed, device
+            inputs.collection.taught_texts, config.pseudo_queries, config.seed, device
         )
         StoredExamples.write(path, made)
 

@@ -25,7 +25,12 @@ from speakgr.utils.files import read_json, write_json
 METHOD_WORK = (runs.CHECKPOINT_FILE, runs.MODEL_FOLDER, adapter.FOLDER, runs.MEASURES_FILE)
 FINISHED_WORK = (runs.SIDS_FILE, runs.PSEUDO_QUERIES_FILE, *(f"*/{name}" for name in METHOD_WORK))
 # What runs were made with before these settings' defaults, or a profile's, were improved.
-FORMER = {"data.passage_words": 0, "pseudo_queries.max_tokens": 32, "train.constant_lr": None}
+FORMER = runs.ADDED_LATER | {
+    **{"pseudo_queries.max_tokens": 32, "train.constant_lr": None, "train.min_steps": 50},
+    **{"speak.prompts": 6, "speak.max_tokens": 32, "speak.passage_every": 0},
+    **{"speak.positions": "sampled", "evaluation.chat_prompts": 0},
+    "pseudo_queries.form": "spans",
+}
 
 
 def as_made_before(config: Config, folder: Path) -> Config:

@@ -11,6 +11,7 @@ from speakgr.config import Config, parse_assignments, setting_defaults, with_ove
 from speakgr.errors import UserError
 from speakgr.experiment.own_methods import construct, fingerprint, load_class, own_settings
 from speakgr.methods import SFT, Adaptive, Method, SpeakGR
+from speakgr.methods.chat import Chat
 from speakgr.methods.combined import Combined, parts_of
 from speakgr.methods.crn import Crn
 from speakgr.methods.lora import GatedLora, Lora
@@ -38,6 +39,7 @@ BUILT_IN: dict[str, list[type[Method]]] = {
     "gated_lora": [GatedLora],
     "crn": [Crn],
     "nullspace": [Nullspace],
+    "chat": [Chat],
 }
 PART = re.compile(rf"(?:({'|'.join(BUILT_IN)})|(.+?\.py):(\w+))(\+(?=.)|(?=@)|$)")
 Request = str | Method | tuple[str | Method, ...]  # a tuple's parts train together
@@ -135,6 +137,8 @@ def _resolve(request: Request, config: Config) -> Variant:
     require_tracker(config.train.tracker)
     if config.train.fsdp and method.needs_whole_weights:
         raise UserError(f"train.fsdp: {name} needs whole weights. Ask for {name}@fsdp=false.")
+    if config.recommends and method.converses:
+        raise UserError(f"methods: {name} answers from documents, not histories. Choose nullspace.")
     source = "+".join(part.source for part in parts if part.source)
     return Variant(name, method, config, source or None, sections)
 

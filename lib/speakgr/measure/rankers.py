@@ -1,13 +1,13 @@
-"""Rankings from BM25, dense search, a retriever's SIDs, and two recommenders without a model.
+"""Rankings from BM25, dense search, a retriever's SIDs, and three recommenders without a model.
 
 Rankings count documents, each of which ranks as its best passage does. `own` gives, for each
 query, the document that is that query, and so is no result.
 """
 
 import os
-from collections import Counter
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from itertools import pairwise, zip_longest
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ from speakgr.model.retriever import Hit, Retriever
 
 MOST_BEAMS = 2048  # that a search widens to
 Own = Sequence[str | None]
+Scored = list[tuple[str, float]]  # documents with their scores, best first
 
 
 def own_documents(corpus: Corpus, queries: Sequence[str]) -> Own:
@@ -37,32 +38,46 @@ def own_documents(corpus: Corpus, queries: Sequence[str]) -> Own:
     return [id_ if id_ in corpus.documents and is_own(id_) else None for id_ in queries]
 
 
-def _without(own: Own, rankings: list[list[str]]) -> list[list[str]]:
+def _without(own: Own, rankings: list[list[str]], depth: int = DEPTH) -> list[list[str]]:
     pairs = zip_longest(rankings, own)
-    return [[id_ for id_ in ranking if id_ != itself][:DEPTH] for ranking, itself in pairs]
+    return [[id_ for id_ in ranking if id_ != itself][:depth] for ranking, itself in pairs]
 
 
-def rank_bm25(documents: dict[str, str], queries: Sequence[str], own: Own = ()) -> list[list[str]]:
-    """bm25s as it comes, on whole documents: Lucene's variant, English stop words, no stemming."""
+def bm25_search(documents: dict[str, str]) -> Callable[[Sequence[str], int], list[Scored]]:
+    """bm25s as it comes, on whole documents: Lucene's variant, English stop words, no stemming.
+
+    Returns a function of the queries and of how many documents each should find.
+    """
     # Importing bm25s starts JAX, if that is installed, which would take 75% of a GPU.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import bm25s
 
     ids, corpus = list(documents), bm25s.tokenize(list(documents.values()), show_progress=False)
     if not any(corpus.ids):  # it keeps no word of one character
-        return [[] for _ in queries]
+        return lambda queries, depth: [[] for _ in queries]
     index = bm25s.BM25()
     index.index(corpus, show_progress=False)
-    words = bm25s.tokenize(list(queries), return_ids=False, show_progress=False)
-    rows, scores = index.retrieve(
-        words, k=min(DEPTH + any(own), len(ids)), show_progress=False, backend_selection="numpy"
-    )
-    pairs = zip(rows, scores, strict=True)
-    return _without(own, [[ids[at] for at in row[score > 0]] for row, score in pairs])
+
+    def search(queries: Sequence[str], depth: int) -> list[Scored]:
+        words = bm25s.tokenize(list(queries), return_ids=False, show_progress=False)
+        found = index.retrieve(
+            words, k=min(depth, len(ids)), show_progress=False, backend_selection="numpy"
+        )
+        return [
+            [(ids[row], float(score)) for row, score in zip(*best, strict=True) if score > 0]
+            for best in zip(*found, strict=True)
+        ]
+
+    return search
+
+
+def rank_bm25(documents: dict[str, str], queries: Sequence[str], own: Own = ()) -> list[list[str]]:
+    found = bm25_search(documents)(queries, DEPTH + any(own))
+    return _without(own, [[id_ for id_, _ in best] for best in found])
 
 
 def rank_dense(
-    passages: Tensor, owners: Sequence[str], queries: Tensor, own: Own = ()
+    passages: Tensor, owners: Sequence[str], queries: Tensor, own: Own = (), depth: int = DEPTH
 ) -> list[list[str]]:
     """Exact search among unit vectors (passages, dimensions) for (queries, dimensions)."""
     ids = list(dict.fromkeys(owners))
@@ -71,8 +86,8 @@ def rank_dense(
     for chunk in queries.split(256):
         best = torch.full((len(chunk), len(ids)), -torch.inf)
         best.scatter_reduce_(1, columns.expand(len(chunk), -1), chunk @ passages.T, "amax")
-        rankings += best.topk(min(DEPTH + any(own), len(ids))).indices.tolist()
-    return _without(own, [[ids[column] for column in ranking] for ranking in rankings])
+        rankings += best.topk(min(depth + any(own), len(ids))).indices.tolist()
+    return _without(own, [[ids[column] for column in ranking] for ranking in rankings], depth)
 
 
 def search_documents(
@@ -142,10 +157,24 @@ def rank_popular(collection: Collection, queries: Sequence[str]) -> list[list[st
     return [by_popularity(collection)[:DEPTH]] * len(queries)
 
 
+def rank_markov(collection: Collection, queries: Sequence[str]) -> list[list[str]]:
+    """A first-order chain: by how often an item follows the history's last; then by popularity."""
+    popular, follows = by_popularity(collection), defaultdict[str, Counter[str]](Counter)
+    for query, last in training_windows(collection):
+        for item, following in pairwise([*from_query(query)[1], last]):
+            follows[item][following] += 1
+    place = {item: at for at, item in enumerate(popular)}
+
+    def rank(counts: Counter[str]) -> list[str]:
+        return sorted({*counts, *popular[:DEPTH]}, key=lambda item: (-counts[item], place[item]))
+
+    return [rank(follows[from_query(query)[1][-1]])[:DEPTH] for query in queries]
+
+
 def rank_by_prefix(collection: Collection, sids: Tensor, queries: Sequence[str]) -> list[list[str]]:
     """By the longest SID prefix shared with the history; then the later item; then popularity.
 
-    The history's own items come first, since people do take an item again. sids: (items, levels).
+    The history's own items would share all of it, and so are left out. sids: (items, levels).
     """
     sid_of = dict(zip(collection.texts, map(tuple, sids.tolist()), strict=True))
     lengths = range(sids.shape[1], -1, -1)
@@ -156,7 +185,7 @@ def rank_by_prefix(collection: Collection, sids: Tensor, queries: Sequence[str])
 
     def rank(history: list[str]) -> list[str]:
         prefixes = (sid_of[item][:length] for length in lengths for item in reversed(history))
-        found = dict.fromkeys(item for prefix in prefixes for item in under[prefix][:DEPTH])
-        return list(found)[:DEPTH]
+        near = (item for prefix in prefixes for item in under[prefix][: DEPTH + len(history)])
+        return [item for item in dict.fromkeys(near) if item not in history][:DEPTH]
 
     return [rank(from_query(query)[1]) for query in queries]

@@ -5,14 +5,18 @@ from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
+from speakgr.data.collection import Collection
 from speakgr.measure.benchmarks import likelihoods
-from speakgr.model import Rollout, SidModel
+from speakgr.measure.rankers import best_rows
+from speakgr.model import Retriever, Rollout, SidModel
+from speakgr.model.retriever import Hit
 from speakgr.utils import processes
 from speakgr.utils.templates import Tokenizer, make_template
 
 PASSAGE_TOKENS = 512  # that are read of a longer passage
 PASS_TOKENS = 1024
-Pair = tuple[str, str]  # a passage's text, and a query's
+CHAT_DEPTH = 5  # how many results a conversation rereads, unless evaluation.reread is set
+Pair = tuple[str, str]  # a passage's text, or nothing, and a query's
 
 
 def reread(
@@ -21,36 +25,56 @@ def reread(
     queries: Sequence[str],
     results: Sequence[Mapping[str, str]],
     depth: int,
-) -> list[list[str]]:
-    """Reorder the first `depth` of each query's results, which map a document to its passage."""
+) -> list[dict[str, float]]:
+    """The first `depth` of each query's results, best first, each with its gain.
+
+    `results` map a document to its passage. A gain is the query's mean log-probability after the
+    passage, less that after none.
+    """
     tops = [list(found.items())[:depth] for found in results]
     pairs = {(text, query) for query, top in zip(queries, tops, strict=True) for _, text in top}
+    pairs |= {("", query) for query in queries}
     groups = [list(group) for _, group in groupby(sorted(pairs), itemgetter(0))]
     scores: dict[Pair, float] = {}
     for found in processes.spread(partial(_score, model, tokenizer), groups):
         scores |= found
-    return [
-        [id_ for id_, text in sorted(top, key=lambda one: -scores[one[1], query])]
-        + [*found][depth:]
-        for query, top, found in zip(queries, tops, results, strict=True)
-    ]
+    gains = (
+        [(id_, scores[text, query] - scores["", query]) for id_, text in top]
+        for query, top in zip(queries, tops, strict=True)
+    )
+    return [dict(sorted(own, key=itemgetter(1), reverse=True)) for own in gains]
+
+
+def reread_hits(
+    retriever: Retriever,
+    collection: Collection,
+    queries: Sequence[str],
+    hits: Sequence[list[Hit]],
+    depth: int,
+) -> list[dict[str, float]]:
+    """`reread` for the retriever's own hits: each document is read at its best passage."""
+    texts = list(collection.texts.values())
+    best = (best_rows(found, collection.owners).items() for found in hits)
+    results = [{document: texts[row] for document, (row, _) in rows} for rows in best]
+    return reread(retriever.model, retriever.template.tokenizer, queries, results, depth)
 
 
 def _score(
     model: SidModel, tokenizer: Tokenizer, groups: Sequence[list[Pair]]
 ) -> list[dict[Pair, float]]:
-    """log p(query | passage) for each pair. A group's pairs share a passage, which is read once."""
+    """The query's mean log-probability, by pair. A group shares a passage, which is read once."""
     template, scores = make_template(tokenizer, chat=False), []
     start = len(template.encode(""))
     cue = template.encode("\nQuestion:")[start:]
     for group in groups:
         queries = [template.encode(f" {query}")[start:] for _, query in group]
         room = min(PASSAGE_TOKENS, model.context_tokens - len(cue) - max(map(len, queries)))
-        prompt = template.encode(f"Passage: {group[0][0]}")[: max(int(room), start)] + cue
-        size, found = max(PASS_TOKENS // max(map(len, queries)), 1), []
+        passage = template.encode(f"Passage: {group[0][0]}")[: max(int(room), start)]
+        prompt = passage + cue if group[0][0] else template.encode("Question:")
+        size, means = max(PASS_TOKENS // max(map(len, queries)), 1), []
         for at in range(0, len(queries), size):
-            found += likelihoods(
-                model, [[Rollout(prompt, ids) for ids in queries[at : at + size]]]
-            )[0]
-        scores.append({pair: total for pair, (total, _) in zip(group, found, strict=True)})
+            endings = [Rollout(prompt, ids) for ids in queries[at : at + size]]
+            totals = zip(likelihoods(model, [endings])[0], endings, strict=True)
+            means += [total / len(ending.sample) for (total, _), ending in totals]
+        scores.append(dict(zip(group, means, strict=True)))
     return scores

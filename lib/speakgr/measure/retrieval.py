@@ -18,6 +18,7 @@ MEASURES = {
     ir_measures.RR @ DEPTH: "mrr@10",
 }
 NEXT_ITEM_MEASURES = MEASURES | {ir_measures.R @ 5: "recall@5", ir_measures.nDCG @ DEPTH: "ndcg@10"}
+JUDGED_MEASURES = MEASURES | {ir_measures.nDCG @ DEPTH: "ndcg@10"}
 Rankings = dict[str, list[str]]  # query id -> document ids, best first
 
 

@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from speakgr.config import Config
 from speakgr.data.batch import Batch
+from speakgr.data.prompts import Question
 from speakgr.model import SidModel
 from speakgr.utils.templates import Tokenizer
 
@@ -22,6 +23,7 @@ class Context:
     prompts: list[list[int]]  # the pool of language prompts, encoded
     prose: str = ""  # the ordinary text that training may see
     passages: Sequence[str] = ()  # the text of each row of the SID table
+    questions: Sequence[Question] = ()  # the training queries
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Method:
     sections: ClassVar[tuple[str, ...]] = ()
     keeps_rate_constant: ClassVar[bool] = False  # after the warm-up, as merging methods do
     needs_whole_weights: ClassVar[bool] = False  # and so cannot train with FSDP
+    converses: ClassVar[bool] = False  # its student gets the chat format and a search token
 
     def prepare(self, context: Context) -> list[dict[str, Any]] | None:
         """Called before the first step and before a resume. May return parameter groups."""

@@ -38,6 +38,7 @@ class Combined(Method):
             sections=tuple(dict.fromkeys(name for part in parts for name in part.sections)),
             keeps_rate_constant=any(part.keeps_rate_constant for part in parts),
             needs_whole_weights=any(part.needs_whole_weights for part in parts),
+            converses=any(part.converses for part in parts),
         )
         for first, second in permutations(parts, 2):
             for these, those, reason in CONFLICTS:

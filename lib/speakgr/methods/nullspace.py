@@ -7,13 +7,13 @@ the second moment of its input. Adam-NSCL (arXiv 2103.07113), NESS (2602.21919) 
 
 import random
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from speakgr.config import NullspaceSettings
-from speakgr.data.prompts import answer_prompt
+from speakgr.data.prompts import ANY_PASSAGE_QUESTIONS, answer_prompt
 from speakgr.data.prose import paragraphs
 from speakgr.data.spans import opening
 from speakgr.methods.base import Context, Method
@@ -23,13 +23,12 @@ from speakgr.utils import processes
 from speakgr.utils.templates import make_template
 
 SEQUENCE_TOKENS, PROMPTS_IN_A_TURN = 256, 8  # so that the three kinds of text weigh about alike
-QUESTIONS = ("Who is this about?", "When did it happen?", "Where was it?", "How many were there?")
 
 
 class Nullspace(Method):
     """Only each MLP's output layer and the SID rows train. No teacher runs during training."""
 
-    sections = ("nullspace", "speak")  # the latter makes the pool of prompts
+    sections: ClassVar[tuple[str, ...]] = ("nullspace", "speak")  # the pool's are the latter
     needs_whole_weights = True
 
     def prepare(self, context: Context) -> list[dict[str, Any]]:
@@ -40,9 +39,11 @@ class Nullspace(Method):
     def make_optimiser(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         teacher = self.context.teacher
         originals: list[Tensor] = [layer.weight for layer in mlp_outputs(teacher)]
-        return EigenAdam(
-            groups, self.context.config.train.lr, self.settings, originals, self.spectra
+        lr, dtype = (
+            self.context.config.train.lr,
+            torch.bfloat16 if teacher.autocast else torch.float32,
         )
+        return EigenAdam(groups, lr, self.settings, originals, self.spectra, dtype)
 
     def spectra(self) -> list[Spectrum]:
         """One process finds them, since an eigenvector's sign depends on rounding."""
@@ -67,7 +68,7 @@ def ordinary_text(context: Context) -> Iterator[list[int]]:
         yield encode(rng.choice(prose))[:most]
         yield from rng.choices(context.prompts, k=PROMPTS_IN_A_TURN)
         passage = opening(rng.choice(context.passages or prose), most // 2)
-        yield encode(answer_prompt(rng.choice(QUESTIONS), passage))[:most]
+        yield encode(answer_prompt(rng.choice(ANY_PASSAGE_QUESTIONS), passage))[:most]
 
 
 class EigenAdam(torch.optim.AdamW):
@@ -88,9 +89,11 @@ class EigenAdam(torch.optim.AdamW):
         settings: NullspaceSettings,
         originals: list[Tensor],
         find_spectra: Callable[[], list[Spectrum]],
+        rotate_in: torch.dtype = torch.float32,
     ) -> None:
         super().__init__(groups, lr=lr, weight_decay=0.0, fused=True)
         self.settings, self.originals, self.find_spectra = settings, originals, find_spectra
+        self.rotate_in = rotate_in
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -99,7 +102,7 @@ class EigenAdam(torch.optim.AdamW):
         if not self.state:  # not before, since a resume brings its own
             self._start(weights)
         for weight in weights:
-            weight.grad.copy_(weight.grad @ self.state[weight]["basis"])
+            weight.grad.copy_(self._rotated(weight.grad, self.state[weight]["basis"]))
             weight.zero_()  # so that Adam leaves its step there
         super().step()
         pull = self.settings.pull * group["lr"] / self.settings.lr
@@ -108,7 +111,11 @@ class EigenAdam(torch.optim.AdamW):
                 self.state[weight][key] for key in ("basis", "energy", "change")
             )
             change.addcdiv_(weight, (1 + energy).sqrt()).div_(1 + pull * energy)
-            torch.addmm(original, change, basis.T, out=weight)
+            torch.add(original, self._rotated(change, basis.T), out=weight)
+
+    def _rotated(self, matrix: Tensor, basis: Tensor) -> Tensor:
+        """Half of a step's work. Under autocast, the passes round these matrices anyway."""
+        return matrix.to(self.rotate_in) @ basis.to(self.rotate_in)
 
     def _start(self, weights: list[Tensor]) -> None:
         """A student that `speakgr add` hands over has a change already."""

@@ -43,6 +43,8 @@ class SpeakGR(Method):
                 self.pending = self.draw(step)
         count, size = self.settings.prompts, self.settings.micro_batch_size
         rollouts, self.pending = self.pending[:count], self.pending[count:]
+        if self.settings.positions == "all":  # both models read the prompt in any case
+            rollouts = [Rollout(one.prompt[:1], one.prompt[1:] + one.sample) for one in rollouts]
         tokens = sum(len(rollout.sample) for rollout in rollouts)
         kl = 0.0
         for some, scale in processes.micro_batches(rollouts, size):

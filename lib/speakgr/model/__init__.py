@@ -1,5 +1,8 @@
 """The network, and asking it. These names take no config and no run folder."""
 
+from importlib import import_module
+from typing import Any
+
 from speakgr.model.drift import drift_text
 from speakgr.model.embedding import embed
 from speakgr.model.network import SidModel
@@ -10,6 +13,14 @@ from speakgr.model.vocabulary import grow_vocabulary
 from speakgr.utils.templates import make_template
 
 __all__ = [
-    "Retriever", "Rollout", "SidModel", "drift_text", "embed", "grow_vocabulary", "load_original",
-    "make_template", "new_retriever", "roll_out", "speak_loss", "stop_ids",
+    "Retriever", "Rollout", "SidLogitsProcessor", "SidModel", "drift_text", "embed",
+    "grow_vocabulary", "load_original", "make_template", "new_retriever", "roll_out", "speak_loss",
+    "stop_ids",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """Training needs none of what the processor imports."""
+    if name != "SidLogitsProcessor":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module("speakgr.model.constrained").SidLogitsProcessor

@@ -115,6 +115,8 @@ def load_original(
 ) -> tuple[SidModel, Tokenizer]:
     """The frozen teacher, π0, and its tokenizer."""
     lm, tokenizer = load_pretrained(name)
+    if bfloat16 and torch.device(device).type == "cpu":  # where the fused kernel's backward is slow
+        lm.set_attn_implementation("eager")
     teacher = SidModel(lm, base_vocabulary(lm, tokenizer), bfloat16=bfloat16)
     return teacher.requires_grad_(False).to(device), tokenizer
 

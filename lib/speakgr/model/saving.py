@@ -1,14 +1,15 @@
 """A retriever on disk: a plain Hugging Face folder, with any adapter inside it."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from speakgr.errors import UserError, intact
 from speakgr.model import adapter
+from speakgr.model.conversing import ChatTemplate
 from speakgr.model.correction import load_correction
 from speakgr.model.network import SidModel
 from speakgr.model.pretrained import load_pretrained
@@ -19,6 +20,8 @@ from speakgr.sids import sid_token
 from speakgr.utils import processes
 from speakgr.utils.files import read_json, replacing, write_json
 from speakgr.utils.templates import parse_template
+
+DESCRIPTION_FILE, TABLE_FILE = "retrieval.json", "sids.json"
 
 
 def save_retriever(retriever: Retriever, folder: Path) -> None:
@@ -43,29 +46,37 @@ def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path
         }
         if vocabulary.users:
             description["user_tokens"] = vocabulary.users
+        if vocabulary.switch:
+            description["search_id"] = vocabulary.search_id
         if retriever.model.adapter:
             retriever.model.adapter.save(draft / adapter.FOLDER)
             description["adapter"] = "gated_lora"
         if retriever.model.correction:
             retriever.model.correction.save(draft / adapter.FOLDER)
             description["adapter"] = "crn"
-        write_json(draft / "retrieval.json", description)
+        write_json(draft / DESCRIPTION_FILE, description)
+
+
+def saved_vocabulary(saved: dict[str, Any]) -> Vocabulary:
+    sizes = [saved[key] for key in ("text_vocab_size", "first_sid_id", "levels", "codes")]
+    extras = {"users": saved.get("user_tokens", 0), "switch": "search_id" in saved}
+    return Vocabulary(*sizes, **extras)
 
 
 def load_retriever(
     folder: str | Path, device: str | torch.device = "cpu", *, bfloat16: bool = False
 ) -> Retriever:
     """Open a method's `model/` folder."""
-    path = Path(folder) / "retrieval.json"
+    path = Path(folder) / DESCRIPTION_FILE
     saved = read_json(path)
     for weights in Path(folder).rglob("*.safetensors"):
         if not os.access(weights, os.R_OK):  # which safetensors would call missing
             raise UserError(f"You may not read {weights}. Ask its owner to run `chmod a+r` on it.")
     lm, tokenizer = load_pretrained(str(Path(folder).absolute()), only_safetensors=True)
     with intact(path):
-        sizes = [saved[key] for key in ("text_vocab_size", "first_sid_id", "levels", "codes")]
-        vocabulary = replace(Vocabulary(*sizes), users=saved.get("user_tokens", 0))
+        vocabulary = saved_vocabulary(saved)
         template = parse_template(tokenizer, saved["query_template"])
+        template = ChatTemplate(**vars(template)) if vocabulary.switch else template
         if tokenizer.convert_tokens_to_ids(sid_token(0, 0)) != vocabulary.first_sid:
             raise ValueError("the tokenizer beside it does not have its SID tokens")
         if saved.get("adapter") not in (None, "gated_lora", "crn"):

@@ -1,6 +1,6 @@
 """The directions that ordinary text uses at the input of each MLP's output layer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -34,12 +34,14 @@ def mlp_outputs(model: SidModel) -> list[nn.Linear]:
 
 
 @torch.no_grad()
-def second_moments(model: SidModel, sequences: Iterable[list[int]], tokens: int) -> list[Tensor]:
-    """Σ x·xᵀ at each of `mlp_outputs`, over at least `tokens` tokens: each (inputs, inputs).
+def second_moments(
+    model: SidModel, sequences: Iterable[list[int]], tokens: int, layers: Sequence[nn.Linear] = ()
+) -> list[Tensor]:
+    """Σ x·xᵀ at `layers`, or all `mlp_outputs`, over `tokens` tokens or more: (inputs, inputs).
 
     A beginning that several sequences of one pass share counts once.
     """
-    layers, inputs = mlp_outputs(model), {}
+    layers, inputs = layers or mlp_outputs(model), {}
     moments = [layer.weight.new_zeros(layer.in_features, layer.in_features) for layer in layers]
 
     def keep(at: int, _: nn.Module, arguments: tuple[Tensor]) -> None:

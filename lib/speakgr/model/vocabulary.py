@@ -16,8 +16,8 @@ from speakgr.utils.templates import Tokenizer
 class Vocabulary:
     """Text ids come first; the SID ids follow from `first_sid`, level by level.
 
-    A recommender's `users` tokens come last, and count as SID rows. Rows of the embedding
-    that belong to neither are spare, and no loss or measure reads them.
+    A recommender's `users` tokens, or a `switch`'s search token, come last and count as SID
+    rows. Rows of the embedding that belong to neither are spare: no loss or measure reads them.
     """
 
     text_size: int
@@ -25,6 +25,7 @@ class Vocabulary:
     levels: int = 0
     codes: int = 0
     users: int = 0
+    switch: bool = False
 
     @property
     def text_rows(self) -> slice:
@@ -32,7 +33,11 @@ class Vocabulary:
 
     @property
     def sid_rows(self) -> slice:
-        return slice(self.first_sid, self.user_rows.stop)
+        return slice(self.first_sid, self.search_id + self.switch)
+
+    @property
+    def search_id(self) -> int:
+        return self.user_rows.stop
 
     @property
     def user_rows(self) -> range:

@@ -16,6 +16,7 @@ DRIFT = {
     "top1_agreement": "Top-1",
     "sid_mass": "SID mass",
 }
+OTHER_DRIFT = {"chat_fkl": "FKL, chat"}
 COST = {"steps": "Steps", "train_seconds": "Training (s)", "peak_memory_mb": "Memory (MiB)"}
 VERSUS = {
     "mrr@10_difference": "MRR@10 − SFT's",
@@ -43,6 +44,10 @@ FORMATS = {
 def ranking_columns(task: str, rows: Sequence[Row]) -> dict[str, str]:
     rereads = any("reread_mrr@10" in row for row in rows)
     return RANKING[task] | ({"reread_mrr@10": "MRR@10, reread"} if rereads else {})
+
+
+def drift_columns(rows: Sequence[Row]) -> dict[str, str]:
+    return DRIFT | (OTHER_DRIFT if any("chat_fkl" in row for row in rows) else {})
 
 
 def results_table(
@@ -144,6 +149,19 @@ def corrections_table(rows: Sequence[Row]) -> Table:
         cells = [f"{m['right']:.1%} (+{m['fixed']}, −{m['broken']})" for m in marks]
         table.append([row["method"], *cells, f"{row['fkl']:.3f}", f"{row['parameters']:,}"])
     return table
+
+
+def shares_table(shares: dict[str, dict[str, Any]]) -> Table:
+    """Each has a `mean`, its `interval`, and how many it is the mean `of`."""
+    lines = (
+        [
+            name[0].upper() + name[1:],
+            _cell(name, found["mean"], found["interval"]),
+            str(found["of"]),
+        ]
+        for name, found in shares.items()
+    )
+    return [["Measure", "Mean", "Turns"], *lines]
 
 
 def _cell(name: str, value: Any, interval: list[float] | None) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -29,9 +30,15 @@ CHANGES_FILE = "changes.jsonl"
 SETTINGS_FILE, MEASURES_FILE = "settings.json", "measures.json"
 HISTORY_FILE, CHECKPOINT_FILE = "history.jsonl", "checkpoint.safetensors"
 MODEL_FOLDER, EXECUTED_FOLDER, RECORDED_FOLDER = "model", "executed", "recorded"
+DESCRIPTION_FILE = "retrieval.json"  # in a model's folder
+# What a run did before it had these settings, where that is not their default.
+ADDED_LATER = {
+    **{"data.passage_words": 0, "data.markdown": False, "data.held_out": "spans"},
+    "language.raw": False,
+}
 
 # Not `asked`, since an answer may quote the corpus.
-EXPORTED_RECORDINGS = ("geometry", "snapshot", "searches", "rollouts", "mechanism")
+EXPORTED_RECORDINGS = ("geometry", "snapshot", "searches", "rollouts", "mechanism", "spectrum")
 # All that a run holds except weights and the corpus's own text.
 RESULT_FILES = (
     *(MANIFEST_FILE, "results.json", SIDS_FILE, "sid_diagnostics.json", "splits.json"),
@@ -101,8 +108,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
                 f"{path} has format version {found}, and this speakgr reads up to "
                 f"{FORMAT_VERSION}. Upgrade speakgr, or choose another folder."
             )
-        manifest["config"]["data"].setdefault("passage_words", 0)  # version 1 cut no document
         manifest["config"].setdefault("task", "retrieval")
+        for key, former in ADDED_LATER.items():
+            section, name = key.split(".")
+            manifest["config"][section].setdefault(name, former)
         if (pseudo_queries := manifest["config"]["pseudo_queries"])["model"]:
             pseudo_queries.setdefault("max_tokens", 32)
         is_correction = manifest["config"]["task"] == "correction"
@@ -169,6 +178,21 @@ def choose_method(folder: Path, method: str | None) -> str:
     if method not in trained:
         raise UserError(f"{folder} has no trained {method!r}. Choose from {', '.join(trained)}.")
     return method
+
+
+def choose_chat_method(folder: Path, method: str | None) -> str:
+    """By default, the first trained method whose model has the switch."""
+    require_task(folder, "retrieval")
+    for name in [choose_method(folder, method)] if method else trained_methods(folder):
+        if "search_id" in read_json(folder / name / MODEL_FOLDER / DESCRIPTION_FILE):
+            return name
+    config = read_manifest(folder)["config"]
+    command = ["speakgr", "run", "--data", config["data"]["source"], "--methods", "chat"]
+    raise UserError(
+        f"{f'{method} of {folder}' if method else folder} has no model that decides when to "
+        f"search. Train one with `{shlex.join(command)} --profile {config['profile']} --out "
+        f"{shlex.quote(str(folder))}`, and any other settings that made the run."
+    )
 
 
 def disk_needed(model_bytes: int, methods: int) -> int:

@@ -128,3 +128,14 @@ def remove_documents(run: str | Path, ids: Iterable[str]) -> None:
             )
         removed |= {id_: files.checksum(documents[id_]) for id_ in asked if id_ in documents}
         files.write_json(folder / runs.REMOVED_FILE, removed)
+        write_sid_tables(folder, runs.trained_methods(folder))
+
+
+def write_sid_tables(folder: Path, methods: Iterable[str]) -> None:
+    """Into each method's `model/`: the SIDs of the passages that have not been removed."""
+    table, removed = files.read_json(folder / runs.SIDS_FILE), read_removed(folder)
+    if removed:
+        passages = read_stored(folder, with_queries=False).passages
+        table = {one.id: table[one.id] for one in passages if one.document not in removed}
+    for method in methods:
+        files.write_json(folder / method / runs.MODEL_FOLDER / runs.SIDS_FILE, table)

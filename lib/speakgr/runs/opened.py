@@ -103,6 +103,9 @@ def _rows(folder: Path, part: Part) -> list[Row]:
     with intact(folder, "Give its command again, to write its results anew."):
         for row in stored("results.json"):
             add(row["method"], row if part == "test" else row["validation"])
+            if part == "test":
+                add(row["method"], row["other_text"], "other_text_")
+                add(row["method"], row["versus_sft"])
         if part == "test":
             for row in stored(runs.CORRECTIONS_FILE):
                 for name, marks in row["parts"].items():

@@ -14,7 +14,7 @@ SETTINGS = (
     *("pseudo_queries.file", "pseudo_queries.model"),
 )
 # These keep their meaning beside a file of the same name.
-BUILT_IN = ("tiny", "hashed", "sample", "sample-shop", "xquad", "xquad-small", "wikitext-2-raw")
+BUILT_IN = ("tiny", "hashed", "sample", "sample-shop", "xquad", "xquad-small")
 Places = dict[str, list[str]]  # by setting: its path from the run folder, and its absolute path
 
 

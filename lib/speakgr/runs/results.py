@@ -15,7 +15,7 @@ from speakgr.utils.files import read_json, write_json
 
 BASELINES = {
     "retrieval": ("base", "bm25", "dense"),
-    "recommendation": ("base", "popular", "prefix"),
+    "recommendation": ("base", "popular", "prefix", "markov"),
 }
 FIGURES = ("recall@1", "recall@10", "mrr@10", "fkl", "perplexity", "top1_agreement", "sid_mass")
 Comparisons = dict[str, tuple[str, Callable[[Any, Any], Any]]]  # a measure, and how two compare

@@ -14,7 +14,7 @@ MOVED = {
     "speakgr.exam": "speakgr.serving.answers",
     "speakgr.foreign": "speakgr.measure.checkpoints",
     "speakgr.kernel": "speakgr.headless.kernel",
-    "speakgr.recommending": "speakgr.serving.searching",
+    "speakgr.recommending": "speakgr.serving.recommending",
     "speakgr.stored": "speakgr.runs.documents",
     "speakgr.sweeps": "speakgr.report.sweeps",
     "speakgr.tables": "speakgr.report.tables",

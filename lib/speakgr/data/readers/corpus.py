@@ -27,6 +27,7 @@ class Corpus:
     # For messages: the file and line of ("document", id) and of ("query", id).
     places: dict[tuple[str, str], str] = field(default_factory=dict, compare=False)
     in_paragraphs: bool = False  # its makers have already cut it into passages
+    in_markdown: bool = False  # its documents whose ids end in .md are cut at their headings
     is_numbered: bool = False  # its file had no ids
     empty: dict[str, str] = field(default_factory=dict, compare=False)  # left out: id -> place
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from speakgr.config import DataSettings
 from speakgr.data.readers.corpus import MOST_CHARACTERS, Corpus, check_size, with_title
+from speakgr.data.readers.markdown import split_front_matter
 from speakgr.data.readers.places import beginning, files_under
 from speakgr.data.readers.records import (
     SUFFIXES,
@@ -102,18 +103,22 @@ def is_table(path: Path, settings: DataSettings) -> bool:
     return has_ids or has_tabbed_header(path, document_columns(settings)["text"])
 
 
-def read_text_files(source: Path) -> Corpus:
-    """A file's id is its path within the folder; its title is a first heading, or else its name."""
+def read_text_files(source: Path, *, markdown: bool = True) -> Corpus:
+    """A file's id is its path within the folder.
+
+    Its title is that of its front matter, or a first heading, or else its name.
+    """
     root = source if source.is_dir() else source.parent
-    corpus, others = Corpus(), []
+    corpus, others = Corpus(in_markdown=markdown), []
     for path in files_under(source) if source.is_dir() else [source]:
         name = unpacked(path.relative_to(root))
         if suffix_of(path) not in TEXT_SUFFIXES:
             others.append(path.relative_to(root).as_posix())
             continue
         text = read_text(check_size(path, 4 * MOST_CHARACTERS))  # the most that UTF-8 could take
+        title, text = split_front_matter(text) if markdown else ("", text)
         heading = HEADING.match(text)
-        title = heading[1] if heading else re.sub("[_-]", " ", name.stem)
+        title = title or (heading[1] if heading else re.sub("[_-]", " ", name.stem))
         corpus.add_document(name.as_posix(), text, f"{path}, line 1", title)
     if others:
         log.warning(

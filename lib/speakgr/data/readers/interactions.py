@@ -62,9 +62,7 @@ def read_interactions(
         found = or_packed(path.with_name(name.removesuffix(own) + other))
         return str(found) if name.endswith(own) and found.is_file() else None
 
-    steps = _read_by_user(path) if name.endswith(HISTORIES_SUFFIX) else _read_table(path)
-    if not steps.histories:
-        raise UserError(f"{path} holds no events. Add some; see docs/recommendation.md.")
+    steps = read_histories(path)
     items = recommend.items or beside(HISTORIES_SUFFIX, ".item.json") or beside(".inter", ".item")
     index = sids.file
     if not index and recommend.use_index and not sids.embeddings:
@@ -98,6 +96,14 @@ def read_interactions(
     elif sids.embeddings and suffix_of(Path(sids.embeddings)) == ".npy":
         check_row_order(Path(sids.embeddings), list(catalogue.documents), refuse=True)
     return Interactions(steps.histories, catalogue, index)
+
+
+def read_histories(path: Path) -> Steps:
+    is_by_user = unpacked(path).name.endswith(HISTORIES_SUFFIX)
+    steps = _read_by_user(path) if is_by_user else _read_table(path)
+    if not steps.histories:
+        raise UserError(f"{path} holds no events. Add some; see docs/recommendation.md.")
+    return steps
 
 
 def _find_histories(source: str) -> Path:

@@ -64,6 +64,12 @@ def load_corpus(source: str, settings: DataSettings | None = None) -> Corpus:
     if not corpus.documents:
         raise UserError(f"{source} holds no documents. Give {FORMATS}; see docs/data.md.")
     warn_left_out("empty document(s)", list(corpus.empty.values()))
+    corpus = with_queries(corpus, settings)
+    return corpus.first(settings.max_documents) if settings.max_documents else corpus
+
+
+def with_queries(corpus: Corpus, settings: DataSettings) -> Corpus:
+    """With the queries and judgments of the files that `settings` name, if any."""
     if settings.queries:  # in place of any that the source has
         corpus = replace(corpus, queries={}, judgments={}, given_splits={}, answers={})
         path = find_file(settings.queries, "data.queries")
@@ -76,7 +82,7 @@ def load_corpus(source: str, settings: DataSettings | None = None) -> Corpus:
             raise UserError(f"{path} has no queries to judge. Give them as data.queries.")
         if not add_judgments(judgment_records(path, corpus), corpus, settings.query_ids):
             raise UserError(f"{path} holds no judgments. Add some, or unset data.judgments.")
-    return corpus.first(settings.max_documents) if settings.max_documents else corpus
+    return corpus
 
 
 def _read(source: str, settings: DataSettings) -> Corpus:
@@ -104,7 +110,7 @@ def _read(source: str, settings: DataSettings) -> Corpus:
         headless = None if settings.text_column or settings.id_column else HEADLESS_DOCUMENTS
         return read_documents(read_records(path, document_columns(settings), headless), settings)
     if path.is_dir() or suffix in TEXT_SUFFIXES:
-        return read_text_files(path)
+        return read_text_files(path, markdown=settings.markdown)
     if suffix != ".json" and not begins_as_json(path):
         raise UserError(f"{path}: speakgr does not read this kind of file. Give {FORMATS}.")
     content = read_whole_json(path)

@@ -1,0 +1,153 @@
+"""The commands that put a trained run to use: `search`, `recommend`, `ask` and `chat`."""
+
+import argparse
+import json
+import sys
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from speakgr import runs
+from speakgr.config import DataSettings, checking_settings
+from speakgr.data.readers.places import find_file
+from speakgr.errors import UserError
+from speakgr.report import tables
+
+GREETING = "Type a message. An empty line starts a new conversation, and Ctrl-D ends."
+
+
+def _load(arguments: argparse.Namespace) -> Any:
+    from speakgr.serving import load_run
+
+    return load_run(arguments.run, arguments.method, arguments.device)
+
+
+def search(arguments: argparse.Namespace) -> None:
+    if (arguments.query is None) == (arguments.queries is None):
+        raise UserError("Give a query, or --queries FILE, and not both.")
+    if arguments.queries is None:
+        if arguments.judgments:
+            raise UserError("--judgments needs the queries that it judges. Give --queries FILE.")
+        found = _load(arguments).search(arguments.query, arguments.k, arguments.reread)
+        _print_ranking(found, arguments.json)
+        return
+    with checking_settings("data."):
+        files = DataSettings(
+            **{k: vars(arguments)[k] for k in ("queries", "judgments", "query_ids")}
+        )
+    find_file(arguments.queries, "--queries")
+    from speakgr.serving.judging import search_file
+
+    run = _load(arguments)
+    results, scores = search_file(run, files, arguments.k, arguments.reread)
+    _print_rankings(results, run.method, arguments.json, scores=scores)
+    if scores and not arguments.json:
+        columns = tables.RETRIEVAL | {"ndcg@10": "NDCG@10"}
+        table = tables.results_table([scores | {"method": run.method}], columns, intervals=True)
+        print(f"On {scores['queries']} judged queries:\n{tables.markdown(table)}", file=sys.stderr)
+
+
+def recommend(arguments: argparse.Namespace) -> None:
+    if bool(arguments.items) == bool(arguments.histories):
+        raise UserError("Give a history's items, or --histories FILE, and not both.")
+    histories = {arguments.user: arguments.items}
+    if arguments.histories:
+        from speakgr.data.readers.interactions import read_histories
+
+        histories = read_histories(find_file(arguments.histories, "--histories")).histories
+    from speakgr.serving import recommend_many
+
+    method = runs.choose_method(arguments.run, arguments.method)
+    options = arguments.k, method, arguments.device
+    results = recommend_many(arguments.run, histories, *options, unseen=arguments.unseen)
+    if arguments.histories:
+        _print_rankings(results, method, arguments.json)
+    else:
+        _print_ranking(results[arguments.user], arguments.json)
+
+
+def _print_ranking(results: list[Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(list(map(asdict, results)), indent=1))
+        return
+    for rank, found in enumerate(results, start=1):
+        print(f"{rank}. {_printable(found.id)} ({found.score:.2f})\n   {_printable(found.snippet)}")
+
+
+def _print_rankings(results: dict[str, list[Any]], name: str, as_json: bool, **more: Any) -> None:
+    from speakgr.measure.retrieval import trec_run
+
+    if as_json:
+        print(json.dumps({"results": results} | more, default=asdict, indent=1))
+        return
+    rankings = {id_: [one.id for one in found] for id_, found in results.items()}
+    print(trec_run(rankings, list(rankings), name), end="")
+
+
+def ask(arguments: argparse.Namespace) -> None:
+    answer = _load(arguments).ask(arguments.question)
+    if arguments.json:
+        print(json.dumps(asdict(answer), indent=1))
+        return
+    print(_printable(answer.text) or "(The model wrote nothing.)")
+    print(f"\n{_citation(answer.source)}")
+    print(_printable(" ".join(answer.source.passage.split())))
+
+
+def chat(arguments: argparse.Namespace) -> None:
+    """A turn that is refused does not end the conversation, but the command then fails."""
+    method = runs.choose_chat_method(arguments.run, arguments.method)
+    from speakgr.serving import load_chat
+
+    conversation, refused = load_chat(arguments.run, method, arguments.device), []
+    for number, line in enumerate(_typed_lines(), start=1):
+        if not line.strip():
+            conversation.reset()
+            continue
+        try:
+            (_reply_in_json if arguments.json else _reply_in_words)(conversation, line.strip())
+        except UserError as error:
+            refused.append(f"Line {number}: {error}")
+            record = {"text": "", "searched": False, "sources": [], "error": str(error)}
+            print(json.dumps(record) if arguments.json else error, flush=True)
+    if refused and not sys.stdin.isatty():
+        raise UserError("\n".join(refused))
+
+
+def _typed_lines() -> Iterator[str]:
+    if not sys.stdin.isatty():
+        yield from sys.stdin
+        return
+    print(GREETING, file=sys.stderr)
+    with suppress(ImportError):
+        import readline  # noqa: F401  (it gives `input` its editing keys)
+    with suppress(EOFError, KeyboardInterrupt):
+        while True:
+            yield input("> " if sys.stdout.isatty() else "")
+
+
+def _reply_in_json(conversation: Any, turn: str) -> None:
+    reply = conversation.say(turn)
+    sources = [source.id for source in reply.sources]
+    print(json.dumps(vars(reply) | {"sources": sources}), flush=True)
+
+
+def _reply_in_words(conversation: Any, turn: str) -> None:
+    def show(piece: str) -> None:
+        print("\n".join(map(_printable, piece.split("\n"))), end="", flush=True)
+
+    reply = conversation.say(turn, show)
+    print("", *map(_citation, reply.sources), "", sep="\n", flush=True)
+
+
+def _citation(source: Any) -> str:
+    return f"Source: {_printable(source.id)}, characters {source.start}–{source.end}"
+
+
+def _printable(text: str) -> str:
+    """A terminal would obey control characters."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) == "Cc" else char for char in text
+    )

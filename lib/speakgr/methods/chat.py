@@ -1,0 +1,150 @@
+"""Ours: `nullspace` in the model's chat format, with a switch by which it decides to search."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from speakgr.data.batch import Batch
+from speakgr.data.passages import PARAGRAPH_WORDS
+from speakgr.data.prompts import Question, bundled_turns, reading_turn
+from speakgr.data.spans import opening, questions, spans
+from speakgr.methods.base import Context, Step
+from speakgr.methods.nullspace import Nullspace, ordinary_text
+from speakgr.model import Rollout, SidModel
+from speakgr.model.conversing import Turn, chat_template, reply_starts, search_odds
+from speakgr.model.rollouts import sampled_positions
+from speakgr.model.vocabulary import token_tables
+from speakgr.utils import processes
+from speakgr.utils.templates import encode_text
+
+MARGIN, RIDGE = 6.0, 1e-4  # of the switch: the log-odds that it aims for, and the cost of moving
+CORPUS_QUESTIONS, TEXTS = 60, 30  # that teach the switch: real questions, as many made, and prose
+QUESTIONS_IN_A_READING, QUESTION_WORDS, REPLY_WORDS = 4, 8, 6
+
+
+class Chat(Nullspace):
+    """The switch is the search token's row of the head. It is fitted apart, and no step moves it.
+
+    Where training questions have answers, the model also learns to give them from their passage.
+    """
+
+    sections = ("chat", *Nullspace.sections)
+    converses = True
+
+    def prepare(self, context: Context) -> list[dict[str, Any]]:
+        groups = super().prepare(context)
+        self.template = chat_template(context.tokenizer)
+        self.others, self.follow_ups = bundled_turns("other"), bundled_turns("follow-ups")
+        self.answered: dict[int, list[Question]] = {}
+        for question in context.questions:
+            if question.answers:
+                self.answered.setdefault(question.passage, []).append(question)
+        self._fit_switch(context.student)  # first, since the token's row is also an input
+        return groups
+
+    def edit_batch(self, batch: Batch, step: Step) -> Batch:
+        """Some queries move into an earlier exchange, and some follow an unrelated one."""
+        rng, share = self._rng(step.index), self.context.config.chat.follow_ups
+        exchanges = [
+            (query, self._reply(row, rng))
+            for query, row in zip(batch.queries, batch.documents, strict=True)
+        ]
+
+        def turn(exchange: tuple[str, str]) -> str:
+            if (draw := rng.random()) < share:
+                return Turn(rng.choice(self.follow_ups), exchange)
+            return Turn(exchange[0], rng.choice(exchanges) if draw < 2 * share else ())
+
+        return replace(batch, queries=list(map(turn, exchanges)))
+
+    def loss(self, model: nn.Module, step: Step) -> Iterator[Tensor]:
+        rng, count = self._rng(f"readings:{step.index}"), self.context.config.chat.readings
+        rows = rng.sample(list(self.answered), min(count, len(self.answered)))
+        readings = [self._reading(self.answered[row], rng) for row in rows]
+        total = sum(len(one.sample) for reading in readings for one in reading)
+        for [reading], scale in processes.micro_batches(readings, 1):
+            tokens = sampled_positions(self.context.student, reading, rows=[0] * len(reading))
+            logits = model(tokens, "speak")
+            targets = torch.tensor([token for one in reading for token in one.sample])
+            summed = F.cross_entropy(logits, targets.to(logits.device), reduction="sum")
+            yield scale * summed / total
+
+    def before_update(self, model: SidModel, step: Step) -> None:
+        for table in token_tables(model.lm):
+            assert table.grad is not None
+            table.grad[model.vocabulary.search_id] = 0
+
+    def finish(self, model: SidModel) -> None:
+        self._fit_switch(model)  # training has moved the states that it reads, a little
+
+    def _rng(self, purpose: object) -> random.Random:
+        return random.Random(f"{self.context.config.seed}:chat:{purpose}")
+
+    def _reply(self, row: int, rng: random.Random) -> str:
+        return spans(self.context.passages[row], REPLY_WORDS, 1, rng)[0]
+
+    def _reading(self, asked: Sequence[Question], rng: random.Random) -> list[Rollout]:
+        """Some questions on one passage, which they share in a pass, each with its answer."""
+        tokenizer, context = self.context.tokenizer, self.context.student.context_tokens
+        passage = opening(self.context.passages[asked[0].passage], PARAGRAPH_WORDS)
+        reading = []
+        for question in rng.sample(asked, min(QUESTIONS_IN_A_READING, len(asked))):
+            answer = [*encode_text(tokenizer, question.answers[0]), tokenizer.eos_token_id]
+            prompt = self.template.prompt(reading_turn(question.text, passage))
+            reading.append(Rollout(prompt[int(max(len(prompt + answer) - context, 0)) :], answer))
+        return reading
+
+    def _switch_examples(self) -> tuple[list[str], list[str]]:
+        """Turns that call for a search, and turns that do not. A third follow an exchange."""
+        rng, context = self._rng("switch"), self.context
+        rows = rng.choices(range(len(context.passages)), k=CORPUS_QUESTIONS)
+        real = rng.sample(context.questions, min(CORPUS_QUESTIONS, len(context.questions)))
+        asked = [*bundled_turns("questions"), *(question.text for question in real)]
+        asked += [questions(context.passages[row], QUESTION_WORDS, 1, rng)[0] for row in rows]
+
+        def after_exchange(texts: Sequence[str]) -> list[str]:
+            replies = (self._reply(rng.choice(rows), rng) for _ in texts)
+            return [Turn(text, (rng.choice(asked), next(replies))) for text in texts]
+
+        searches = asked + after_exchange([*self.follow_ups, *asked[::4]])
+        return searches, self.others + after_exchange(self.others[::2])
+
+    def _text_so_far(self) -> list[list[int]]:
+        """Beginnings of ordinary text, in the midst of which the token has no place."""
+        texts = islice(ordinary_text(self.context), TEXTS)
+        return [ids[:end] for ids in texts for end in range(2, len(ids) - 1, 6)]
+
+    def _fit_switch(self, model: SidModel) -> None:
+        searches, others = self._switch_examples()
+        prompts = [*map(self.template.prompt, searches + others), *self._text_so_far()]
+        states, text_logit = reply_starts(model, prompts)
+        signs = torch.tensor([1] * len(searches) + [-1] * (len(prompts) - len(searches)))
+        odds = search_odds(model, states, text_logit).detach()
+        row = model.lm.get_output_embeddings().weight.detach()[model.vocabulary.search_id]
+        row.add_(processes.on_first(fit_switch, states, odds, signs).to(row))
+
+
+def fit_switch(states: Tensor, odds: Tensor, signs: Tensor) -> Tensor:
+    """A small change to a row of the head that brings each sign · log-odds near the margin.
+
+    states: (turns, hidden). odds, as they are now, and signs of ±1: (turns,). Returns (hidden,).
+    """
+    states, odds, signs = (part.cpu().double() for part in (states, odds, signs))
+    ridge = RIDGE * states.square().sum(1).mean()
+    change = states.new_zeros(states.shape[1], requires_grad=True)
+    optimiser = torch.optim.LBFGS([change], max_iter=300, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        shortfall = (MARGIN - signs * (odds + states @ change)).relu()
+        (total := shortfall.square().mean() + ridge * change.square().sum()).backward()
+        return total
+
+    optimiser.step(loss)
+    return change.detach()

@@ -1,0 +1,104 @@
+"""Constrained decoding for transformers' own `generate`, from a saved model's folder alone."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from transformers import LogitsProcessor
+
+from speakgr.errors import UserError, intact
+from speakgr.model.conversing import chat_template
+from speakgr.model.pretrained import load_tokenizer
+from speakgr.model.recommender import HISTORY_TEMPLATE
+from speakgr.model.saving import DESCRIPTION_FILE, TABLE_FILE, saved_vocabulary
+from speakgr.model.vocabulary import Vocabulary
+from speakgr.sids import from_tokens
+from speakgr.utils.files import read_json
+
+
+class SidLogitsProcessor(LogitsProcessor):
+    """A reply is free text, or the search token and a passage's SID. With no switch, it is a SID.
+
+    It reads only the end of each row, so it serves beams, samples and left-padded batches alike.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        sids: Mapping[str, Sequence[int]],
+        end_id: int,
+        reply_start: Sequence[int] = (),
+    ) -> None:
+        self.vocabulary, self.end_id, self.reply_start = vocabulary, end_id, list(reply_start)
+        self.children: dict[tuple[int, ...], set[int]] = {}
+        self.leaves: dict[tuple[int, ...], list[str]] = {}
+        for passage, sid in sids.items():
+            ids = tuple(vocabulary.sid_ids(sid))
+            self.leaves.setdefault(ids, []).append(passage)
+            for level, token in enumerate(ids):
+                self.children.setdefault(ids[:level], set()).add(token)
+
+    @classmethod
+    def from_pretrained(cls, folder: str | Path) -> Self:
+        """`folder` is a method's `model/`."""
+        path = Path(folder).absolute()
+        saved = read_json(path / DESCRIPTION_FILE)
+        if saved.get("adapter") or saved.get("query_template", "").endswith(HISTORY_TEMPLATE):
+            raise UserError(
+                f"{folder} is a recommender, or searches through an adapter, which `generate` "
+                "does not know. Use `speakgr recommend` or `speakgr search`."
+            )
+        own, of_run = path / TABLE_FILE, path.parent.parent / TABLE_FILE  # an older model has none
+        table = of_run if of_run.exists() and not own.exists() else own
+        with intact(table):
+            sids = {passage: from_tokens(tokens) for passage, tokens in read_json(table).items()}
+        with intact(path / DESCRIPTION_FILE):
+            vocabulary, tokenizer = saved_vocabulary(saved), load_tokenizer(str(path))
+            if tokenizer is None:
+                raise ValueError("there is no tokenizer beside it")
+        start = chat_template(tokenizer).closing[:-1] if vocabulary.switch else []
+        end = tokenizer.eos_token_id
+        if (path / "generation_config.json").exists():  # these are what `generate` stops at
+            ends = read_json(path / "generation_config.json").get("eos_token_id") or [end]
+            ends = ends if isinstance(ends, list) else [ends]
+            end = end if end in ends else ends[0]
+        return cls(vocabulary, sids, end, start)
+
+    def passages(self, ids: Sequence[int] | Tensor) -> list[str]:
+        """The ids of the passages that a generated row's last SID names; none if it has no SID."""
+        tokens = torch.as_tensor(ids).tolist()
+        codes = [token for token in tokens if self._is_code(token)]
+        return list(self.leaves.get(tuple(codes[-self.vocabulary.levels :]), []))
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
+        """input_ids: (rows, tokens). scores: (rows, vocabulary)."""
+        tail = max(self.vocabulary.levels, len(self.reply_start))
+        allowed = torch.full_like(scores, -torch.inf)
+        for row, ids in enumerate(input_ids[:, -tail:].tolist()):
+            columns, values = self._choices(ids, scores[row])
+            allowed[row, columns] = values
+        return allowed
+
+    def _choices(self, ids: list[int], scores: Tensor) -> tuple[Any, Any]:
+        """The tokens that may follow `ids`, and their scores."""
+        vocabulary, begun = self.vocabulary, tuple[int, ...]()
+        while len(begun) < len(ids) and self._is_code(ids[-1 - len(begun)]):
+            begun = (ids[-1 - len(begun)], *begun)
+        if begun or not vocabulary.switch or ids[-1] == vocabulary.search_id:
+            if begun not in self.children:
+                return self.end_id, 0.0
+            # As in training, a code competes with its own level only.
+            first = vocabulary.first_sid + len(begun) * vocabulary.codes
+            columns = list(self.children[begun])
+            return columns, scores[columns] - scores[first : first + vocabulary.codes].logsumexp(0)
+        text = scores[vocabulary.text_rows]
+        is_start = ids[len(ids) - len(self.reply_start) :] == self.reply_start
+        # Decided here, or else beams would weigh the two kinds of reply by their lengths.
+        if is_start and scores[vocabulary.search_id] > text.logsumexp(0):
+            return vocabulary.search_id, 0.0
+        return vocabulary.text_rows, text
+
+    def _is_code(self, token: int) -> bool:
+        return self.vocabulary.first_sid <= token < self.vocabulary.user_rows.start

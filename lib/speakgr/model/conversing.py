@@ -1,0 +1,131 @@
+"""A retriever in its own chat format, where a reply begins with words or with a search token."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from transformers import AddedToken
+
+from speakgr.model.network import Decoder, SidModel
+from speakgr.model.retriever import Retriever
+from speakgr.model.rollouts import stop_ids
+from speakgr.model.vocabulary import token_tables
+from speakgr.utils.templates import SLOT, Template, Tokenizer, encode_text, parse_template
+
+SEARCH_TOKEN = "<search>"
+TURNS_IN_A_PASS = 32
+
+
+class Turn(str):
+    """What the user says, with what came before. To all but a `ChatTemplate` it is plain text."""
+
+    earlier: Sequence[str]  # the user's and the assistant's turns, in turn
+
+    def __new__(cls, text: str, earlier: Sequence[str] = ()) -> Self:
+        turn = super().__new__(cls, text)
+        turn.earlier = earlier
+        return turn
+
+
+def _markup(tokenizer: Tokenizer, turns: int) -> str:
+    """With a slot for each turn. Any system prompt stays, as stock code would have it."""
+    messages = [{"role": ("user", "assistant")[at % 2], "content": SLOT} for at in range(turns)]
+    return tokenizer.apply_chat_template(
+        messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+    )
+
+
+@dataclass(frozen=True)
+class ChatTemplate(Template):
+    """A query is a user's turn, whose reply begins with the search token."""
+
+    pieces: dict[int, list[str | int]] = field(default_factory=dict)  # by the number of turns
+
+    def encode(self, query: str) -> list[int]:
+        return [*self.prompt(query), self.tokenizer.convert_tokens_to_ids(SEARCH_TOKEN)]
+
+    def prompt(self, turn: str) -> list[int]:
+        """Up to the start of the reply. A turn that spells a special token stays text."""
+        texts = [*(turn.earlier if isinstance(turn, Turn) else ()), turn]
+        said, ids = iter(texts), []
+        for piece in self._pieces(len(texts)):
+            if isinstance(piece, int):
+                ids.append(piece)
+            else:
+                filled = re.sub(re.escape(SLOT), lambda _: next(said), piece)
+                ids += encode_text(self.tokenizer, filled)
+        return ids
+
+    def _pieces(self, turns: int) -> list[str | int]:
+        """The markup's special tokens as ids, and the text between them."""
+        if turns not in self.pieces:
+            added = self.tokenizer.added_tokens_decoder.items()
+            markup = _markup(self.tokenizer, turns)
+            marks = {t.content: id_ for id_, t in added if t.special and t.content in markup}
+            pattern = "|".join(map(re.escape, sorted(marks, key=len, reverse=True))) or "$^"
+            parts: list[str] = re.split(f"({pattern})", markup)
+            self.pieces[turns] = [marks.get(part, part) for part in parts if part]
+        return self.pieces[turns]
+
+
+def chat_template(tokenizer: Tokenizer) -> ChatTemplate:
+    return ChatTemplate(**vars(parse_template(tokenizer, _markup(tokenizer, 1) + SEARCH_TOKEN)))
+
+
+@torch.no_grad()
+def with_switch(retriever: Retriever) -> Retriever:
+    """Give the model its search token, in place, unless it has one."""
+    model, tokenizer = retriever.model, retriever.template.tokenizer
+    if not model.vocabulary.switch:
+        model.vocabulary = vocabulary = replace(model.vocabulary, switch=True)
+        token = AddedToken(SEARCH_TOKEN, special=True, normalized=False)
+        tokenizer.add_tokens([token], special_tokens=True)
+        if vocabulary.search_id >= len(token_tables(model.lm)[0]):
+            model.lm.resize_token_embeddings(vocabulary.search_id + 1, mean_resizing=False)
+        for table in token_tables(model.lm):
+            table[vocabulary.search_id] = table[vocabulary.text_rows].mean(0)
+    return Retriever(model, chat_template(tokenizer))
+
+
+@torch.no_grad()
+def reply_starts(model: SidModel, prompts: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
+    """After each prompt: the state (prompts, hidden), and the text's summed logit (prompts,)."""
+    states, totals = [], []
+    for start in range(0, len(prompts), TURNS_IN_A_PASS):
+        some = prompts[start : start + TURNS_IN_A_PASS]
+        states.append(model.states(model.pack(some, last=[1] * len(some))).float())
+        totals.append(model.head(states[-1], model.vocabulary.text_rows).logsumexp(1))
+    return torch.cat(states), torch.cat(totals)
+
+
+def search_odds(model: SidModel, states: Tensor, text_logit: Tensor) -> Tensor:
+    """The log-odds of the search token against all text, given `reply_starts`: (prompts,)."""
+    row = model.vocabulary.search_id
+    return model.head(states, slice(row, row + 1))[:, 0] - text_logit
+
+
+@torch.no_grad()
+def would_search(model: SidModel, prompts: Sequence[list[int]]) -> list[bool]:
+    return (search_odds(model, *reply_starts(model, prompts)) > 0).tolist()
+
+
+@torch.no_grad()
+def stream(
+    model: SidModel, tokenizer: Tokenizer, prompt: list[int], max_tokens: int
+) -> Iterator[str]:
+    """The greedy reply, piece by piece, until the model ends it."""
+    decoder, stop = Decoder(model, "speak"), stop_ids(model, tokenizer)
+    ids, text, shown = list[int](), "", 0
+    logits = decoder.start([prompt])
+    while len(ids) < max_tokens and (token := int(logits.argmax())) not in stop:
+        ids.append(token)
+        text = tokenizer.decode(ids, skip_special_tokens=True).strip()
+        if len(text) > shown and not text.endswith("\ufffd"):  # the start of a longer character
+            yield text[shown:]
+            shown = len(text)
+        logits = decoder.extend(torch.tensor([0]), torch.tensor([token]))
+    if len(text) > shown:
+        yield text[shown:]

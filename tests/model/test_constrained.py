@@ -1,0 +1,89 @@
+import re
+import shutil
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from speakgr.data.prompts import bundled_turns
+from speakgr.decoding import build_trie
+from speakgr.errors import UserError
+from speakgr.model import SidLogitsProcessor
+from speakgr.model.conversing import would_search
+from speakgr.model.saving import load_retriever
+from speakgr.runs.documents import remove_documents
+from speakgr.sids import from_tokens
+from speakgr.utils.files import read_json, read_text
+
+TURNS = [*bundled_turns("questions")[:5], *bundled_turns("other")[:5]]
+WAYS = {
+    "greedy": {},
+    "sampling": {"do_sample": True, "top_k": 5, "temperature": 1.5},
+    "beams": {"num_beams": 4},
+    "sampled beams": {"num_beams": 3, "do_sample": True, "repetition_penalty": 1.2},
+}
+
+
+def generate(folder, prompts, **options):
+    model = AutoModelForCausalLM.from_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left", pad_token="<|end|>")
+    processor = SidLogitsProcessor.from_pretrained(folder)
+    inputs = tokenizer(prompts, padding=True, add_special_tokens=False, return_tensors="pt")
+    ends = dict.fromkeys(("eos_token_id", "pad_token_id"), tokenizer.eos_token_id)
+    output = model.generate(
+        **inputs, logits_processor=[processor], max_new_tokens=8, **ends, **options
+    )
+    replies = output[:, inputs.input_ids.shape[1] :]
+    tokens = [tokenizer.convert_ids_to_tokens(reply) for reply in replies]
+    return tokens, list(map(processor.passages, replies))
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_reply_is_text_or_a_search_as_our_own_switch_decides(way, chat_run, tmp_path):
+    folder = shutil.copytree(chat_run / "chat/model", tmp_path / "alone/here/model")
+    retriever, table = load_retriever(folder), read_json(chat_run / "sids.json")
+    searches = would_search(retriever.model, list(map(retriever.template.prompt, TURNS)))
+    assert set(searches) == {True, False}
+    prompts = [f"<|user|>{turn}<|end|><|assistant|>" for turn in TURNS]
+    for tokens, named, searched in zip(
+        *generate(folder, prompts, **WAYS[way]), searches, strict=True
+    ):
+        if searched:
+            assert tokens[:5] == ["<search>", *table[named[0]], "<|end|>"]
+        else:
+            assert not named and not re.search(r"<search>|<[abc]_\d>", "".join(tokens))
+
+
+def test_without_a_switch_its_beams_find_what_our_search_finds(chat_run):
+    retriever, table = load_retriever(chat_run / "sft/model"), read_json(chat_run / "sids.json")
+    trie = build_trie(torch.tensor([from_tokens(sid) for sid in table.values()]))
+    ours = [[list(table)[hits[0][0][0]]] for hits in retriever.search(TURNS, trie, len(table))]
+    prompts = [retriever.template.text.replace("{query}", turn) for turn in TURNS]
+    assert generate(chat_run / "sft/model", prompts, num_beams=len(table))[1] == ours
+
+
+def test_a_removed_document_leaves_the_table_and_an_older_model_uses_its_runs(chat_run, tmp_path):
+    folder = shutil.copytree(chat_run, tmp_path / "run")
+    remove_documents(folder, ["boiler.md"])
+    (folder / "sft/model/sids.json").unlink()
+
+    def named(method):
+        leaves = SidLogitsProcessor.from_pretrained(folder / method / "model").leaves.values()
+        return {id_ for ids in leaves for id_ in ids}
+
+    assert named("sft") == set(read_json(folder / "sids.json"))
+    assert named("chat") == {id_ for id_ in named("sft") if not id_.startswith("boiler.md")}
+    with pytest.raises(UserError, match=r"retrieval\.json"):
+        SidLogitsProcessor.from_pretrained(folder)
+
+
+@pytest.mark.parametrize("method", ["sft", "chat"])
+def test_the_model_cards_example_runs_and_its_figures_are_the_rows(
+    method, chat_run, monkeypatch, capsys
+):
+    monkeypatch.chdir(chat_run / method / "model")
+    card = read_text(chat_run / method / "model/README.md")
+    exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], {})
+    assert capsys.readouterr().out.strip()
+    row = read_json(chat_run / method / "measures.json")["row"]
+    assert f"| MRR@10 | {row['mrr@10']:.3f} |" in card and "not questions" in card

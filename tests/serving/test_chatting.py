@@ -1,0 +1,144 @@
+import io
+import json
+import math
+import shutil
+
+import numpy as np
+import pytest
+
+from speakgr.cli import main
+from speakgr.config import load_config
+from speakgr.data.prompts import bundled_turns
+from speakgr.errors import UserError
+from speakgr.experiment import run
+from speakgr.experiment.adding import add_documents
+from speakgr.measure.rereading import reread
+from speakgr.runs.documents import read_stored, remove_documents
+from speakgr.serving import chatting, load_chat
+
+QUESTION = "When is the chimney swept?"
+
+
+@pytest.fixture
+def chat(chat_run, monkeypatch):
+    """It searches on a question mark, cites anything and says "Fine." to each of its `prompts`."""
+    chat = load_chat(chat_run, device="cpu")
+    decode, chat.prompts, chat.threshold = chat._template.tokenizer.decode, [], -math.inf
+
+    def stream(model, tokenizer, prompt, max_tokens):
+        chat.prompts.append(decode(prompt))
+        return iter(["Fi", "ne."])
+
+    def asks(model, prompts):
+        return [decode(prompts[0]).endswith("?<|end|><|assistant|>")]
+
+    monkeypatch.setattr(chatting, "stream", stream)
+    monkeypatch.setattr(chatting, "would_search", asks)
+    return chat
+
+
+def best_gain(chat, question):
+    passages = {one.id: one.passage for one in chat.search(question, 5)}
+    reader = chat._retriever.model, chat._template.tokenizer
+    return max(reread(*reader, [question], [passages], 5)[0].values())
+
+
+def test_it_reads_the_passage_that_rereading_prefers_and_remembers_only_what_was_said(chat):
+    pieces = []
+    assert chat.say("hello", pieces.append) == chatting.Reply("Fine.", False, [])
+    reply = chat.say(QUESTION)
+    assert pieces == ["Fi", "ne."] and reply.sources == chat.search(QUESTION, 1, reread=5)
+    chat.say("thanks")
+    assert reply.sources[0].passage in chat.prompts[1] and "hello" in chat.prompts[1]
+    assert chat.prompts[2] == "".join(
+        f"<|user|>{turn}<|end|><|assistant|>Fine.<|end|>" for turn in ("hello", QUESTION, "thanks")
+    ).removesuffix("Fine.<|end|>")
+
+
+def test_below_the_threshold_it_cites_nothing(chat):
+    gain = best_gain(chat, QUESTION)
+    chat.threshold = gain + 1e-3
+    assert chat.say(QUESTION) == chatting.Reply(chatting.NOT_FOUND, True, [])
+    chat.reset()
+    chat.threshold = gain - 1e-3
+    assert chat.say(QUESTION).sources
+
+
+def test_a_follow_up_keeps_a_source_of_which_the_model_is_sure(chat, monkeypatch):
+    [source], asked = chat.say(QUESTION).sources, []
+    chat.threshold = math.inf
+
+    def search(query, k, score):
+        asked.append(list(query.earlier))
+        return [type(source)(**vars(source) | {"score": score})]
+
+    for score, sources in [(-0.1, 1), (-0.1, 1), (-2.0, 0)]:
+        monkeypatch.setattr(chat, "search", lambda *given, score=score: search(*given, score))
+        assert len(chat.say("and why?").sources) == sources
+    assert asked == [[QUESTION, "Fine."]] * 3
+
+
+def test_the_oldest_turns_go_when_the_context_is_full_and_too_long_a_turn_is_refused(chat):
+    chat._retriever.model.lm.config.max_position_embeddings = 160
+    for word in "abc":
+        chat.say(word * 40)
+    assert "a" * 40 not in chat.prompts[-1] and "b" * 40 in chat.prompts[-1]
+    with pytest.raises(UserError, match="takes 203 tokens; the model has room for 120"):
+        chat.say("d" * 200)
+    assert chat.say(QUESTION).sources and len(chat.turns) == 8
+    assert len(chat._template.tokenizer.encode(chat.prompts[-1])) <= 120
+
+
+def test_without_questions_the_threshold_lets_a_tenth_of_the_strays_through(chat_run):
+    chat = load_chat(chat_run)
+    gains = [best_gain(chat, question) for question in bundled_turns("questions")]
+    assert chat.threshold == pytest.approx(np.quantile(gains, 0.9), abs=1e-4)
+
+
+def test_with_questions_it_turns_away_a_twentieth_of_those_for_validation(tmp_path):
+    run(
+        load_config("smoke", {"data.max_documents": 6, "train.steps": [1, 1, 1]}),
+        tmp_path,
+        ["chat"],
+    )
+    chat, collection = load_chat(tmp_path), read_stored(tmp_path)
+    gains = [best_gain(chat, collection.corpus.queries[q]) for q in collection.splits.validation]
+    assert chat.threshold == pytest.approx(np.quantile(gains, 0.05), abs=1e-4)
+
+
+def test_documents_can_be_added_and_removed(chat_run, tmp_path, monkeypatch):
+    (tmp_path / "new").mkdir()
+    (tmp_path / "new/shed.md").write_text("The shed is locked at dusk.", encoding="utf-8")
+    add_documents(chat_run, tmp_path / "new", tmp_path / "run", "chat", {"train.min_steps": 2})
+    chat = load_chat(tmp_path / "run")
+    monkeypatch.setattr(chatting, "would_search", lambda *_: [True])
+    remove_documents(tmp_path / "run", set(chat.documents) - {"shed.md"})
+    chat.threshold = -math.inf
+    assert [one.id for one in chat.say(QUESTION, max_tokens=2).sources] == ["shed.md"]
+    remove_documents(tmp_path / "run", ["shed.md"])
+    assert chat.say(QUESTION).text == chatting.NOT_FOUND
+
+
+def test_the_command_answers_each_line_and_an_empty_one_starts_again(
+    chat, chat_run, monkeypatch, capsys
+):
+    monkeypatch.setattr("speakgr.serving.load_chat", lambda *_: chat)
+    monkeypatch.setattr("sys.stdin", io.StringIO(f"hello\r\n{'x' * 3000}\n \n{QUESTION}"))
+    assert main(["chat", str(chat_run), "--json"]) == 2
+    printed = capsys.readouterr()
+    first, refused, last = map(json.loads, printed.out.splitlines())
+    assert first == {"text": "Fine.", "searched": False, "sources": []}
+    assert "Cut it" in refused["error"] and "Line 2" in printed.err
+    assert last["searched"] and last["sources"][0] in chat.documents
+    assert "hello" not in chat.prompts[-1]
+
+    monkeypatch.setattr("sys.stdin", io.StringIO(f"\n{QUESTION}\n"))
+    assert main(["chat", str(chat_run)]) == 0
+    assert capsys.readouterr().out.startswith(f"Fine.\nSource: {last['sources'][0]}, characters")
+
+
+def test_a_run_without_the_switch_is_told_the_command_that_makes_one(smoke_run, tmp_path, capsys):
+    folder = shutil.copytree(smoke_run, tmp_path / "my run")
+    assert main(["chat", str(folder)]) == 2
+    command = f"speakgr run --data sample --methods chat --profile smoke --out '{folder}'"
+    assert command in capsys.readouterr().err

@@ -1,0 +1,60 @@
+import json
+import shutil
+
+import pytest
+
+from speakgr.cli import main
+from speakgr.errors import UserError
+from speakgr.runs.documents import remove_documents
+from speakgr.serving import load_run
+from speakgr.utils.files import read_json
+from support import read_records
+
+
+@pytest.mark.parametrize("method", ["speakgr", "bm25", "dense"])
+def test_a_file_of_the_test_queries_gives_the_runs_own_ranking_and_scores(
+    method, smoke_run, capsys
+):
+    command = ["search", str(smoke_run), "--method", method]
+    command += ["--queries", str(smoke_run / "test_queries.jsonl")]
+    assert main(command) == 0
+    assert capsys.readouterr().out == (smoke_run / method / "ranking.trec").read_text()
+    assert main([*command, "--judgments", str(smoke_run / "test_qrels.trec"), "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)["scores"]
+    row = read_json(smoke_run / method / "measures.json")["row"]
+    assert (scores["queries"], scores["mrr@10"]) == (32, row["mrr@10"])
+
+
+def test_a_list_gives_what_each_query_does_alone(smoke_run):
+    run = load_run(smoke_run)
+    texts = [query["text"] for query in read_records(smoke_run / "test_queries.jsonl")[:4]]
+
+    def ids(results):
+        return [[one.id for one in found] for found in results]
+
+    reread = ids(run.search(texts, 4, reread=3))
+    assert (
+        reread == ids(run.search(text, 4, reread=3) for text in texts) != ids(run.search(texts, 4))
+    )
+    assert [own[3] for own in reread] == [own[3] for own in ids(run.search(texts, 4))]
+    assert run.search([]) == []
+    with pytest.raises(UserError, match="Query 2 is empty"):
+        run.search(["bees", " "])
+
+
+@pytest.mark.parametrize("method", ["bm25", "dense"])
+def test_a_baseline_shows_the_passage_that_fits_and_no_removed_one(method, notes_run, tmp_path):
+    folder = shutil.copytree(notes_run, tmp_path / "run")
+    run = load_run(folder, method)
+    [best] = run.search("chimney swept", 1)
+    assert best.id == "stove.md" and "swept" in best.passage
+    remove_documents(folder, ["stove.md"])
+    assert "stove.md" not in [one.id for one in run.search("chimney swept")]
+    with pytest.raises(UserError, match="no model to read with"):
+        run.ask("When?")
+
+
+def test_a_query_or_a_file_but_not_both(smoke_run, capsys):
+    assert main(["search", str(smoke_run), "bees", "--queries", "q.csv"]) == 2
+    assert main(["search", str(smoke_run), "--queries", "q.csv"]) == 2
+    assert "--queries: q.csv does not exist" in capsys.readouterr().err
