@@ -21,7 +21,7 @@ def corpus_file(folder, sentences):
 
 @pytest.mark.parametrize("form", ["spans", "questions"])
 def test_no_word_of_a_held_out_sentence_trains_and_all_the_others_can(form, tmp_path):
-    data = {"source": corpus_file(tmp_path, 12), "passage_words": 20}
+    data = {"source": corpus_file(tmp_path, 16), "passage_words": 20}
     run(
         load_config("smoke", {"data": data, "pseudo_queries.form": form}), tmp_path / "run", ["sft"]
     )
@@ -30,7 +30,7 @@ def test_no_word_of_a_held_out_sentence_trains_and_all_the_others_can(form, tmp_
     def words(texts):
         return {word.strip(".?") for text in texts for word in text.split()}
 
-    assert [len(text.split()) for text in stored.held_out_texts] == [7] * 6
+    assert [len(text.split()) for text in stored.held_out_texts] == [7] * 4
     held, taught = words(stored.held_out_texts), words(stored.taught.documents.values())
     assert taught == words(stored.corpus.documents.values()) - held
     made = [record["text"] for record in read_records(tmp_path / "run/pseudo_queries.jsonl")]

@@ -2,7 +2,7 @@ import pytest
 
 from speakgr.config import DataSettings
 from speakgr.data.passages import cut_passages
-from speakgr.data.readers.markdown import split_front_matter
+from speakgr.data.readers.markdown import split_front_matter, without_markup
 from speakgr.data.readers.sources import load_corpus
 
 PAGE = """---
@@ -54,6 +54,11 @@ def test_markdown_is_cut_at_its_headings_and_each_passage_keeps_its_own(newline,
         "Pump: a guide: Cleaning\n--------\none two three four five six",
         "Pump: a guide: Cleaning: seven eight nine ten eleven twelve thirteen fourteen fifteen",
     ]
+
+
+def test_training_reads_the_words_without_the_markup():
+    text = "Pump: ## Use\n\n* See [`run`](/a/b) for **C#**.\n```sh\nrun -v 2 * 3\n```"
+    assert without_markup(text) == "Pump: Use See run for C#. run -v 2 * 3"
 
 
 def test_an_older_run_reads_it_as_plain_text(tmp_path):

@@ -38,6 +38,7 @@ def test_a_row_keeps_its_own_ranking_and_gains_the_reread_one(smoke_run, tmp_pat
         asked = map(json.loads, (smoke_run / "test_queries.jsonl").read_text().splitlines())
         assert [query["text"] for query in asked] == queries[-32:]
         relevant = (smoke_run / "test_qrels.trec").read_text().split()[2::4]
+        relevant = map(list(json.loads((smoke_run / "sids.json").read_text())).index, relevant)
         return [dict.fromkeys([*found][::-1]) for found in results[:-32]] + [
             {id_: 1} for id_ in relevant
         ]

@@ -2,6 +2,7 @@ import io
 import json
 import math
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.data.prompts import bundled_turns
+from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.experiment.adding import add_documents
@@ -37,17 +39,23 @@ def chat(chat_run, monkeypatch):
     return chat
 
 
+def gains(chat, question):
+    """Of the best five passages, by their texts."""
+    retriever, texts = chat._retriever, list(chat._collection.texts.values())
+    [hits] = retriever.search([question], build_trie(chat._sids), beams=10)
+    passages = {texts[row]: texts[row] for [row], _ in hits}
+    return reread(retriever.model, retriever.template.tokenizer, [question], [passages], 5)[0]
+
+
 def best_gain(chat, question):
-    passages = {one.id: one.passage for one in chat.search(question, 5)}
-    reader = chat._retriever.model, chat._template.tokenizer
-    return max(reread(*reader, [question], [passages], 5)[0].values())
+    return max(gains(chat, question).values())
 
 
 def test_it_reads_the_passage_that_rereading_prefers_and_remembers_only_what_was_said(chat):
     pieces = []
     assert chat.say("hello", pieces.append) == chatting.Reply("Fine.", False, [])
     reply = chat.say(QUESTION)
-    assert pieces == ["Fi", "ne."] and reply.sources == chat.search(QUESTION, 1, reread=5)
+    assert pieces == ["Fi", "ne."] and reply.sources[0].passage == next(iter(gains(chat, QUESTION)))
     chat.say("thanks")
     assert reply.sources[0].passage in chat.prompts[1] and "hello" in chat.prompts[1]
     assert chat.prompts[2] == "".join(
@@ -68,12 +76,12 @@ def test_a_follow_up_keeps_a_source_of_which_the_model_is_sure(chat, monkeypatch
     [source], asked = chat.say(QUESTION).sources, []
     chat.threshold = math.inf
 
-    def search(query, k, score):
-        asked.append(list(query.earlier))
-        return [type(source)(**vars(source) | {"score": score})]
+    def hits(queries, depth, score):
+        asked.append(list(queries[0].earlier))
+        return [[([list(chat._collection.texts.values()).index(source.passage)], score)]]
 
     for score, sources in [(-0.1, 1), (-0.1, 1), (-2.0, 0)]:
-        monkeypatch.setattr(chat, "search", lambda *given, score=score: search(*given, score))
+        monkeypatch.setattr(chat, "_hits", partial(hits, score=score))
         assert len(chat.say("and why?").sources) == sources
     assert asked == [[QUESTION, "Fine."]] * 3
 
@@ -91,8 +99,8 @@ def test_the_oldest_turns_go_when_the_context_is_full_and_too_long_a_turn_is_ref
 
 def test_without_questions_the_threshold_lets_a_tenth_of_the_strays_through(chat_run):
     chat = load_chat(chat_run)
-    gains = [best_gain(chat, question) for question in bundled_turns("questions")]
-    assert chat.threshold == pytest.approx(np.quantile(gains, 0.9), abs=1e-4)
+    found = [best_gain(chat, question) for question in bundled_turns("questions")]
+    assert chat.threshold == pytest.approx(np.quantile(found, 0.9), abs=1e-4)
 
 
 def test_with_questions_it_turns_away_a_twentieth_of_those_for_validation(tmp_path):
@@ -102,8 +110,8 @@ def test_with_questions_it_turns_away_a_twentieth_of_those_for_validation(tmp_pa
         ["chat"],
     )
     chat, collection = load_chat(tmp_path), read_stored(tmp_path)
-    gains = [best_gain(chat, collection.corpus.queries[q]) for q in collection.splits.validation]
-    assert chat.threshold == pytest.approx(np.quantile(gains, 0.05), abs=1e-4)
+    found = [best_gain(chat, collection.corpus.queries[q]) for q in collection.splits.validation]
+    assert chat.threshold == pytest.approx(np.quantile(found, 0.05), abs=1e-4)
 
 
 def test_documents_can_be_added_and_removed(chat_run, tmp_path, monkeypatch):

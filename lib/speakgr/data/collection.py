@@ -10,6 +10,7 @@ from speakgr.data.held_out import with_held_out_text, without_held_out
 from speakgr.data.passages import Ask, Passage, best_passages, cut_passages
 from speakgr.data.pseudo_queries import Example, read_pseudo_queries
 from speakgr.data.readers.corpus import Corpus
+from speakgr.data.readers.markdown import without_markup
 from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import PSEUDO_NOTE, Splits, split_queries
 
@@ -42,8 +43,11 @@ class Collection:
 
     @cached_property
     def taught_texts(self) -> dict[str, str]:
-        """What training may see of each passage: all but any held-out sentence."""
-        return self.texts | without_held_out(self.corpus, self.passages)
+        """What training sees of each passage: no held-out sentence, and no Markdown markup."""
+        texts = self.texts | without_held_out(self.corpus, self.passages)
+        return texts | {
+            one.id: without_markup(texts[one.id]) for one in self.passages if one.heading
+        }
 
     @cached_property
     def _parts(self) -> dict[str, list[str]]:

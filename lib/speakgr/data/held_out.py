@@ -15,7 +15,7 @@ from speakgr.data.splits import PSEUDO_PREFIX, SENTENCE_PREFIX, wording
 SPLITS = ("test", "validation")
 MOST_IN_A_SPLIT = 1000
 SENTENCE_WORDS = range(4, 61)  # fewer say nothing, and more are likely a table or code
-HELD_OUT_SHARE = 0.1  # of the sentences, since the model does not learn these
+HELD_OUT_SHARE = 0.05  # of the sentences, since the model does not learn these
 HIDDEN = "\udc00"  # no document holds half of a surrogate pair
 Held = tuple[str, str, str, str]  # its split, its id, its text, and its document
 

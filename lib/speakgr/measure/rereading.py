@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
+from typing import TypeVar
 
 from speakgr.data.collection import Collection
 from speakgr.measure.benchmarks import likelihoods
@@ -15,7 +16,8 @@ from speakgr.utils.templates import Tokenizer, make_template
 
 PASSAGE_TOKENS = 512  # that are read of a longer passage
 PASS_TOKENS = 1024
-CHAT_DEPTH = 5  # how many results a conversation rereads, unless evaluation.reread is set
+CHAT_DEPTH = 5  # how many passages a conversation rereads, unless evaluation.reread is set
+Key = TypeVar("Key")
 Pair = tuple[str, str]  # a passage's text, or nothing, and a query's
 
 
@@ -23,12 +25,12 @@ def reread(
     model: SidModel,
     tokenizer: Tokenizer,
     queries: Sequence[str],
-    results: Sequence[Mapping[str, str]],
+    results: Sequence[Mapping[Key, str]],
     depth: int,
-) -> list[dict[str, float]]:
+) -> list[dict[Key, float]]:
     """The first `depth` of each query's results, best first, each with its gain.
 
-    `results` map a document to its passage. A gain is the query's mean log-probability after the
+    `results` hold the passages' texts. A gain is the query's mean log-probability after the
     passage, less that after none.
     """
     tops = [list(found.items())[:depth] for found in results]
@@ -52,11 +54,19 @@ def reread_hits(
     hits: Sequence[list[Hit]],
     depth: int,
 ) -> list[dict[str, float]]:
-    """`reread` for the retriever's own hits: each document is read at its best passage."""
-    texts = list(collection.texts.values())
-    best = (best_rows(found, collection.owners).items() for found in hits)
-    results = [{document: texts[row] for document, (row, _) in rows} for rows in best]
-    return reread(retriever.model, retriever.template.tokenizer, queries, results, depth)
+    """By document, the gain of its best passage among the retriever's own first hits.
+
+    A model that converses must choose a passage, so it may read several of one document.
+    """
+    texts, owners = list(collection.texts.values()), collection.owners
+    units = list(collection.texts) if retriever.model.vocabulary.switch else owners
+    results = [{row: texts[row] for row, _ in best_rows(one, units).values()} for one in hits]
+    found: list[dict[str, float]] = []
+    for gains in reread(retriever.model, retriever.template.tokenizer, queries, results, depth):
+        found.append({})
+        for row, gain in gains.items():
+            found[-1].setdefault(owners[row], gain)
+    return found
 
 
 def _score(

@@ -79,16 +79,15 @@ class Conversation(LoadedRun):
         A follow-up says too little for rereading to judge. It is known by the model's being sure
         of the passage that it has just cited.
         """
-        found = self.search(query, self._depth)
+        [hits] = self._hits([query], 1)
+        found = [self._found(row, score) for rows, score in hits for row in rows]
         if not found:
             return None, False
         best, last = found[0], self._cited
         if last and (best.id, best.start) == (last.id, last.start) and best.score > SURE:
             return best, True
-        document, gain = next(iter(self._gains([query], [found], self._depth)[0].items()))
-        return next(
-            (one for one in found if one.id == document and gain >= self.threshold), None
-        ), False
+        best, gain = next(iter(self._gains([query], [found], self._depth)[0].items()))
+        return (best if gain >= self.threshold else None), False
 
     def _fitted(self, text: str, earlier: Sequence[str], room: float) -> Turn:
         """With as many of the latest exchanges as the context holds."""

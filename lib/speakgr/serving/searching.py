@@ -107,16 +107,11 @@ class LoadedRun:
         if isinstance(query, str):
             return self.search([query], k, reread)[0]
         self._check(queries := list(query), k, reread)
-        if (removed := read_removed(self._place)) != self._removed:  # even by another process
-            self._withdraw(removed)
-        if not self._rows or not queries:
-            return [list[Found]() for _ in queries]
-        search = {"bm25": self._lexical, "dense": self._nearest}.get(self.method, self._generated)
         depth, owners = max(k, reread), self._collection.owners
-        best = (best_rows(hits, owners, depth).values() for hits in search(queries, depth))
+        best = (best_rows(hits, owners, depth).values() for hits in self._hits(queries, depth))
         results = [[self._found(row, score) for row, score in rows] for rows in best]
         for found, gains in zip(results, self._gains(queries, results, reread), strict=False):
-            found[:reread] = sorted(found[:reread], key=lambda one: -gains[one.id])
+            found[:reread] = gains
         return [found[:k] for found in results]
 
     def ask(self, question: str) -> Answer:
@@ -141,6 +136,15 @@ class LoadedRun:
                     raise UserError(
                         f"{name} takes {length} tokens; the model has room for {room}. Cut it."
                     )
+
+    def _hits(self, queries: list[str], depth: int) -> list[list[Hit]]:
+        """Enough for `depth` documents, if that many are left."""
+        if (removed := read_removed(self._place)) != self._removed:  # even by another process
+            self._withdraw(removed)
+        if not self._rows or not queries:
+            return [[] for _ in queries]
+        search = {"bm25": self._lexical, "dense": self._nearest}.get(self.method, self._generated)
+        return search(queries, depth)
 
     def _withdraw(self, removed: dict[str, str]) -> None:
         """A removed document's SIDs leave the trie, so no beam can reach it."""
@@ -187,10 +191,10 @@ class LoadedRun:
 
     def _gains(
         self, queries: Sequence[str], results: list[list[Found]], depth: int
-    ) -> list[dict[str, float]]:
+    ) -> list[dict[Found, float]]:
         if not depth:
             return []
-        passages = [{one.id: one.passage for one in found} for found in results]
+        passages = [{one: one.passage for one in found} for found in results]
         reader = self._retriever.model, self._retriever.template.tokenizer
         return reread_results(*reader, queries, passages, depth)
 

@@ -7,6 +7,9 @@ import yaml
 from markdown_it import MarkdownIt
 
 FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+MARKUP = re.compile(
+    r"(?<=\])\([^()\s]*\)|^ *(?:```.*|[-*+>] |[-=]{3,}$)|(?<!\S)#+ |[`\[\]]|\*\*", re.MULTILINE
+)
 HEADING_CHARACTERS = 200
 Section = tuple[str, int, int]  # its heading, and its bounds in characters
 
@@ -42,3 +45,8 @@ def sections(text: str, title: str) -> list[Section]:
     if found and not text[body:].strip():
         heading, start, _ = found.pop()
     return [*found, (heading, start, len(text))]
+
+
+def without_markup(text: str) -> str:
+    """On one line. A passage may begin within a block, so this is no job for a parser."""
+    return " ".join(MARKUP.sub("", text).split()) or text

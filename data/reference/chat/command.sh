@@ -1,0 +1,20 @@
+#!/bin/sh
+# Rebuilds this folder: about an hour on one core that has bfloat16 instructions. Run it from the repository's
+# root, with SPEAKGR_DATA naming a folder that holds xquad/, wikitext-2-raw/ and benchmarks/lambada.jsonl.
+set -e
+here=data/reference/chat
+export OMP_NUM_THREADS=1
+speakgr run --config $here/settings.toml --methods chat,nullspace,sft --out runs/chat
+python -c "from speakgr.runs import export_results as export; export('runs/chat', '$here')"
+python $here/converse.py xquad runs/chat test >$here/test.json
+OMP_NUM_THREADS=2 python $here/converse.py speed runs/chat >$here/speed.json
+
+# Six pages of the manual that npm 11.19 installs. The questions are model-written, and training does not see them.
+manual=$(npm root --global)/npm/docs/content
+mkdir -p runs/npm-docs
+for page in configuring-npm/folders configuring-npm/install configuring-npm/npm-shrinkwrap-json \
+    configuring-npm/npmrc using-npm/orgs using-npm/removal; do
+    cp "$manual/$page.md" runs/npm-docs
+done
+speakgr run --data runs/npm-docs --methods chat --out runs/npm --set model.bfloat16=true
+python $here/converse.py file runs/npm $here/npm-questions.tsv >$here/npm.json
