@@ -16,7 +16,7 @@ from speakgr.cli import main
 from speakgr.config import load_config, setting_defaults
 from speakgr.experiment import run
 from speakgr.experiment.variants import resolve_variants
-from speakgr.utils.files import bundled, notebooks_folder, read_json
+from speakgr.utils.files import bundled, notebooks_folder, read_json, write_json
 from speakgr.utils.moved import MOVED
 
 RELEASE = Path(__file__).parent / "stored/eabdb5e"
@@ -79,3 +79,35 @@ def test_the_example_method_is_the_one_that_the_reference_run_is_tied_to():
     [variant] = resolve_variants([request], load_config("smoke"))
     recorded = read_json(bundled("reference") / "rivals/ReverseKL/settings.json")
     assert variant.source == recorded["source"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run --methods speakgr --set sids.embedder=hashed --set train.steps=[1,1,0]",
+        "correct sample --items 1 --set correct.epochs=1 --set correct.dpo_steps=0",
+    ],
+)
+def test_a_folder_of_the_laptop_profile_keeps_the_defaults_that_it_had(command, tmp_path):
+    """The folder is made with the release's values, and then loses the settings that it lacked."""
+    small = ["sids.steps=1", *(f"evaluation.{kind}blocks=1" for kind in ("", "side_", "probe_"))]
+    own = [
+        *command.split(),
+        "--model",
+        "tiny",
+        "--out",
+        str(tmp_path),
+        *(f"--set={s}" for s in small),
+    ]
+    former = ["--config", str(bundled("reference") / "short-prompts.toml")]
+    former += ["--set", "data.markdown=false", "--set", "data.held_out=spans"]
+    former += ["--set", "train.min_steps=100"] * command.startswith("correct")  # which has no say
+    assert main([*own, *former]) == 0
+    made = read_json(tmp_path / "manifest.json")
+    older = read_json(tmp_path / "manifest.json")
+    for key in setting_defaults().keys() - SURFACE["settings"]:
+        section, name = key.split(".")
+        del older["config"][section][name]
+    write_json(tmp_path / "manifest.json", older)
+    assert main(own) == 0
+    assert read_json(tmp_path / "manifest.json")["config"] == made["config"]

@@ -9,11 +9,12 @@ from speakgr.decoding import build_trie
 from speakgr.model.pretrained import load_original, tiny_model
 from speakgr.model.rollouts import roll_out
 from speakgr.perf import stock
-from speakgr.perf.gauges import peak_bytes, where_time_goes
+from speakgr.perf.gauges import Finding, peak_bytes, where_time_goes
+from speakgr.perf.peers import Trl
 from speakgr.perf.random_weights import with_random_weights
 from speakgr.perf.scale import measure_stages
 from speakgr.perf.suite import bench
-from support import disturb, make_pair
+from support import disturb, make_pair, own_logits
 
 CPU = torch.device("cpu")
 
@@ -34,12 +35,14 @@ def test_the_bench_prints_its_ratios_as_json(capsys, monkeypatch):
     assert main(["bench", "--profile", "smoke", "--device", "cpu", "--json"]) == 0
     printed = capsys.readouterr()
     rows = json.loads(printed.out)
-    assert [list(row) for row in rows] == [["name", "ours", "stock", "ratio"]] * 10
+    assert [list(row) for row in rows] == [["name", "ours", "stock", "ratio", "low", "high"]] * 14
     # Each timing took as long as its place in its round: 1 s, 2 s, and so on.
     assert [rows[0][key] for key in ("ours", "stock", "ratio")] == [1, 2, 2]
     assert [row["ratio"] for row in rows[1:4]] == pytest.approx([4 / 3, 15 / (8 + 7 / 3), 15 / 13])
-    assert [rows[4][key] for key in ("ours", "stock")] == [1 / 4, 2 / 4]  # four queries at once
-    assert rows[7]["name"].startswith("trie") and rows[7]["ratio"] > 10
+    assert (rows[4]["name"], rows[4]["ratio"]) == ("SpeakGR over SFT", pytest.approx(8 + 7 / 3))
+    assert [row["ratio"] for row in rows[-2:]] == pytest.approx([2, 6 / (5 + 4 / 3)])  # TRL's
+    assert [rows[5][key] for key in ("ours", "stock")] == [1 / 4, 2 / 4]  # four queries at once
+    assert rows[9]["name"].startswith("trie") and rows[9]["ratio"] > 10
     assert "of them padding" in printed.err
 
 
@@ -65,6 +68,30 @@ def test_generate_finds_the_sids_that_we_find():
     found, _ = stock.search(retriever, queries, stock.dict_trie(sids.tolist()), beams=5)
     ours = retriever.search(queries, build_trie(sids), beams=5)
     assert found.tolist() == [[sids[row].tolist() for [row], _ in hits] for hits in ours]
+
+
+def test_a_prefix_function_finds_sids_of_the_corpus():
+    sids = torch.randint(16, (300, 3)).tolist()
+    found = stock.search_by_prefix(make_pair(codes=16)[1], ["a", "bee"], stock.dict_trie(sids), 5)
+    assert all(sid in sids for sid in found.flatten(0, 1).tolist()) and found.shape == (2, 5, 3)
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_trl_trains_on_the_sid_alone_in_either_layout(flat, tmp_path):
+    retriever, queries, sids = make_pair()[1], ["Bees?", "How tides turn"], [[0, 1, 2], [3, 3, 1]]
+    losses = []
+    for query, sid in zip(queries, sids, strict=True):
+        target = retriever.model.vocabulary.sid_ids(sid)
+        logits = own_logits(retriever.model.lm, retriever.template.encode(query) + target)
+        losses += -logits[-4:-1].log_softmax(1)[range(3), target]
+    trl = Trl(retriever, load_config("smoke"), str(tmp_path))
+    loss = trl.step(queries, torch.tensor(sids), flat)
+    assert loss == pytest.approx(torch.stack(losses).mean().item(), rel=1e-4)
+
+
+def test_a_ratio_is_of_medians_and_its_spread_of_rounds():
+    record = Finding("x", [1, 2, 4], [3, 3, 8]).record()
+    assert [record[key] for key in ("ratio", "low", "high")] == [1.5, 1.5, 3]
 
 
 def test_generate_and_our_sampler_agree_when_greedy():

@@ -1,6 +1,7 @@
 """Two CPU processes under torchrun must end where one does."""
 
 import json
+import socket
 import subprocess
 import sys
 
@@ -16,7 +17,7 @@ from support import read_records
 # Shares that are uneven, or empty: 7 examples by twos, and 3 samples by ones.
 UNEVEN = ["train.batch_size=7", "train.micro_batch_size=2", "speak.micro_batch_size=1"]
 BASELINES = ["orbit@tau=0.01", "orbit_lora@tau=0.01", "gated_lora", "crn", "replay", "lora+speakgr"]
-BASELINES += ["nullspace"]
+BASELINES += ["nullspace", "chat"]
 WATCHED = """
 import contextlib, json, os, signal, sys
 from speakgr.cli import main
@@ -45,6 +46,21 @@ for name, command in json.loads(sys.argv[2]).items():
             if "adaptive" in command:
                 assert main(command) == 143
             assert main(command) == 0
+"""
+DYING = """
+import os, pathlib, signal, sys
+from speakgr.cli import main
+from speakgr.methods import Adaptive
+
+def die_once(self, model, step, plain=Adaptive.after_update, died=pathlib.Path("died")):
+    if step.index == 12 and os.environ["RANK"] == "1" and not died.exists():
+        died.touch()
+        for process in (os.getppid(), os.getpid()):  # the whole node, with its torchrun
+            os.kill(process, signal.SIGKILL)
+    return plain(self, model, step)
+
+Adaptive.after_update = die_once
+sys.exit(main(sys.argv[1:]))
 """
 
 
@@ -105,6 +121,36 @@ def test_two_processes_stop_resume_and_end_with_the_weights_and_lambda_of_one(
         assert len({(run / "adaptive" / name).read_bytes() for run in (folder, alone)}) == 1
     two, one = (read_json(run / "adaptive/measures.json")["items"] for run in (folder, alone))
     assert two["fkl"] == pytest.approx(one["fkl"], rel=1e-4)
+
+
+def test_two_nodes_resume_after_one_is_killed(alone, tmp_path):
+    (tmp_path / "dying.py").write_text(DYING)
+
+    def launch():
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            port = spare.getsockname()[1]
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
+        torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+        nodes = [
+            subprocess.Popen(
+                [*torchrun, f"--node-rank={rank}", "dying.py", *command("run")], cwd=tmp_path
+            )
+            for rank in (0, 1)
+        ]
+        try:
+            return [node.wait(600) for node in nodes]
+        finally:
+            for node in nodes:
+                node.terminate()
+
+    assert all(launch()) and not (tmp_path / "run/adaptive/model").exists()
+    before = read_records(tmp_path / "run/adaptive/history.jsonl")
+    assert launch() == [0, 0]
+    assert read_records(tmp_path / "run/adaptive/history.jsonl")[:10] == before[:10]
+    weights = (
+        load_file(run / "adaptive/model/model.safetensors") for run in (tmp_path / "run", alone)
+    )
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
 
 
 def test_methods_that_merge_or_freeze_weights_train_in_two_processes_as_in_one(

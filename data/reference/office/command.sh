@@ -4,7 +4,7 @@
 set -e
 export OMP_NUM_THREADS=1
 name=office
-speakgr run --data amazon-office --out runs/$name --methods sft,speakgr,orbit,soup \
+speakgr run --config data/reference/short-prompts.toml --data amazon-office --out runs/$name --methods sft,speakgr,orbit,soup \
     --set recommend.use_index=false --set recommend.validation_users=300 --set model.sid_noise=1.0 \
     --set 'train.steps=[0,0,200]' --set train.batch_size=16 --set train.micro_batch_size=128 \
     --set speak.prompts=4 --set speak.max_tokens=24 --set orbit.tau=0.002 --set soup.every=50 \
@@ -14,7 +14,7 @@ python -c "from speakgr.runs import export_results as export; export('runs/$name
 rm data/reference/$name/test_qrels.trec data/reference/$name/*/ranking.trec  # large, and the data's own
 
 # The full Beauty files load and train. This needs amazon-beauty/ too.
-speakgr run --data amazon-beauty --out runs/beauty --methods sft --set 'train.steps=[0,0,20]' \
+speakgr run --config data/reference/short-prompts.toml --data amazon-beauty --out runs/beauty --methods sft --set 'train.steps=[0,0,20]' \
     --set recommend.validation_users=16 --set recommend.test_users=16 --set model.sid_noise=1.0 \
     --set train.batch_size=16 --set train.micro_batch_size=128 \
     --set evaluation.blocks=1 --set evaluation.side_blocks=1 --set evaluation.probe_blocks=1

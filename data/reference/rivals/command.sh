@@ -7,7 +7,7 @@ name=rivals
 methods=sft,sft@lr=1e-4,weight_decay,orbit@tau=0.001,orbit,orbit@tau=0.0025,soup,interpolate
 methods=$methods,speakgr,adaptive,speakgr@text=fixed,notebooks/reverse_kl.py:ReverseKL,replay
 methods=$methods,lora,lora@lr=3e-3,orbit_lora@lr=3e-3@distance=l2@tau=35,gated_lora@lr=3e-3,crn
-speakgr run --data xquad-small --out runs/$name --methods $methods \
+speakgr run --config data/reference/short-prompts.toml --data xquad-small --out runs/$name --methods $methods \
     --set 'train.steps=[3,35,12]' --set speak.prompts=4 --set speak.max_tokens=24 \
     --set evaluation.blocks=16 --set evaluation.side_blocks=4 \
     --set evaluation.probe_every=50 --set evaluation.probe_blocks=2 \

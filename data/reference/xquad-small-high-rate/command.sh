@@ -3,7 +3,7 @@
 # SPEAKGR_DATA naming a folder that holds xquad/, wikitext-2/ and benchmarks/lambada.jsonl.
 set -e
 name=xquad-small-high-rate
-speakgr run --data xquad-small --out runs/$name \
+speakgr run --config data/reference/short-prompts.toml --data xquad-small --out runs/$name \
     --methods sft,speakgr,adaptive,adaptive@epsilon=0.3,adaptive@epsilon=1.2 \
     --set train.lr=1e-3 --set 'train.steps=[3,35,12]' --set adaptive.epsilon=0.6 \
     --set evaluation.blocks=32 --set evaluation.side_blocks=8 \

@@ -3,7 +3,7 @@
 # SPEAKGR_DATA naming a folder that holds xquad/, wikitext-2/ and benchmarks/lambada.jsonl.
 set -e
 name=xquad-small
-speakgr run --data $name --out runs/$name \
+speakgr run --config data/reference/short-prompts.toml --data $name --out runs/$name \
     --methods sft,speakgr,sft@lr=1e-4,speakgr@lr=1e-4,speakgr@prompts=12,speakgr@rollout_every=1 \
     --set 'train.steps=[3,35,12]' --set evaluation.blocks=32 --set evaluation.side_blocks=8 \
     --set language.other_text=benchmarks/lambada.jsonl

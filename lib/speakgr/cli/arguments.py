@@ -135,7 +135,7 @@ def _parser(argv: Sequence[str] = ()) -> argparse.ArgumentParser:
     add("--text", metavar="FILE", help="prose to measure on (default: the sample's)")
 
     add = command(commands.bench, "our speed beside stock code", *SETTINGS, "--profile", "--json")
-    add("parts", nargs="*", metavar="PART", help="steps, search, kl, trie, orbit, cache (all)")
+    add("parts", nargs="*", metavar="PART", help="steps, search, kl, trie, orbit, cache, trl (all)")
     add("--random-weights", action="store_true", help="the model's shape, without its download")
     add("--scale", action="store_true", help="instead, time and memory at two sizes of corpus")
     return parser

@@ -91,7 +91,7 @@ def bench(arguments: argparse.Namespace) -> None:
     else:
         parts = arguments.parts or suite.PARTS
         findings = suite.bench(config, parts, random_weights=arguments.random_weights)
-        records = [vars(finding) | {"ratio": finding.ratio} for finding in findings]
+        records = [finding.record() for finding in findings]
     print(
         json.dumps(records, indent=1) if arguments.json else markdown(tables.records_table(records))
     )

@@ -18,7 +18,7 @@ from speakgr.data.prose import load_prose
 from speakgr.data.readers.benchmarks import read_benchmarks
 from speakgr.errors import UserError, intact
 from speakgr.experiment.benchmarking import score_models
-from speakgr.experiment.reuse import claim
+from speakgr.experiment.reuse import as_made_before, claim
 from speakgr.experiment.variants import Variant, assigned, distinct
 from speakgr.measure.benchmarks import check_lengths
 from speakgr.measure.intervals import mean_interval
@@ -60,6 +60,7 @@ def correct(
     """`data.source` names the pairs. Does what `out` lacks, and returns its `corrections.json`."""
     _refuse_train_settings(config, Path(out))
     folder, config = Path(out), with_overrides(config, {"task": "correction"})
+    config = as_made_before(config, folder)
     variants = distinct([_variant(name, config) for name in methods])
     chosen = read_benchmarks(benchmarks, items, config.data.split_seed)
     exam = _read_exam(config, variants)

@@ -35,7 +35,7 @@ FORMER = runs.ADDED_LATER | {
 
 def as_made_before(config: Config, folder: Path) -> Config:
     """A folder that was made with a former value keeps it, unless the user asks for another."""
-    if not all((folder / name).exists() for name in (runs.SIDS_FILE, runs.MANIFEST_FILE)):
+    if not (folder / runs.MANIFEST_FILE).exists() or not _has_finished_work(folder):
         return config
     made = setting_defaults() | flatten(runs.read_manifest(folder)["config"])
     asked, usual = (flatten(one.model_dump()) for one in (config, load_config(config.profile)))
@@ -55,7 +55,7 @@ def claim(
     A read-only folder is only checked, and must have finished all the variants.
     """
     manifest = runs.read_manifest(folder) if (folder / runs.MANIFEST_FILE).exists() else {}
-    if any(path for pattern in FINISHED_WORK for path in folder.glob(pattern)):
+    if _has_finished_work(folder):
         _check_shared(folder, manifest, config, checksums)
         sources = {variant.name: variant.source for variant in variants}
         for name in manifest["methods"]:
@@ -94,6 +94,10 @@ def _new_manifest(hardware: dict[str, Any]) -> dict[str, Any]:
         "hardware": hardware,
         "methods": [],
     }
+
+
+def _has_finished_work(folder: Path) -> bool:
+    return any(path for pattern in FINISHED_WORK for path in folder.glob(pattern))
 
 
 def _has_work(folder: Path) -> bool:

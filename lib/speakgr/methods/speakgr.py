@@ -43,8 +43,7 @@ class SpeakGR(Method):
                 self.pending = self.draw(step)
         count, size = self.settings.prompts, self.settings.micro_batch_size
         rollouts, self.pending = self.pending[:count], self.pending[count:]
-        if self.settings.positions == "all":  # both models read the prompt in any case
-            rollouts = [Rollout(one.prompt[:1], one.prompt[1:] + one.sample) for one in rollouts]
+        rollouts = self.scored(rollouts)
         tokens = sum(len(rollout.sample) for rollout in rollouts)
         kl = 0.0
         for some, scale in processes.micro_batches(rollouts, size):
@@ -52,6 +51,12 @@ class SpeakGR(Method):
             kl += share.item()
             yield self.weight * share
         self.kl = processes.mean(kl)
+
+    def scored(self, rollouts: Sequence[Rollout]) -> list[Rollout]:
+        """With `positions = all` a prompt counts as sampled: both models read it in any case."""
+        if self.settings.positions == "sampled":
+            return list(rollouts)
+        return [Rollout(one.prompt[:1], one.prompt[1:] + one.sample) for one in rollouts]
 
     def draw(self, step: Step) -> list[Rollout]:
         """Samples for this update and the next `rollout_every - 1`, from today's student."""

@@ -3,6 +3,7 @@
 import logging
 from functools import partial
 
+import numpy as np
 import torch
 
 from speakgr.config import with_overrides
@@ -39,8 +40,10 @@ def compare_sign_checks(inputs: Inputs, repeats: int) -> list[Finding]:
     step(0)
     require_same("The share of flipped signs, in millionths", 1e6 * ours(0), 1e6 * theirs(0))
     times = interleave({"step": step, "ours": ours, "stock": theirs}, repeats, teacher.device)
-    share = 100 * times["ours"] / times["step"]
-    log.info("ORBIT's check costs %.1f%% of a retrieval step of %.3g s.", share, times["step"])
+    check, whole = (np.median(times[name]) for name in ("ours", "step"))
+    log.info(
+        "ORBIT's check costs %.1f%% of a retrieval step of %.3g s.", 100 * check / whole, whole
+    )
     return [Finding("ORBIT's check of signs (s)", times["ours"], times["stock"])]
 
 

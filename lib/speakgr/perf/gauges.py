@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
 from torch.profiler import ProfilerActivity, profile
 
@@ -25,13 +25,22 @@ OPERATORS = {  # by a part of their names
 @dataclass(frozen=True)
 class Finding:
     name: str  # ends with the unit
-    ours: float
-    stock: float
+    ours: Any  # one figure, or one for each round
+    stock: Any
+    is_cost: bool = False  # both are ours, and the ratio is what the first costs over the second
 
-    @property
-    def ratio(self) -> float:
-        """How many times better ours is: less is better in every unit."""
-        return self.stock / self.ours
+    def record(self) -> dict[str, Any]:
+        """Medians, and their ratio: how many times better ours is. The rounds' ratios bound it."""
+        ours, stock = float(np.median(self.ours)), float(np.median(self.stock))
+        power = -1 if self.is_cost else 1
+        ratios = np.divide(self.stock, self.ours) ** power
+        spread = {"low": float(np.min(ratios)), "high": float(np.max(ratios))}
+        return {
+            "name": self.name,
+            "ours": ours,
+            "stock": stock,
+            "ratio": (stock / ours) ** power,
+        } | spread
 
 
 def require_same(
@@ -49,8 +58,8 @@ def require_same(
 
 def interleave(
     works: Mapping[str, Callable[[int], object]], repeats: int, device: torch.device
-) -> dict[str, float]:
-    """Each work's median seconds. They take turns, so that a slow spell hits them alike.
+) -> dict[str, np.ndarray]:
+    """Each work's seconds by round. They take turns, so that a slow spell hits them alike.
 
     A work is given the number of the round, from 1; round 0 is the caller's, to check and warm.
     """
@@ -58,7 +67,7 @@ def interleave(
         {name: seconds(partial(work, number), device) for name, work in works.items()}
         for number in range(1, repeats + 1)
     ]
-    return {name: median(times[name] for times in rounds) for name in works}
+    return {name: np.array([times[name] for times in rounds]) for name in works}
 
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:

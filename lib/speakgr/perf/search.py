@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from speakgr.experiment.inputs import Inputs
 from speakgr.perf import stock
 from speakgr.perf.gauges import Finding, interleave, require_same, where_time_goes
 
-LEVELS, CODES = 5, 256
+LEVELS, CODES, PEER_BEAMS = 5, 256, 10
 QUERIES_FOR_BEAMS = {100: 4, 10: 16}  # in a batch; the stock way copies a prompt for each beam
 log = logging.getLogger(__name__)
 
@@ -41,16 +42,21 @@ def compare_search(inputs: Inputs, documents: int, repeats: int) -> list[Finding
     def theirs(number: int, beams: int) -> Tensor:
         return stock.search(retriever, queries(number, beams), nested, beams)[1]
 
+    def by_prefix(number: int) -> Tensor:
+        return stock.search_by_prefix(retriever, queries(number, PEER_BEAMS), nested, PEER_BEAMS)
+
     findings = []
     for beams, size in QUERIES_FOR_BEAMS.items():
         name = f"search, {beams} beams, {documents:,} SIDs (s a query)"
         require_same(name, ours(0, beams), theirs(0, beams), bfloat16=config.model.bfloat16)
-        times = interleave(
-            {"ours": partial(ours, beams=beams), "stock": partial(theirs, beams=beams)},
-            repeats,
-            device,
-        )
-        findings.append(Finding(name, times["ours"] / size, times["stock"] / size))
+        works: dict[str, Callable[[int], object]]
+        works = {"ours": partial(ours, beams=beams), "stock": partial(theirs, beams=beams)}
+        works |= {"prefix": by_prefix} if beams == PEER_BEAMS else {}
+        times = {key: took / size for key, took in interleave(works, repeats, device).items()}
+        findings.append(Finding(name, times["ours"], times["stock"]))
+        if beams == PEER_BEAMS:
+            name = f"search, {beams} beams, generate with prefix_allowed_tokens_fn (s a query)"
+            findings.append(Finding(name, times["ours"], times["prefix"]))
         operations, shares = where_time_goes(partial(ours, 0, beams), device)
         log.info(
             "Our search with %d beams, %d queries at once, does %.3g GFLOP a query: %s.",

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +25,7 @@ from speakgr.model.rollouts import kl_to
 from speakgr.model.vocabulary import Vocabulary
 from speakgr.perf import stock
 from speakgr.perf.gauges import Finding, interleave, peak_bytes, require_same, where_time_goes
+from speakgr.perf.peers import INSTALL, Trl, has_trl
 from speakgr.training.loop import retrieval_losses, start_training, take_step
 
 GROUPED_BATCHES = 50  # are sorted by length together, as by Trainer's `group_by_length`
@@ -61,7 +64,9 @@ class Pair:
     def stock_step(self, batch: Batch, rollouts: Sequence[Rollout] = ()) -> list[float]:
         loss = stock.retrieval_loss(self.stock, batch.queries, self.sids[batch.documents])
         if rollouts:
-            kl = stock.speak_loss(self.stock.model, self.inputs.teacher, rollouts)
+            kl = stock.speak_loss(
+                self.stock.model, self.inputs.teacher, self.method.scored(rollouts)
+            )
             loss = loss + self.config.speak.weight * kl
         return stock.update(loss, self.optimiser, self.config.train.max_grad_norm)
 
@@ -127,9 +132,9 @@ def compare_steps(inputs: Inputs, repeats: int) -> list[Finding]:
     ahead = times["our update"] + times["our draw ahead"] / every
     fresh = times["our update"] + times["our draw"]
     stock_speakgr = times["stock update"] + times["stock draw"]
-    log.info("Median seconds: %s.", ", ".join(f"{name} {t:.3g}" for name, t in times.items()))
-    costs = ahead / times["our shuffled"], every, fresh / times["our shuffled"]
-    log.info("SpeakGR costs %.2f times SFT with rollout_every=%d, and %.2f times with 1.", *costs)
+    log.info(
+        "Median seconds: %s.", ", ".join(f"{name} {np.median(t):.3g}" for name, t in times.items())
+    )
     _note_padding(pair, {"shuffled": shuffled[1:], "length-grouped": grouped[1:]})
     _note_profiles(pair, shuffled[-1], samples[-1])
     return [
@@ -137,6 +142,45 @@ def compare_steps(inputs: Inputs, repeats: int) -> list[Finding]:
         Finding("retrieval step, length-grouped (s)", times["our grouped"], times["stock grouped"]),
         Finding("SpeakGR step (s)", ahead, stock_speakgr),
         Finding("SpeakGR step, rollout_every=1 (s)", fresh, stock_speakgr),
+        Finding("SpeakGR over SFT", ahead, times["our shuffled"], is_cost=True),
+    ]
+
+
+def compare_with_trl(inputs: Inputs, repeats: int) -> list[Finding]:
+    """On batches grouped by length. TRL's time is that of the better of its two layouts."""
+    if not has_trl():
+        log.warning("TRL is not installed, so its rows are left out. To have them: %s", INSTALL)
+        return []
+    pair, speak = Pair(inputs), inputs.config.speak
+    batches, prompts = choose_batches(inputs, repeats + 1)[1], pair.method.context.prompts
+    with TemporaryDirectory() as scratch:
+        trl, waiting = Trl(pair.stock, pair.config, scratch), list[Rollout]()
+
+    def theirs(number: int, *, flat: bool, speaks: bool = False) -> float:
+        first = number * speak.rollout_every * speak.prompts  # as in our draw
+        turns = range(first, first + speak.prompts * speaks)
+        batch, some = batches[number], [prompts[turn % len(prompts)] for turn in turns]
+        return trl.step(batch.queries, pair.sids[batch.documents], flat, some)
+
+    def draw(number: int) -> None:
+        waiting[:] = pair.our_draw(number, speak.rollout_every)[: speak.prompts]
+
+    works: dict[str, Callable[[int], object]] = {
+        "ours": lambda n: pair.our_step(batches[n]),
+        "padded": partial(theirs, flat=False),
+        "flat": partial(theirs, flat=True),
+        "our draw": draw,
+        "our update": lambda n: pair.our_step(batches[n], waiting),
+        "distilling": partial(theirs, flat=False, speaks=True),
+    }
+    for work in works.values():
+        work(0)
+    times = interleave(works, repeats, inputs.teacher.device)
+    best = min(times["padded"], times["flat"], key=np.median)
+    ours = times["our update"] + times["our draw"] / speak.rollout_every
+    return [
+        Finding("retrieval step, TRL (s)", times["ours"], best),
+        Finding("SpeakGR step, TRL (s)", ours, times["distilling"] - times["padded"] + best),
     ]
 
 

@@ -142,6 +142,28 @@ def search(
     return sids, found.sequences_scores.view(len(queries), beams)
 
 
+def search_by_prefix(
+    retriever: Retriever, queries: Sequence[str], trie: DictTrie, beams: int
+) -> Tensor:
+    """SIDs (queries, beams, levels), by `prefix_allowed_tokens_fn` as LC-Rec and MiniOneRec search.
+
+    Its scores are normalised over the whole vocabulary, so its SIDs need not be ours.
+    """
+    model = retriever.model
+    prompts = [retriever.template.encode(query) for query in queries]
+    firsts, length = model.vocabulary.level_rows[:, 0].tolist(), max(map(len, prompts))
+
+    def allowed(_: int, ids: Tensor) -> list[int]:
+        node, begun = trie, ids[length:].tolist()
+        for token, first in zip(begun, firsts, strict=False):
+            node = node.get(token - first, {})
+        return [firsts[len(begun)] + code for code in node] or [0]  # a beam that is already lost
+
+    sizes = {"num_beams": beams, "num_return_sequences": beams, "max_new_tokens": len(firsts)}
+    ids = _generate(model, prompts, prefix_allowed_tokens_fn=allowed, length_penalty=0.0, **sizes)
+    return (ids[:, length:].cpu() - torch.tensor(firsts)).view(len(queries), beams, -1)
+
+
 def sign_dissimilarity(weights: Iterable[Tensor], originals: Iterable[Tensor]) -> float:
     flipped = signed = 0
     for now, first in zip(weights, originals, strict=True):

@@ -13,9 +13,9 @@ from speakgr.perf.baselines import compare_caching, compare_sign_checks
 from speakgr.perf.gauges import Finding
 from speakgr.perf.random_weights import with_random_weights
 from speakgr.perf.search import compare_search, compare_tries
-from speakgr.perf.steps import compare_kl, compare_steps
+from speakgr.perf.steps import compare_kl, compare_steps, compare_with_trl
 
-PARTS = ("steps", "search", "kl", "trie", "orbit", "cache")
+PARTS = ("steps", "search", "kl", "trie", "orbit", "cache", "trl")
 REPEATS = 5
 SMOKE_DIVISOR = 32  # of every size, so that the tiny model's bench is a quick check
 log = logging.getLogger(__name__)
@@ -36,6 +36,7 @@ def bench(
     by = SMOKE_DIVISOR if config.model.name == "tiny" else 1
     comparisons = {
         "steps": lambda: compare_steps(inputs, REPEATS),
+        "trl": lambda: compare_with_trl(inputs, REPEATS),
         "search": lambda: compare_search(inputs, 320_000 // by, REPEATS),
         "kl": lambda: compare_kl(2048 // by, 151_936 // by, hidden, device),
         "trie": lambda: compare_tries(1_000_000 // by),
