@@ -44,7 +44,7 @@ FREE_SETTINGS = {
     *("train.gradient_checkpointing", "train.fsdp", "data.queries", "data.judgments"),
     *("data.id_column", "data.text_column", "data.title_column", "language.prompts"),
     *("language.drift_text", "sids.grow", "sids.embeddings", "sids.file", "train.compile"),
-    *("recommend.items", "train.tracker", "data.query_ids"),
+    *("recommend.items", "train.tracker", "data.query_ids", "language.raw"),
 }
 
 
@@ -237,7 +237,7 @@ class NullspaceSettings(Section):
 
 class ChatSettings(Section):
     follow_ups: float = Field(default=0.1, ge=0, le=0.5)
-    readings: NonNegativeInt = 1
+    reading_weight: NonNegativeFloat = 0.15  # at 1, its gradient drowns that of retrieval
 
 
 class CrnSettings(Section):

@@ -32,6 +32,7 @@ one two three four five six seven eight nine ten eleven twelve thirteen fourteen
         ("Title: Part 1: Setup", "Part 1: Setup"),
         ("# a comment\ntitle: >\n  Two\n  lines", "Two lines"),
         ("title: '@it''s'", "@it's"),
+        ('ms.date: 1/2/2020\n"title": Pumps\ntags:\n- a', "Pumps"),
         ("author:\n  title: Dr", ""),
     ],
 )
@@ -40,7 +41,7 @@ def test_front_matter_gives_a_title_and_no_text(block, title):
 
 
 def test_prose_between_two_rules_stays():
-    text = "---\nA preface, between rules.\n---\nBody"
+    text = "---\nWarning: keep it shut.\n\nA preface, between rules.\n---\nBody"
     assert split_front_matter(text) == ("", text)
 
 

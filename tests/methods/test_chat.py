@@ -42,16 +42,17 @@ def test_the_reading_loss_is_the_cross_entropy_of_each_answer_and_its_end():
         logits = own_logits(state.model.lm, prompt + answer)[len(prompt) - 1 : -1, :259]
         losses += -logits.log_softmax(1)[range(len(answer)), answer]
     [found] = state.method.loss(state.model, Step(0, 1, "queries"))
-    torch.testing.assert_close(found, torch.stack(losses).mean())
+    torch.testing.assert_close(found, 0.15 * torch.stack(losses).mean())
 
 
 def test_a_follow_up_is_about_its_earlier_exchange_and_any_other_turn_about_itself():
     method = started(chat={"follow_ups": 0.3})[1].method
     batch = Batch("queries", BATCH.queries * 10, BATCH.documents * 10)
-    turns, kinds = method.edit_batch(batch, Step(0, 1, "queries")).queries, set()
-    for turn, query in zip(turns, batch.queries, strict=True):
+    edited, kinds = method.edit_batch(batch, Step(0, 1, "queries")), set()
+    assert edited.queries[:30] == batch.queries
+    for turn, document in zip(edited.queries, edited.documents, strict=True):
         follows = turn in bundled_turns("follow-ups")
-        assert (turn.earlier[0] if follows else turn) == query
+        assert (turn.earlier[0] if follows else turn) == BATCH.queries[document]
         kinds.add((follows, len(turn.earlier)))
     assert kinds == {(True, 2), (False, 2), (False, 0)}
 

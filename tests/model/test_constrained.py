@@ -29,10 +29,7 @@ def generate(folder, prompts, **options):
     tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left", pad_token="<|end|>")
     processor = SidLogitsProcessor.from_pretrained(folder)
     inputs = tokenizer(prompts, padding=True, add_special_tokens=False, return_tensors="pt")
-    ends = dict.fromkeys(("eos_token_id", "pad_token_id"), tokenizer.eos_token_id)
-    output = model.generate(
-        **inputs, logits_processor=[processor], max_new_tokens=8, **ends, **options
-    )
+    output = model.generate(**inputs, logits_processor=[processor], max_new_tokens=8, **options)
     replies = output[:, inputs.input_ids.shape[1] :]
     tokens = [tokenizer.convert_ids_to_tokens(reply) for reply in replies]
     return tokens, list(map(processor.passages, replies))

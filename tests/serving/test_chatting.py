@@ -105,7 +105,7 @@ def test_without_questions_the_threshold_lets_a_tenth_of_the_strays_through(chat
 
 def test_with_questions_it_turns_away_a_twentieth_of_those_for_validation(tmp_path):
     run(
-        load_config("smoke", {"data.max_documents": 6, "train.steps": [1, 1, 1]}),
+        load_config("smoke", {"data.max_documents": 20, "train.steps": [1, 1, 1]}),
         tmp_path,
         ["chat"],
     )

@@ -19,7 +19,10 @@ def test_a_file_of_the_test_queries_gives_the_runs_own_ranking_and_scores(
     command += ["--queries", str(smoke_run / "test_queries.jsonl")]
     assert main(command) == 0
     assert capsys.readouterr().out == (smoke_run / method / "ranking.trec").read_text()
-    assert main([*command, "--judgments", str(smoke_run / "test_qrels.trec"), "--json"]) == 0
+    assert (
+        main([*command, "--judgments", str(smoke_run / "test_qrels.trec"), "--json", "-k", "1"])
+        == 0
+    )
     scores = json.loads(capsys.readouterr().out)["scores"]
     row = read_json(smoke_run / method / "measures.json")["row"]
     assert (scores["queries"], scores["mrr@10"]) == (32, row["mrr@10"])

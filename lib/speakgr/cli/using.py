@@ -1,6 +1,7 @@
 """The commands that put a trained run to use: `search`, `recommend`, `ask` and `chat`."""
 
 import argparse
+import io
 import json
 import sys
 import unicodedata
@@ -52,6 +53,8 @@ def search(arguments: argparse.Namespace) -> None:
 def recommend(arguments: argparse.Namespace) -> None:
     if bool(arguments.items) == bool(arguments.histories):
         raise UserError("Give a history's items, or --histories FILE, and not both.")
+    if arguments.histories and arguments.user:
+        raise UserError("--histories names its own users. Leave out --user.")
     histories = {arguments.user: arguments.items}
     if arguments.histories:
         from speakgr.data.readers.interactions import read_histories
@@ -117,6 +120,8 @@ def chat(arguments: argparse.Namespace) -> None:
 
 
 def _typed_lines() -> Iterator[str]:
+    if isinstance(sys.stdin, io.TextIOWrapper):  # so that only the line with bad bytes is refused
+        sys.stdin.reconfigure(errors="surrogateescape")
     if not sys.stdin.isatty():
         yield from sys.stdin
         return

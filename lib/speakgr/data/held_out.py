@@ -47,7 +47,7 @@ def _sentences(corpus: Corpus, rng: random.Random) -> list[Held]:
     spare = [one for one in spare if counts[hash(wording(one[0]))] == 1]
     if len(spare) < len(SPLITS):
         return []
-    wanted = max(int(HELD_OUT_SHARE * counts.total()), len(SPLITS))
+    wanted = max(int(HELD_OUT_SHARE * counts.total()), 2 * len(SPLITS))
     chosen = rng.sample(spare, min(wanted, len(spare), len(SPLITS) * MOST_IN_A_SPLIT))
     return [
         (SPLITS[number % len(SPLITS)], f"{SENTENCE_PREFIX}{number}:{document}", text, document)

@@ -17,7 +17,7 @@ from speakgr.model import Retriever
 from speakgr.model.conversing import chat_template, would_search
 
 TURNED_AWAY = 0.05  # of the validation questions
-CITED_STRAYS = 0.1  # of the questions about other things, where there are none for validation
+CITED_STRAYS = 0.1  # of the questions about other things, where too few validate
 
 
 def measure_chat(
@@ -31,9 +31,9 @@ def measure_chat(
     splits, template = inputs.splits, chat_template(retriever.template.tokenizer)
     best = dict(zip(splits.held_out, map(_best, gains), strict=True))
     real = [query for query in splits.validation if not has_pseudo_queries([query])]
-    if real:
+    if len(real) >= 1 / TURNED_AWAY:
         threshold = float(np.quantile([best[query] for query in real], TURNED_AWAY))
-    else:  # a sentence of a passage gains far more from it than any question would
+    else:  # held-out sentences would not do: they gain far more from a passage than questions
         threshold = float(
             np.quantile(_stray_gains(inputs, retriever, sids, depth), 1 - CITED_STRAYS)
         )

@@ -1,5 +1,6 @@
 """A finished result is never overwritten by other settings, and never reused for them."""
 
+import logging
 import platform
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
@@ -29,18 +30,24 @@ FORMER = runs.ADDED_LATER | {
     **{"pseudo_queries.max_tokens": 32, "train.constant_lr": None, "train.min_steps": 50},
     **{"speak.prompts": 6, "speak.max_tokens": 32, "speak.passage_every": 0},
     **{"speak.positions": "sampled", "evaluation.chat_prompts": 0},
-    "pseudo_queries.form": "spans",
 }
+log = logging.getLogger(__name__)
 
 
 def as_made_before(config: Config, folder: Path) -> Config:
-    """A folder that was made with a former value keeps it, unless the user asks for another."""
+    """A folder that was made with a former value keeps it, in place of today's default."""
     if not (folder / runs.MANIFEST_FILE).exists() or not _has_finished_work(folder):
         return config
     made = setting_defaults() | flatten(runs.read_manifest(folder)["config"])
     asked, usual = (flatten(one.model_dump()) for one in (config, load_config(config.profile)))
     unasked = (key for key in FORMER if asked[key] == usual[key])
-    return with_overrides(config, {key: made[key] for key in unasked if made[key] == FORMER[key]})
+    kept = {key: made[key] for key in unasked if made[key] == FORMER[key] != asked[key]}
+    if kept:
+        values = ", ".join(f"{key}={value}" for key, value in kept.items())
+        log.warning(
+            "%s keeps what it was made with: %s. For others, choose another --out.", folder, values
+        )
+    return with_overrides(config, kept)
 
 
 def claim(

@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -16,7 +15,7 @@ from speakgr.data.prompts import Question, bundled_turns, reading_turn
 from speakgr.data.spans import opening, questions, spans
 from speakgr.methods.base import Context, Step
 from speakgr.methods.nullspace import Nullspace, ordinary_text
-from speakgr.model import Rollout, SidModel
+from speakgr.model import Rollout, SidModel, stop_ids
 from speakgr.model.conversing import Turn, chat_template, reply_starts, search_odds
 from speakgr.model.rollouts import sampled_positions
 from speakgr.model.vocabulary import token_tables
@@ -49,31 +48,29 @@ class Chat(Nullspace):
         return groups
 
     def edit_batch(self, batch: Batch, step: Step) -> Batch:
-        """Some queries move into an earlier exchange, and some follow an unrelated one."""
+        """Some queries come after an unrelated exchange, and some gain a follow-up."""
         rng, share = self._rng(step.index), self.context.config.chat.follow_ups
-        exchanges = [
-            (query, self._reply(row, rng))
-            for query, row in zip(batch.queries, batch.documents, strict=True)
+        pairs = zip(batch.queries, batch.documents, strict=True)
+        exchanges = [(query, self._reply(row, rng)) for query, row in pairs]
+        turns: list[str] = [
+            Turn(query, rng.choice(exchanges) if rng.random() < share else ())
+            for query in batch.queries
         ]
-
-        def turn(exchange: tuple[str, str]) -> str:
-            if (draw := rng.random()) < share:
-                return Turn(rng.choice(self.follow_ups), exchange)
-            return Turn(exchange[0], rng.choice(exchanges) if draw < 2 * share else ())
-
-        return replace(batch, queries=list(map(turn, exchanges)))
+        followed = [at for at in range(len(turns)) if rng.random() < share]
+        turns += [Turn(rng.choice(self.follow_ups), exchanges[at]) for at in followed]
+        order = [*range(len(exchanges)), *followed]
+        weights = batch.weights and [batch.weights[at] for at in order]
+        return Batch(batch.stage, turns, [batch.documents[at] for at in order], weights)
 
     def loss(self, model: nn.Module, step: Step) -> Iterator[Tensor]:
-        rng, count = self._rng(f"readings:{step.index}"), self.context.config.chat.readings
-        rows = rng.sample(list(self.answered), min(count, len(self.answered)))
-        readings = [self._reading(self.answered[row], rng) for row in rows]
-        total = sum(len(one.sample) for reading in readings for one in reading)
-        for [reading], scale in processes.micro_batches(readings, 1):
+        """The mean cross-entropy of the answers to some questions on one passage."""
+        rng, weight = self._rng(f"reading:{step.index}"), self.context.config.chat.reading_weight
+        if weight and self.answered:
+            reading = self._reading(rng.choice(list(self.answered.values())), rng)
             tokens = sampled_positions(self.context.student, reading, rows=[0] * len(reading))
             logits = model(tokens, "speak")
             targets = torch.tensor([token for one in reading for token in one.sample])
-            summed = F.cross_entropy(logits, targets.to(logits.device), reduction="sum")
-            yield scale * summed / total
+            yield weight * F.cross_entropy(logits, targets.to(logits.device))
 
     def before_update(self, model: SidModel, step: Step) -> None:
         for table in token_tables(model.lm):
@@ -93,9 +90,10 @@ class Chat(Nullspace):
         """Some questions on one passage, which they share in a pass, each with its answer."""
         tokenizer, context = self.context.tokenizer, self.context.student.context_tokens
         passage = opening(self.context.passages[asked[0].passage], PARAGRAPH_WORDS)
-        reading = []
+        end, reading = self.template.closing[0], []  # Gemma ends a turn with a token of its own
+        end = end if end in stop_ids(self.context.student, tokenizer) else tokenizer.eos_token_id
         for question in rng.sample(asked, min(QUESTIONS_IN_A_READING, len(asked))):
-            answer = [*encode_text(tokenizer, question.answers[0]), tokenizer.eos_token_id]
+            answer = [*encode_text(tokenizer, question.answers[0]), end]
             prompt = self.template.prompt(reading_turn(question.text, passage))
             reading.append(Rollout(prompt[int(max(len(prompt + answer) - context, 0)) :], answer))
         return reading

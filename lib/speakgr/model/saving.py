@@ -35,6 +35,9 @@ def save_retriever(retriever: Retriever, folder: Path) -> None:
 def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path) -> None:
     vocabulary = retriever.model.vocabulary
     with replacing(folder) as draft:
+        generation = retriever.model.lm.generation_config
+        if generation.eos_token_id is None:  # or stock `generate` would never stop
+            generation.eos_token_id = retriever.template.tokenizer.eos_token_id
         retriever.model.lm.save_pretrained(draft, state_dict=weights)
         retriever.template.tokenizer.save_pretrained(draft)
         description = {

@@ -187,11 +187,21 @@ def choose_chat_method(folder: Path, method: str | None) -> str:
         if "search_id" in read_json(folder / name / MODEL_FOLDER / DESCRIPTION_FILE):
             return name
     config = read_manifest(folder)["config"]
-    command = ["speakgr", "run", "--data", config["data"]["source"], "--methods", "chat"]
+    options = (
+        "--data",
+        config["data"]["source"],
+        "--methods",
+        "chat",
+        "--profile",
+        config["profile"],
+    )
+    remedy = f"`speakgr run {shlex.join([*options, '--out', str(folder)])}`"
+    remedy += ", and any other settings that made the run"
+    if (folder / ADDED_FILE).exists():  # whose source is only the documents that were added
+        remedy = "`speakgr run --methods chat`, on all the documents and into a new folder"
     raise UserError(
         f"{f'{method} of {folder}' if method else folder} has no model that decides when to "
-        f"search. Train one with `{shlex.join(command)} --profile {config['profile']} --out "
-        f"{shlex.quote(str(folder))}`, and any other settings that made the run."
+        f"search. Train one with {remedy}."
     )
 
 

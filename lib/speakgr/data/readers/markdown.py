@@ -7,6 +7,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+YAML_LINE = re.compile(r"""["']?[\w.$-]+["']? *:|[\s#\]}-]|$""")  # a key, or a part of a value
 MARKUP = re.compile(
     r"(?<=\])\([^()\s]*\)|^ *(?:```.*|[-*+>] |[-=]{3,}$)|(?<!\S)#+ |[`\[\]]|\*\*", re.MULTILINE
 )
@@ -20,9 +21,9 @@ def split_front_matter(text: str) -> tuple[str, str]:
     Prose between two rules is no front matter, and stays.
     """
     block = FRONT_MATTER.match(text)
-    if not block or not re.match(r"(\s*#.*\n)*\s*([\w-]+ *:|$)", block[1]):
+    if not block or not all(map(YAML_LINE.match, block[1].splitlines())):
         return "", text
-    titles = re.findall(r"(?im)^title *:(.*(?:\n[ \t]+.*)*)", block[1]) or [""]
+    titles = re.findall(r"(?im)^[\"']?title[\"']? *:(.*(?:\n[ \t]+.*)*)", block[1]) or [""]
     try:
         title = yaml.load(titles[0], yaml.BaseLoader)  # in which 1984 and "no" stay text
     except (yaml.YAMLError, RecursionError):
