@@ -193,12 +193,13 @@ def test_the_tables_of_the_baselines_are_those_of_the_reference_runs():
 
 
 def test_the_paired_test_on_office_is_that_of_the_reference_run():
-    sft, prefix = (
+    sft, prefix, markov = (
         read_json(bundled("reference") / f"office/{name}/measures.json")["items"]["recall@10"]
-        for name in ("sft", "prefix")
+        for name in ("sft", "prefix", "markov")
     )
     page = (ROOT / "docs/recommendation.md").read_text(encoding="utf-8")
-    assert f"p = {paired_p_value(sft, prefix):.3f} against `prefix`" in page
+    assert f"`markov` (paired p = {paired_p_value(sft, markov):.3f})" in page
+    assert f"`prefix` (p = {paired_p_value(sft, prefix):.3f})" in page
 
 
 def test_a_correction_is_used_as_its_page_says(tmp_path, monkeypatch, capsys):

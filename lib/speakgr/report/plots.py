@@ -7,7 +7,7 @@ from functools import cache
 from hashlib import sha256
 from html import escape
 from importlib.resources import files
-from itertools import count
+from itertools import count, cycle
 from typing import Any
 
 import plotly.graph_objects as go
@@ -244,8 +244,8 @@ def recall_against_drift(
     figure = new_figure("Upper left is better", x, y)
     trained = [row for row in rows if row["method"] in colours]
     levels = {r["method"]: r[recall] for r in rows if r not in trained and r[recall] is not None}
-    for name, level in levels.items():
-        line = {"color": GREY, "dash": "dot" if name in ("bm25", "popular") else "dash", "width": 1}
+    for (name, level), dash in zip(levels.items(), cycle(("dot", "dash", "dashdot"))):
+        line = {"color": GREY, "dash": dash, "width": 1}
         figure.add_hline(level, line=line, name=as_text(name), showlegend=True)
     return named_points(
         figure, trained, "fkl", recall, colours, intervals=True, levels=[*levels.values()]
