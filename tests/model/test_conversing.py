@@ -48,10 +48,18 @@ def test_the_odds_are_the_search_tokens_against_all_text(architecture):
     torch.testing.assert_close(found, torch.stack(plain), atol=1e-4, rtol=0)
 
 
-def test_the_stream_is_the_greedy_reply_and_splits_no_character(monkeypatch):
+def streamed(text):
+    """From a model that writes `text`, a byte at a time."""
     model, template = converser()
-    tokenizer, wanted = template.tokenizer, "Né 蜂 ok"
-    script = iter([*tokenizer.encode(wanted), tokenizer.eos_token_id])
-    monkeypatch.setattr(model, "head", lambda *_, **__: torch.eye(259)[[next(script)]])
-    pieces = list(stream(model, tokenizer, template.prompt("hi"), 100))
-    assert pieces == ["N", "é", " 蜂", " o", "k"]
+    script = iter(template.tokenizer.encode(f"{text}<|end|>"))
+    model.head = lambda *_, **__: torch.eye(259)[[next(script)]]
+    return list(stream(model, template.tokenizer, template.prompt("hi"), 500))
+
+
+def test_the_stream_is_the_greedy_reply_and_splits_no_character():
+    assert streamed("Né 蜂 ok") == ["N", "é", " 蜂", " o", "k"]
+
+
+def test_a_reply_ends_once_it_repeats_a_long_sentence():
+    sentence = "The file is used to create a file, which is a file that is created. "
+    assert "".join(streamed(f"No. No. {sentence * 5}")) == f"No. No. {sentence * 2}".strip()

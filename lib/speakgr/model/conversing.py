@@ -17,6 +17,7 @@ from speakgr.utils.templates import SLOT, Template, Tokenizer, encode_text, pars
 
 SEARCH_TOKEN = "<search>"
 TURNS_IN_A_PASS = 32
+LOOP_CHARACTERS = 60  # a sentence that ends with so many again is the start of a loop
 
 
 class Turn(str):
@@ -116,7 +117,7 @@ def would_search(model: SidModel, prompts: Sequence[list[int]]) -> list[bool]:
 def stream(
     model: SidModel, tokenizer: Tokenizer, prompt: list[int], max_tokens: int
 ) -> Iterator[str]:
-    """The greedy reply, piece by piece, until the model ends it."""
+    """The greedy reply, piece by piece, until the model ends it or falls into a loop."""
     decoder, stop = Decoder(model, "speak"), stop_ids(model, tokenizer)
     ids, text, shown = list[int](), "", 0
     logits = decoder.start([prompt])
@@ -126,6 +127,8 @@ def stream(
         if len(text) > shown and not text.endswith("\ufffd"):  # the start of a longer character
             yield text[shown:]
             shown = len(text)
+        if text.endswith((".", "!", "?", "。")) and text.count(text[-LOOP_CHARACTERS:]) > 1:
+            break
         logits = decoder.extend(torch.tensor([0]), torch.tensor([token]))
     if len(text) > shown:
         yield text[shown:]

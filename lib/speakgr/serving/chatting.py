@@ -15,7 +15,7 @@ from speakgr.serving.searching import Found, LoadedRun, check_text
 from speakgr.utils.files import read_json
 
 NOT_FOUND = "I could not find that in the documents."
-REPLY_TOKENS = 512  # a bound for a model that repeats itself
+REPLY_TOKENS = 512
 RECALLED_WORDS = 30  # of each turn of the exchange that a search sees
 SURE = math.log(0.5)
 
