@@ -91,7 +91,7 @@ class ModelSettings(Section):
     query_template: str = "Query: {query}\n"
     chat: bool = True
     sid_noise: NonNegativeFloat = 0.3
-    bfloat16: bool = False
+    bfloat16: bool | Literal["auto"] = False
 
     @field_validator("query_template")
     @classmethod

@@ -8,6 +8,8 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.distributed import HashStore
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
 from speakgr.cli import main
 from speakgr.utils import processes
@@ -164,6 +166,25 @@ def test_methods_that_merge_or_freeze_weights_train_in_two_processes_as_in_one(
         for key in ("retrieval_loss", "grad_norm", "merged"):
             ours, expected = ([line.get(key, 0) for line in lines] for lines in (two, one))
             assert ours == pytest.approx(expected, rel=1e-3)
+
+
+def test_averaging_begins_before_the_last_backward_pass_has_ended():
+    weights, events = [torch.ones(4096, 2048, requires_grad=True) for _ in range(2)], []
+    (hidden := weights[0].sum()).register_hook(lambda _: events.append("first layer"))
+
+    def watched(group, bucket):
+        events.append("average")
+        return allreduce_hook(group, bucket)
+
+    torch.distributed.init_process_group("gloo", store=HashStore(), rank=0, world_size=1)
+    try:
+        (averager := processes.averager(weights)).register_comm_hook(None, watched)
+        weights[1].sum().backward()
+        averager((hidden * weights[1]).sum()).backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert events == ["average", "first layer", "average"]
+    assert weights[1].grad.unique().tolist() == [1 + 4096 * 2048]
 
 
 def test_every_process_gets_as_many_micro_batches_and_the_scales_make_a_mean(monkeypatch):

@@ -169,7 +169,7 @@ def _write_index(inputs: Inputs, parent: Path, stored: Collection, kept: int, fo
     rows = [row_of[passage.id] for passage in collection.passages[:kept]]
     index = load_index(parent, stored)
     texts, device = list(collection.texts.values())[kept:], str(inputs.teacher.device)
-    embed = load_embedder(settings.embedder, device, bfloat16=inputs.config.model.bfloat16)
+    embed = load_embedder(settings.embedder, device, bfloat16=inputs.teacher.autocast)
     vectors, queries = embed(texts, collection.held_out_texts)
     if settings.file:
         sids = torch.tensor(given)

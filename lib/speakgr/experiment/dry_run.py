@@ -20,7 +20,13 @@ from speakgr.data.stages import STAGES, stage_steps
 from speakgr.errors import GATED, loading
 from speakgr.experiment.inputs import read_task
 from speakgr.experiment.variants import Request, Variant, resolve_variants
-from speakgr.measure.machine import choose_device, describe_hardware, matmul_rate
+from speakgr.measure.machine import (
+    choose_device,
+    describe_hardware,
+    has_bfloat16,
+    in_bfloat16,
+    matmul_rate,
+)
 from speakgr.methods import Method, SpeakGR
 from speakgr.methods.combined import parts_of
 from speakgr.methods.crn import Crn
@@ -158,7 +164,7 @@ def training_bytes(config: Config, shape: Shape, size: Size, added: int | None =
     # The teacher, the student and autocast's half-size copy; a gradient and Adam's two moments.
     # For the SID rows' sake, their whole tables have those three.
     trained = shape.weights if added is None else added + shape.tables
-    held = (2 + 0.5 * config.model.bfloat16) * shape.weights + (added or 0)
+    held = (2 + 0.5 * in_bfloat16(config)) * shape.weights + (added or 0)
     held += (1 + 2 * (train.optimiser == "adamw")) * trained
     return 4 * (held + 2 * shape.head + tokens * values + KL_COPIES * KL_LOGITS)
 
@@ -218,7 +224,7 @@ def dry_run(config: Config, methods: Sequence[Request]) -> str:
     size, shape = read_size(config), read_shape(config.model.name)
     device = choose_device(config.device)
     size_sid_space(size.documents, config.sids)
-    bfloat16 = config.model.bfloat16 and device.type == "cuda"  # it is slow on most CPUs
+    bfloat16 = in_bfloat16(config) and has_bfloat16(device)
     rate = EFFICIENCY.get(device.type, 0.3) * matmul_rate(device, bfloat16=bfloat16)
     header = ["Method", f"Steps ({', '.join(STAGES)})", "Retrieval tokens", "Speak tokens"]
     table = [

@@ -129,7 +129,7 @@ def _prepare(
 
 def _write_index(inputs: Inputs, folder: Path) -> None:
     config, given, device = inputs.config, inputs.given_rows, str(inputs.teacher.device)
-    options = {"has_text_queries": not config.recommends, "bfloat16": config.model.bfloat16}
+    options = {"has_text_queries": not config.recommends, "bfloat16": inputs.teacher.autocast}
     build_index(folder, inputs.collection, config.sids, given, device, **options)
 
 

@@ -29,7 +29,7 @@ FINISHED_WORK = (runs.SIDS_FILE, runs.PSEUDO_QUERIES_FILE, *(f"*/{name}" for nam
 FORMER = runs.ADDED_LATER | {
     **{"pseudo_queries.max_tokens": 32, "train.constant_lr": None, "train.min_steps": 50},
     **{"speak.prompts": 6, "speak.max_tokens": 32, "speak.passage_every": 0},
-    **{"speak.positions": "sampled", "evaluation.chat_prompts": 0},
+    **{"speak.positions": "sampled", "evaluation.chat_prompts": 0, "model.bfloat16": False},
 }
 log = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ from typing import Any
 import psutil
 import torch
 
+from speakgr.config import Config
 from speakgr.errors import UserError
 from speakgr.utils import processes
 
@@ -30,6 +31,20 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Without it, such products are far slower than those of float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    found = torch.cpu.get_capabilities()
+    return device.type == "cpu" and any(found.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def in_bfloat16(config: Config) -> bool:
+    """`model.bfloat16`, with `auto` resolved."""
+    setting = config.model.bfloat16
+    return has_bfloat16(choose_device(config.device)) if setting == "auto" else setting
+
+
 def describe_hardware(device: torch.device) -> dict[str, Any]:
     return {
         "system": f"{platform.system()} {platform.machine()}",
@@ -38,6 +53,7 @@ def describe_hardware(device: torch.device) -> dict[str, Any]:
         "processes": processes.count(),
         "memory_gb": round(psutil.virtual_memory().total / 2**30),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "bfloat16": has_bfloat16(device),
     }
 
 

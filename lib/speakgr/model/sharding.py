@@ -32,10 +32,6 @@ def shard(model: SidModel) -> dict[nn.Parameter, nn.Parameter]:
     return {before[name]: weight for name, weight in model.named_parameters()}
 
 
-def is_sharded(model: nn.Module) -> bool:
-    return isinstance(model, FSDPModule)
-
-
 @contextmanager
 def gathered(model: nn.Module) -> Iterator[None]:
     """Whole weights for a while, so that each process may sample or measure at its own pace."""

@@ -58,7 +58,7 @@ def compare_caching(inputs: Inputs, repeats: int) -> list[Finding]:
         records = teach(new_student(base, "crn", own), base, right, {}, own, cache=cache)
         return [record["loss"] for record in records]
 
-    bfloat16, epochs = config.model.bfloat16, config.correct.epochs
+    bfloat16, epochs = base.autocast, config.correct.epochs
     require_same("A correction's losses", losses(True, 1), losses(False, 1), bfloat16=bfloat16)
     works = {"ours": lambda _: losses(True, epochs), "stock": lambda _: losses(False, epochs)}
     times = interleave(works, repeats, base.device)

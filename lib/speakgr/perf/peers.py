@@ -36,7 +36,7 @@ class Trl:
         tokenizer = deepcopy(retriever.template.tokenizer)
         common = {
             **{"output_dir": scratch, "report_to": "none", "gradient_checkpointing": False},
-            **{"bf16": config.model.bfloat16, "use_cpu": lm.device.type == "cpu"},
+            **{"bf16": retriever.model.autocast, "use_cpu": lm.device.type == "cpu"},
         }
         nothing = Dataset.from_list([{"input_ids": [0], "labels": [0], "prompt": "a"}])
         given = {"train_dataset": nothing, "processing_class": tokenizer}

@@ -48,7 +48,7 @@ def compare_search(inputs: Inputs, documents: int, repeats: int) -> list[Finding
     findings = []
     for beams, size in QUERIES_FOR_BEAMS.items():
         name = f"search, {beams} beams, {documents:,} SIDs (s a query)"
-        require_same(name, ours(0, beams), theirs(0, beams), bfloat16=config.model.bfloat16)
+        require_same(name, ours(0, beams), theirs(0, beams), bfloat16=retriever.model.autocast)
         works: dict[str, Callable[[int], object]]
         works = {"ours": partial(ours, beams=beams), "stock": partial(theirs, beams=beams)}
         works |= {"prefix": by_prefix} if beams == PEER_BEAMS else {}

@@ -17,7 +17,7 @@ from speakgr.data.batch import Batch
 from speakgr.data.pseudo_queries import make_pseudo_queries
 from speakgr.data.stages import Batches, stage_examples
 from speakgr.experiment.inputs import Inputs
-from speakgr.measure.machine import matmul_rate, seconds
+from speakgr.measure.machine import in_bfloat16, matmul_rate, seconds
 from speakgr.methods import SFT, SpeakGR, Step
 from speakgr.model import Rollout, SidModel, stop_ids
 from speakgr.model.pretrained import tiny_model
@@ -106,7 +106,7 @@ def compare_steps(inputs: Inputs, repeats: int) -> list[Finding]:
     pair, device = Pair(inputs), inputs.teacher.device
     shuffled, grouped = choose_batches(inputs, repeats + 1)
     every = inputs.config.speak.rollout_every
-    same = partial(require_same, bfloat16=inputs.config.model.bfloat16)
+    same = partial(require_same, bfloat16=inputs.teacher.autocast)
     same("A retrieval step", pair.our_step(shuffled[0]), pair.stock_step(shuffled[0]))
     # By now the students have left their teacher, so the speak loss is not zero.
     samples = [pair.our_draw(0, 1)]
@@ -207,7 +207,7 @@ def _note_profiles(pair: Pair, batch: Batch, rollouts: list[Rollout]) -> None:
     }
     for name, work in works.items():
         took = seconds(work, device)
-        rate = matmul_rate(device, bfloat16=pair.config.model.bfloat16)
+        rate = matmul_rate(device, bfloat16=in_bfloat16(pair.config))
         operations, shares = where_time_goes(work, device)
         log.info(
             "Our %s does %.3g GFLOP in %.3g s, %.0f%% of the matmul rate of %.0f GFLOP/s: %s.",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from speakgr import runs
 from speakgr.config import Config
-from speakgr.measure.machine import choose_device
+from speakgr.measure.machine import choose_device, in_bfloat16
 from speakgr.model import Retriever, SidModel, load_original
 from speakgr.model.saving import load_retriever
 from speakgr.utils.files import checksum
@@ -18,12 +18,12 @@ log = logging.getLogger(__name__)
 
 def open_model(method: Path, config: Config) -> Retriever:
     device = choose_device(config.device)
-    return load_retriever(method / runs.MODEL_FOLDER, device, bfloat16=config.model.bfloat16)
+    return load_retriever(method / runs.MODEL_FOLDER, device, bfloat16=in_bfloat16(config))
 
 
 def open_original(config: Config) -> Speaker:
     device = choose_device(config.device)
-    return load_original(config.model.name, device, bfloat16=config.model.bfloat16)
+    return load_original(config.model.name, device, bfloat16=in_bfloat16(config))
 
 
 def open_base(folder: Path, config: Config) -> Speaker:

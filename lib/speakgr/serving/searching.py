@@ -14,7 +14,7 @@ from speakgr.data.passages import best_passages
 from speakgr.data.spans import snippet
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
-from speakgr.measure.machine import choose_device
+from speakgr.measure.machine import choose_device, in_bfloat16
 from speakgr.measure.rankers import (
     MOST_BEAMS,
     Scored,
@@ -211,7 +211,7 @@ class LoadedRun:
 
     @cached_property
     def _embeddings(self) -> tuple[Embedder, Tensor]:
-        device, bfloat16 = str(choose_device(self._config.device)), self._config.model.bfloat16
+        device, bfloat16 = str(choose_device(self._config.device)), in_bfloat16(self._config)
         embed = load_embedder(self._embedder, device, bfloat16=bfloat16)
         return embed, load_index(self._place, self._collection).documents
 

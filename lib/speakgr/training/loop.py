@@ -30,6 +30,7 @@ class TrainingState:
     method: Method
     history: list[Record] = field(default_factory=list)
     moves_frozen: bool = True  # a method's hooks may change weights that have no gradient
+    averager: nn.Module | None = None  # for several processes, unless FSDP does the averaging
 
     @property
     def weights(self) -> list[Tensor]:
@@ -61,7 +62,10 @@ def start_training(method: Method, context: Context) -> TrainingState:
         group["peak_lr"] = group["lr"]
         for weight in group["params"]:
             weight.requires_grad_()
-    return TrainingState(model, optimiser, method)
+    state = TrainingState(model, optimiser, method)
+    if processes.count() > 1 and not settings.fsdp:
+        state.averager = processes.averager(state.weights)
+    return state
 
 
 def _optimiser(groups: list[dict[str, Any]], settings: TrainSettings) -> torch.optim.Optimizer:
@@ -105,22 +109,24 @@ def schedule(step: Step, settings: TrainSettings, *, decays: bool = True) -> flo
 
 
 def retrieval_losses(
-    retriever: Retriever, batch: Batch, sids: Tensor, size: int
+    retriever: Retriever, batch: Batch, sids: Tensor, size: int, averager: nn.Module | None = None
 ) -> Iterator[Tensor]:
     """A term for each micro-batch of `size`; they add up to the batch's token-mean loss.
 
-    sids: (documents, levels).
+    sids: (documents, levels). The last term passes through `averager`.
     """
-    for rows, scale in processes.micro_batches(range(len(batch.queries)), size):
+    parts = list(processes.micro_batches(range(len(batch.queries)), size))
+    for number, (rows, scale) in enumerate(parts, start=1):
         codes = sids[[batch.documents[row] for row in rows]].to(retriever.model.device)
         tokens = retriever.teacher_force([batch.queries[row] for row in rows], codes)
         logits = retriever.model(tokens, "retrieve")
         if batch.weights is None:
-            yield scale * retrieval_loss(logits, codes) / (len(batch.queries) * sids.shape[1])
+            term = scale * retrieval_loss(logits, codes) / (len(batch.queries) * sids.shape[1])
         else:
             losses = torch.vmap(retrieval_loss)(logits[:, None], codes[:, None])
             weights = losses.new_tensor([batch.weights[row] for row in rows])
-            yield scale * losses @ weights / (sum(batch.weights) * sids.shape[1])
+            term = scale * losses @ weights / (sum(batch.weights) * sids.shape[1])
+        yield averager(term) if averager and number == len(parts) else term
 
 
 def train(
@@ -140,7 +146,7 @@ def train(
         batch = batches[index]
         step = Step(index, len(batches), batch.stage)
         batch = state.method.edit_batch(batch, step)
-        terms = retrieval_losses(retriever, batch, sids, settings.micro_batch_size)
+        terms = retrieval_losses(retriever, batch, sids, settings.micro_batch_size, state.averager)
         record = take_step(state, terms, step, settings)
         state.history.append(record | {"seconds": time.perf_counter() - started})
         if index + 1 == len(batches):  # so that the last probe sees the model that is saved
@@ -156,10 +162,11 @@ def take_step(
     share = schedule(step, settings, decays=not state.method.keeps_rate_constant)
     for group in optimiser.param_groups:
         group["lr"] = group["peak_lr"] * share
-    retrieval = _backward(retrieval_terms)
-    loss = retrieval + _backward(state.method.loss(model, step))
-    if not sharding.is_sharded(model):  # FSDP has done so in each backward pass
-        processes.average_gradients(state.weights)
+    if state.averager:  # which must know the last backward pass, and a method may take any number
+        added, retrieval = _backward(state.method.loss(model, step)), _backward(retrieval_terms)
+    else:
+        retrieval, added = _backward(retrieval_terms), _backward(state.method.loss(model, step))
+    loss = retrieval + added
     state.method.before_update(model, step)
     norm = nn.utils.clip_grad_norm_(model.parameters(), settings.max_grad_norm)
     grad_norm = float(sharding.whole(norm))

@@ -12,8 +12,8 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 import torch.distributed as dist
 from accelerate import PartialState
-from accelerate.utils import reduce
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from speakgr.errors import UserError
 
@@ -60,16 +60,23 @@ def mean(value: float) -> float:
     return sum(gather(value)) / count()
 
 
-def average_gradients(weights: Iterable[Tensor]) -> None:
-    """Once a step, after its last backward pass.
+class _Holder(nn.Module):
+    def __init__(self, weights: Iterable[Any]) -> None:
+        super().__init__()
+        self._parameters.update({str(place): weight for place, weight in enumerate(weights)})
 
-    DistributedDataParallel would have to know which pass is the last, and a method may take
-    any number, some of which never call the model.
+    def forward(self, loss: Tensor) -> Tensor:
+        return loss
+
+
+def averager(weights: Iterable[Tensor]) -> DistributedDataParallel:
+    """Pass a step's last loss through this, and its backward pass averages all the gradients.
+
+    DDP wraps the weights and not the model, since a method's loss need not call the model.
     """
-    if count() > 1:
-        for weight in weights:
-            own = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            weight.grad = reduce(own, "sum").div_(count())
+    return DistributedDataParallel(
+        _Holder(weights), init_sync=False, find_unused_parameters=True, gradient_as_bucket_view=True
+    )
 
 
 def on_first(
