@@ -16,6 +16,7 @@ from speakgr.report.tables import (
     COST,
     DRIFT,
     NEXT_ITEM,
+    OTHER_DRIFT,
     RETRIEVAL,
     VERSUS,
     added_table,
@@ -26,6 +27,7 @@ from speakgr.report.tables import (
     markdown,
     records_table,
     results_table,
+    shares_table,
     standings_table,
 )
 from speakgr.utils.files import bundled, read_json
@@ -72,6 +74,7 @@ def results_tables():
     strict = "adaptive@epsilon=0.12@min_weight=0.5@max_weight=4"
     epsilons = "adaptive@epsilon=0.3 adaptive adaptive@epsilon=1.2"
     ahead = "speakgr speakgr@rollout_every=1"
+    spoken = {"mrr@10": "MRR@10", "fkl": "FKL"} | OTHER_DRIFT
     answers = read_json(bundled("reference") / "xquad/answers.json")["rows"]
     added = read_json(bundled("reference") / "xquad-small-added/added.json")
     return {
@@ -107,6 +110,7 @@ def results_tables():
                 measured(small, ahead, RETRIEVAL, intervals=True),
                 measured(small, ahead, DRIFT, intervals=True),
             ],
+            "Chat": [measured("chat", "bm25 sft nullspace chat", spoken, intervals=True)],
             "The course's run": [
                 measured("course", f"base bm25 {trained}", both),
                 measured("course", trained, VERSUS, "versus_sft", intervals=True),
@@ -174,6 +178,10 @@ def baseline_tables():
             chance_table(rivals.benchmarks),
             records_table(harness),
             results_table(list(reference_run("nullspace").rows.values()), reread, intervals=True),
+        ],
+        "results": [
+            shares_table(read_json(bundled("reference") / f"chat/{name}.json"))
+            for name in ("test", "npm")
         ],
         "recommendation": [
             results_table(list(office.rows.values()), NEXT_ITEM, intervals=True),

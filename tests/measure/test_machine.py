@@ -3,8 +3,9 @@ import time
 import pytest
 import torch
 
+from speakgr.config import load_config
 from speakgr.errors import UserError
-from speakgr.measure.machine import choose_device, watch_memory
+from speakgr.measure.machine import choose_device, in_bfloat16, watch_memory
 
 
 def test_a_peak_is_remembered_after_its_memory_is_freed():
@@ -23,3 +24,21 @@ def test_several_processes_may_not_name_one_card(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(UserError, match="every process would use cuda:0"):
         choose_device("cuda:0")
+
+
+@pytest.mark.parametrize(
+    ("instructions", "setting", "expected"),
+    [
+        ("avx2", "auto", False),
+        ("avx512_bf16", "auto", True),
+        ("amx_bf16", "auto", True),
+        ("avx512_bf16", False, False),
+        ("avx2", True, True),
+    ],
+)
+def test_bfloat16_follows_the_processor_unless_it_is_set(
+    instructions, setting, expected, monkeypatch
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {instructions: True})
+    config = load_config("laptop", {"device": "cpu", "model.bfloat16": setting})
+    assert in_bfloat16(config) is expected

@@ -10,7 +10,7 @@ mkdir -p runs
 grep '"trained"' data/sample/exam.jsonl >runs/trained.jsonl
 speakgr correct runs/trained.jsonl --out runs/$name-rates \
     --methods crn@lr=3e-4,crn@lr=1e-3,crn@lr=3e-3,crn@lr=1e-2 --set correct.dpo_steps=0 \
-    --set language.text=sample --set evaluation.blocks=1 --benchmarks sample --items 1
+    --set model.bfloat16=false --set language.text=sample --set evaluation.blocks=1 --benchmarks sample --items 1
 cp runs/$name-rates/corrections.json data/reference/$name/rates.json
 
 methods=crn
@@ -18,5 +18,5 @@ for variant in crn crn@kl_weight=0.01 'crn@also_reads=[10,20]' crn@inject_at=24 
     methods="$methods,$variant@dpo_steps=0"
 done
 speakgr correct sample --out runs/$name --methods "$methods" --items 100 \
-    --set language.text=wikitext-2 --set evaluation.blocks=8
+    --set model.bfloat16=false --set language.text=wikitext-2 --set evaluation.blocks=8
 python -c "from speakgr.runs import export_results as export; export('runs/$name', 'data/reference/$name')"
