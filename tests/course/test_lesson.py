@@ -139,6 +139,9 @@ def test_the_papers_baselines_stand_in_the_one_setting_that_has_them():
 
 def test_the_reference_was_recorded_with_todays_course_profile():
     unset = {"evaluation.snapshots": [], "data.passage_words": None}
+    # These have no say: the sample is JSON with its own questions and text, and steps are given.
+    unset |= {"data.markdown": True, "data.held_out": "sentences", "language.raw": True}
+    unset |= {"train.min_steps": 100}
     unused = {"orbit", "soup", "weight_decay", "crn"}  # by any of its methods
     recorded, today = with_overrides(reference_run().config, unset), load_config("course")
     assert recorded.model_dump(exclude=unused) == today.model_dump(exclude=unused)

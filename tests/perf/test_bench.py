@@ -22,10 +22,10 @@ CPU = torch.device("cpu")
 def test_the_bench_prints_its_ratios_as_json(capsys, monkeypatch):
     def clock(work, device):
         """The place of a work in its round is its time."""
-        [number] = work.args
-        if number != rounds[-1][0] or work.func in rounds[-1][1:]:
-            rounds.append([number])
-        rounds[-1].append(work.func)
+        round_, which = (*work.args, work.func.__module__), (work.func, work.keywords)
+        if round_ != rounds[-1][0] or which in rounds[-1][1:]:
+            rounds.append([round_])
+        rounds[-1].append(which)
         work()
         return len(rounds[-1]) - 1
 

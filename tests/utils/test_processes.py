@@ -12,6 +12,7 @@ from torch.distributed import HashStore
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
 from speakgr.cli import main
+from speakgr.training import averaging
 from speakgr.utils import processes
 from speakgr.utils.files import read_json
 from support import read_records
@@ -178,7 +179,7 @@ def test_averaging_begins_before_the_last_backward_pass_has_ended():
 
     torch.distributed.init_process_group("gloo", store=HashStore(), rank=0, world_size=1)
     try:
-        (averager := processes.averager(weights)).register_comm_hook(None, watched)
+        (averager := averaging.averager(weights)).register_comm_hook(None, watched)
         weights[1].sum().backward()
         averager((hidden * weights[1]).sum()).backward()
     finally:

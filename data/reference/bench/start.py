@@ -1,4 +1,4 @@
-"""`speakgr search RUN` from a cold start, beside a bare import of transformers and load of its model."""
+"""`speakgr search RUN` from a cold start, beside a bare load of its model by transformers."""
 
 import json
 import subprocess

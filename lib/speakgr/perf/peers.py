@@ -34,20 +34,23 @@ class Trl:
         lm.set_attn_implementation("sdpa")  # transformers' default
         teacher = deepcopy(lm).requires_grad_(False)  # TRL refuses one with fewer tokens
         tokenizer = deepcopy(retriever.template.tokenizer)
-        common = {
+        common: dict[str, Any] = {
             **{"output_dir": scratch, "report_to": "none", "gradient_checkpointing": False},
             **{"bf16": retriever.model.autocast, "use_cpu": lm.device.type == "cpu"},
         }
         nothing = Dataset.from_list([{"input_ids": [0], "labels": [0], "prompt": "a"}])
-        given = {"train_dataset": nothing, "processing_class": tokenizer}
-        prepared = {"max_length": None, "dataset_kwargs": {"skip_prepare_dataset": True}}
+        given: dict[str, Any] = {"train_dataset": nothing, "processing_class": tokenizer}
+        prepared: dict[str, Any] = {
+            "max_length": None,
+            "dataset_kwargs": {"skip_prepare_dataset": True},
+        }
         self.tuners = {
             flat: SFTTrainer(lm, SFTConfig(padding_free=flat, **prepared, **common), **given)
             for flat in (False, True)
         }
         speak = config.speak
         sampling = speak.model_dump(include={"temperature", "top_k", "top_p"})
-        sizes = {
+        sizes: dict[str, Any] = {
             "max_completion_length": speak.max_tokens,
             "per_device_train_batch_size": speak.prompts,
         }

@@ -16,6 +16,7 @@ from speakgr.losses import retrieval_loss
 from speakgr.methods import Context, Method, Step
 from speakgr.model import Retriever, SidModel, sharding
 from speakgr.model.vocabulary import token_tables
+from speakgr.training import averaging
 from speakgr.utils import processes
 
 Record = dict[str, Any]  # a line of history.jsonl
@@ -64,7 +65,7 @@ def start_training(method: Method, context: Context) -> TrainingState:
             weight.requires_grad_()
     state = TrainingState(model, optimiser, method)
     if processes.count() > 1 and not settings.fsdp:
-        state.averager = processes.averager(state.weights)
+        state.averager = averaging.averager(state.weights)
     return state
 
 

@@ -5,15 +5,13 @@ averaged, so each process's loss is scaled to make their mean the loss of the wh
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 import torch.distributed as dist
 from accelerate import PartialState
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from speakgr.errors import UserError
 
@@ -58,25 +56,6 @@ def gather(value: Item) -> list[Item]:
 
 def mean(value: float) -> float:
     return sum(gather(value)) / count()
-
-
-class _Holder(nn.Module):
-    def __init__(self, weights: Iterable[Any]) -> None:
-        super().__init__()
-        self._parameters.update({str(place): weight for place, weight in enumerate(weights)})
-
-    def forward(self, loss: Tensor) -> Tensor:
-        return loss
-
-
-def averager(weights: Iterable[Tensor]) -> DistributedDataParallel:
-    """Pass a step's last loss through this, and its backward pass averages all the gradients.
-
-    DDP wraps the weights and not the model, since a method's loss need not call the model.
-    """
-    return DistributedDataParallel(
-        _Holder(weights), init_sync=False, find_unused_parameters=True, gradient_as_bucket_view=True
-    )
 
 
 def on_first(

@@ -1,0 +1,13 @@
+#!/bin/sh
+# Rebuilds this folder: about 15 minutes on one core. Run it from the repository's root.
+set -e
+OMP_NUM_THREADS=1 python - <<'END'
+from speakgr.course import open_lesson
+from speakgr.runs import export_results
+
+overrides = {"evaluation.snapshots": []}
+run = open_lesson(out="runs/spectrum", methods="sft,speakgr,nullspace", overrides=overrides)
+for method in run.methods:
+    run.recorded("spectrum", method)
+export_results(run.folder, "data/reference/spectrum")
+END
