@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.optimize import linear_sum_assignment
-from sklearn.cluster import KMeans
 from torch import Tensor, nn
 
 COMMITMENT = 0.25  # β of VQ-VAE: how hard a latent is pulled towards its codes
@@ -130,6 +128,8 @@ def fit_quantiser(
 def _initialise(model: RQVAE, embeddings: Tensor, seed: int) -> None:
     model.mean.copy_(embeddings.mean(0))
     model.scale.fill_(float(_mean_squared_norm(embeddings - model.mean).sqrt()) or 1.0)
+    from sklearn.cluster import KMeans  # slow to import, and a search has no use for it
+
     directions = torch.linalg.svd(model.standardise(embeddings), full_matrices=False).Vh
     model.components.copy_(directions[: len(model.components)])
     residuals = model.encode(embeddings)
@@ -201,6 +201,8 @@ def _crowded_prefixes(prefixes: Tensor, nodes: Tensor, room: int) -> list[Tensor
 def _assign(distances: Tensor, room: int) -> Tensor:
     """distances: (documents, codes). A code for each document, at most `room` to a code."""
     if room == 1:
+        from scipy.optimize import linear_sum_assignment
+
         return torch.from_numpy(linear_sum_assignment(distances.numpy())[1])
     documents, codes = distances.shape
     chosen, taken = [-1] * documents, [0] * codes

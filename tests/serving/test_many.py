@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -61,3 +63,16 @@ def test_a_query_or_a_file_but_not_both(smoke_run, capsys):
     assert main(["search", str(smoke_run), "bees", "--queries", "q.csv"]) == 2
     assert main(["search", str(smoke_run), "--queries", "q.csv"]) == 2
     assert "--queries: q.csv does not exist" in capsys.readouterr().err
+
+
+def test_a_search_imports_no_library_that_only_training_needs(smoke_run):
+    """Together they would add a quarter to a cold start. transformers may load some itself."""
+    code = f"""
+import sys, transformers
+transformers.AutoModelForCausalLM.from_pretrained({str(smoke_run / "sft/model")!r})
+bare = set(sys.modules)
+from speakgr.cli import main
+assert main(["search", {str(smoke_run)!r}, "bees"]) == 0
+assert not (set(sys.modules) - bare) & {{"sklearn", "pandas", "scipy.optimize", "datasets"}}
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from sklearn.feature_extraction.text import HashingVectorizer
 from torch import Tensor
 from tqdm import tqdm
 
@@ -23,6 +22,8 @@ def load_embedder(name: str, device: str, *, bfloat16: bool = False) -> Embedder
     It runs in float32; with `bfloat16`, in the precision that its makers saved it in.
     """
     if name == "hashed":
+        from sklearn.feature_extraction.text import HashingVectorizer
+
         counter = HashingVectorizer(n_features=512, stop_words="english")
         encoders: Any = [lambda texts: counter.transform(texts).toarray()] * 2
     else:
