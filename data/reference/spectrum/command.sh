@@ -1,5 +1,5 @@
 #!/bin/sh
-# Rebuilds this folder: about 15 minutes on one core. Run it from the repository's root.
+# Rebuilds this folder: about 20 minutes on one core. Run it from the repository's root.
 set -e
 OMP_NUM_THREADS=1 python - <<'END'
 from speakgr.course import open_lesson
