@@ -13,6 +13,7 @@ from speakgr.model.pretrained import load_pretrained
 from speakgr.report import write_report
 from speakgr.report.standings import standings
 from speakgr.report.tables import (
+    ANSWERS,
     COST,
     DRIFT,
     NEXT_ITEM,
@@ -67,6 +68,19 @@ def measured(run, methods, columns, part=None, intervals=False):
     return results_table(chosen, columns, part, intervals=intervals)
 
 
+def with_the_defaults():
+    """Rows of two runs on the same SIDs and splits, with their answers from the gold passage."""
+    rows = {}
+    for run in ("xquad-nullspace", "xquad-seeds/seed-0"):
+        folder = bundled("reference") / run
+        rows |= {row["method"]: row for row in read_json(folder / "results.json")["rows"]}
+        for gold in read_json(folder / "answers.json")["rows"]:
+            if gold["passage"] == "gold":
+                row = rows[gold["method"]]
+                row |= gold | {"intervals": row["intervals"] | gold["intervals"]}
+    return [rows[method] for method in ("base", "bm25", "dense", "sft", "speakgr", "nullspace")]
+
+
 def results_tables():
     """Each page's sections, with the tables of results that they hold, in order."""
     both, trained = RETRIEVAL | DRIFT, "sft speakgr adaptive"
@@ -77,11 +91,19 @@ def results_tables():
     spoken = {"mrr@10": "MRR@10", "fkl": "FKL"} | OTHER_DRIFT
     answers = read_json(bundled("reference") / "xquad/answers.json")["rows"]
     added = read_json(bundled("reference") / "xquad-small-added/added.json")
+    ranking = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reread"}
+    reading = {key: ANSWERS[key] for key in ("exact_match", "f1", "f1_ratio")}
+    rows = with_the_defaults()
+    novels = [row | {"lambada": (row["other_text"] or {}).get("fkl")} for row in rows]
+    drifts = {"fkl": "FKL", "lambada": "FKL, LAMBADA"} | OTHER_DRIFT | DRIFT
     return {
-        "README.md": {
-            "Results": [measured(run, f"base bm25 {trained}", both) for run in (full, high)]
-        },
+        "README.md": {"Results": [results_table(rows, ranking | {"fkl": "FKL"} | reading)]},
         "docs/results.md": {
+            "XQuAD with the defaults": [
+                results_table(rows, RETRIEVAL | ranking, intervals=True),
+                results_table(novels, drifts, intervals=True),
+                results_table(rows, reading, intervals=True),
+            ],
             "XQuAD at learning rate 3e-4": [
                 measured(full, f"bm25 dense {trained}", RETRIEVAL, intervals=True),
                 measured(full, f"base {trained}", DRIFT, intervals=True),
