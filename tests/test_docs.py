@@ -192,7 +192,7 @@ def baseline_tables():
     rivals, office = reference_run("rivals"), reference_run("office")
     reread = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reread", "fkl": "FKL"}
     harness = read_json(rivals.folder / "harness.json")["rows"]
-    corrected = [corrections.reference(name) for name in ("exam", "wikidata")]
+    corrected = [corrections.reference(name) for name in ("exam", "wikidata", "exam-chat")]
     return {
         "choosing": [
             standings_table(standings(rivals.folder, rivals.methods, rivals.benchmarks)),
@@ -211,7 +211,7 @@ def baseline_tables():
         ],
         "correcting": [
             *(corrections_table(list(run.rows.values())) for run in corrected),
-            *(benchmarks_table(run.benchmarks) for run in corrected),
+            *(benchmarks_table(run.benchmarks) for run in corrected[:2]),
         ],
     }
 
