@@ -1,9 +1,12 @@
 #!/bin/sh
-# Rebuilds this folder: about 20 minutes on two otherwise idle cores, with 12 GB of memory. Run it
-# from the repository's root, with SPEAKGR_DATA naming a folder that holds xquad/ and wikitext-2/.
+# Rebuilds this folder: about 40 minutes on two otherwise idle cores, with 12 GB of memory. Run it from the
+# repository's root after ../chat/command.sh, with TRL installed and SPEAKGR_DATA naming a folder that holds
+# xquad/, wikitext-2/ and wikitext-2-raw/.
 set -e
 here=data/reference/bench
-speakgr bench steps search kl trie --config data/reference/short-prompts.toml --data xquad --json 2>&1 >$here/ratios.json | grep -v 'repeats the held-out' >$here/notes.txt
+speakgr bench steps trl search kl trie --data xquad --json 2>&1 >$here/ratios.json | grep -v 'repeats the held-out' >$here/notes.txt
+GLIBC_TUNABLES=glibc.malloc.hugetlb=1 speakgr bench steps --data xquad --json >$here/huge-pages.json
+python $here/start.py runs/chat-float32 >$here/start.json
 speakgr bench --scale --json >$here/scale.json
 OMP_NUM_THREADS=1 speakgr bench orbit cache --config data/reference/short-prompts.toml --data xquad --json 2>&1 >$here/rivals.json |
     grep -v 'repeats the held-out' >$here/rivals.txt
