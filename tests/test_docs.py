@@ -88,6 +88,7 @@ def results_tables():
     strict = "adaptive@epsilon=0.12@min_weight=0.5@max_weight=4"
     epsilons = "adaptive@epsilon=0.3 adaptive adaptive@epsilon=1.2"
     ahead = "speakgr speakgr@rollout_every=1"
+    again = "nullspace chat chat@reading_weight=0"
     spoken = {"mrr@10": "MRR@10", "fkl": "FKL"} | OTHER_DRIFT
     answers = read_json(bundled("reference") / "xquad/answers.json")["rows"]
     added = read_json(bundled("reference") / "xquad-small-added/added.json")
@@ -132,7 +133,10 @@ def results_tables():
                 measured(small, ahead, RETRIEVAL, intervals=True),
                 measured(small, ahead, DRIFT, intervals=True),
             ],
-            "Chat": [measured("chat", "bm25 sft nullspace chat", spoken, intervals=True)],
+            "Chat": [
+                measured("chat", "bm25 sft nullspace chat", spoken, intervals=True),
+                measured("chat-float32", again, spoken, intervals=True),
+            ],
             "The course's run": [
                 measured("course", f"base bm25 {trained}", both),
                 measured("course", trained, VERSUS, "versus_sft", intervals=True),

@@ -7,7 +7,6 @@ export OMP_NUM_THREADS=1
 speakgr run --config $here/settings.toml --methods chat,nullspace,sft --out runs/chat
 python -c "from speakgr.runs import export_results as export; export('runs/chat', '$here')"
 python $here/converse.py xquad runs/chat test >$here/test.json
-OMP_NUM_THREADS=2 python $here/converse.py speed runs/chat >$here/speed.json
 
 # Six pages of the manual that npm 11.19 installs. The questions are model-written, and training does not see them.
 manual=$(npm root --global)/npm/docs/content
