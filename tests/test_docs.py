@@ -88,6 +88,9 @@ def results_tables():
     strict = "adaptive@epsilon=0.12@min_weight=0.5@max_weight=4"
     epsilons = "adaptive@epsilon=0.3 adaptive adaptive@epsilon=1.2"
     ahead = "speakgr speakgr@rollout_every=1"
+    cheap = "sft sft@decay_share=0 nullspace speakgr speakgr@prompts=1@rollout_every=24"
+    cheap += " speakgr@prompts=1@text=fixed speakgr@prompts=2@passage_every=0@rollout_every=12"
+    timed = {"train_seconds": "Training (s)", "mrr@10": "MRR@10", "fkl": "FKL"} | OTHER_DRIFT
     again = "nullspace chat chat@reading_weight=0"
     spoken = {"mrr@10": "MRR@10", "fkl": "FKL"} | OTHER_DRIFT
     answers = read_json(bundled("reference") / "xquad/answers.json")["rows"]
@@ -142,7 +145,7 @@ def results_tables():
                 measured("course", trained, VERSUS, "versus_sft", intervals=True),
             ],
         },
-        "docs/scale.md": {},
+        "docs/scale.md": {"The cost of keeping language": [measured("cost", cheap, timed)]},
     }
 
 
