@@ -126,10 +126,10 @@ def fit_quantiser(
 
 @torch.no_grad()
 def _initialise(model: RQVAE, embeddings: Tensor, seed: int) -> None:
-    model.mean.copy_(embeddings.mean(0))
-    model.scale.fill_(float(_mean_squared_norm(embeddings - model.mean).sqrt()) or 1.0)
     from sklearn.cluster import KMeans  # slow to import, and a search has no use for it
 
+    model.mean.copy_(embeddings.mean(0))
+    model.scale.fill_(float(_mean_squared_norm(embeddings - model.mean).sqrt()) or 1.0)
     directions = torch.linalg.svd(model.standardise(embeddings), full_matrices=False).Vh
     model.components.copy_(directions[: len(model.components)])
     residuals = model.encode(embeddings)

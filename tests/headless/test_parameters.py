@@ -21,7 +21,8 @@ def test_overrides_in_every_form(overrides):
 
 def test_the_course_extends_the_laptop_profile():
     course, laptop = load_config("course"), load_config("laptop")
-    assert (course.model.name, course.adaptive.eta) == (laptop.model.name, laptop.adaptive.eta)
+    in_float32 = laptop.model.model_copy(update={"bfloat16": False})
+    assert (course.model, course.adaptive.eta) == (in_float32, laptop.adaptive.eta)
     assert (course.train.lr, laptop.train.lr) == (1e-3, 3e-4)
 
 

@@ -17,7 +17,7 @@ from speakgr.data.batch import Batch
 from speakgr.data.pseudo_queries import make_pseudo_queries
 from speakgr.data.stages import Batches, stage_examples
 from speakgr.experiment.inputs import Inputs
-from speakgr.measure.machine import in_bfloat16, matmul_rate, seconds
+from speakgr.measure.machine import matmul_rate, seconds
 from speakgr.methods import SFT, SpeakGR, Step
 from speakgr.model import Rollout, SidModel, stop_ids
 from speakgr.model.pretrained import tiny_model
@@ -207,7 +207,7 @@ def _note_profiles(pair: Pair, batch: Batch, rollouts: list[Rollout]) -> None:
     }
     for name, work in works.items():
         took = seconds(work, device)
-        rate = matmul_rate(device, bfloat16=in_bfloat16(pair.config))
+        rate = matmul_rate(device, bfloat16=pair.ours.model.autocast)
         operations, shares = where_time_goes(work, device)
         log.info(
             "Our %s does %.3g GFLOP in %.3g s, %.0f%% of the matmul rate of %.0f GFLOP/s: %s.",
