@@ -46,9 +46,14 @@ def test_chunked_kl_equals_dense_kl_on_a_large_vocabulary(chunk_size):
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
 
 
-def test_chunked_kl_keeps_no_logits_for_the_backward_pass():
-    head, states = torch.nn.Linear(4, 1000), torch.randn(30, 4, requires_grad=True)
-    kept = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.numel()), lambda t: t):
-        chunked_kl(head, torch.randn(30, 4), head, states, chunk_size=10)
-    assert 0 < sum(kept) < 1000
+def test_chunked_kl_keeps_the_logits_of_one_chunk_for_the_backward_pass():
+    head = torch.nn.Linear(4, 1000)
+
+    def kept_for(positions):
+        kept, states = [], torch.randn(positions, 4, requires_grad=True)
+        hooks = (lambda tensor: kept.append(tensor.numel()), lambda tensor: tensor)
+        with torch.autograd.graph.saved_tensors_hooks(*hooks):
+            chunked_kl(head, torch.randn(positions, 4), head, states, chunk_size=10)
+        return sum(kept)
+
+    assert 0 < kept_for(35) - kept_for(10) < 1000

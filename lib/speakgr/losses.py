@@ -48,8 +48,8 @@ def chunked_kl(
 ) -> Tensor:
     """The summed forward KL, holding the logits of `chunk_size` positions at a time.
 
-    Both states: (positions, hidden). Each chunk's logits are dropped after use and
-    computed again in the backward pass.
+    Both states: (positions, hidden). A chunk's logits are dropped after use and computed
+    again in the backward pass, except those of the chunk with which that pass begins.
     """
 
     def chunk_kl(teacher: Tensor, student: Tensor) -> Tensor:
@@ -57,7 +57,8 @@ def chunked_kl(
             teacher_logits = teacher_head(teacher)
         return divergence(teacher_logits, student_head(student)).sum()
 
-    if len(student_states) <= chunk_size:  # one chunk has no memory to save
-        return chunk_kl(teacher_states, student_states)
-    chunks = zip(teacher_states.split(chunk_size), student_states.split(chunk_size), strict=True)
-    return torch.stack([checkpoint(chunk_kl, *pair, use_reentrant=False) for pair in chunks]).sum()
+    kept, *others = zip(
+        teacher_states.split(chunk_size), student_states.split(chunk_size), strict=True
+    )
+    recomputed = [checkpoint(chunk_kl, *pair, use_reentrant=False) for pair in others]
+    return torch.stack([*recomputed, chunk_kl(*kept)]).sum()

@@ -151,8 +151,9 @@ def measure_method(inputs: Inputs, index: Index, folder: Path) -> None:
     gc.collect()  # the trained model and its optimiser make way for the loaded one
     retriever = open_model(folder, inputs.config)
     evaluation = Evaluation(inputs, folder)
-    evaluation.add_search(retriever, index)
-    evaluation.add_language(retriever.model)
+    with torch.autocast(retriever.model.device.type, enabled=False):  # keeps the weights' casts
+        evaluation.add_search(retriever, index)
+        evaluation.add_language(retriever.model)
     history = runs.read_history(folder)
     evaluation.row |= {
         "train_seconds": sum(record["seconds"] for record in history),

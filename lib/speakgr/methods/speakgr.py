@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from speakgr.losses import forward_kl
 from speakgr.methods.base import Context, Method, Step
 from speakgr.model import SidModel, speak_loss
-from speakgr.model.rollouts import Rollout, cut_rollouts, roll_out, stop_ids
+from speakgr.model.fixed_text import cut_rollouts
+from speakgr.model.rollouts import Rollout, roll_out, stop_ids
 from speakgr.model.sharding import gathered
 from speakgr.utils import processes
 

@@ -218,12 +218,19 @@ def _in_training(
     return (special if torch.is_grad_enabled() else plain)(*arguments, **options)
 
 
+class _Cache(DynamicCache):
+    """Under autocast, rotated keys come in float32, and would all be rounded at every token."""
+
+    def update(self, keys: Tensor, values: Tensor, *others: Any, **options: Any) -> Any:
+        return super().update(keys.to(values.dtype), values, *others, **options)
+
+
 class Decoder:
     """Feeds a model one token at a time, after a single pass over the prompts."""
 
     def __init__(self, model: SidModel, mode: Mode) -> None:
         self.model, self.mode = model, mode
-        self.cache = DynamicCache(config=model.lm.config)
+        self.cache = _Cache(config=model.lm.config)
         self.mask = torch.empty(0)  # (sequences, tokens so far)
 
     def start(self, prompts: Sequence[Sequence[int]], rows: Rows | None = None) -> Tensor:
@@ -236,9 +243,7 @@ class Decoder:
         assert padded.mask is not None
         self.mask = padded.mask
         places = torch.zeros_like(self.mask).masked_scatter(self.mask.bool(), packed.wanted)
-        logits = self.model(
-            replace(packed, wanted=places[:, -1]), self.mode, rows=rows, cache=cache
-        )
+        logits = self._logits(replace(packed, wanted=places[:, -1]), rows, cache)
         layers: list[Any] = cache.layers
         for number, layer in enumerate(layers):  # each (rows, heads, width, head size)
             by_token = (part.transpose(1, 2).flatten(0, 1) for part in (layer.keys, layer.values))
@@ -264,7 +269,18 @@ class Decoder:
     def _feed(self, tokens: Tokens, rows: Rows | None) -> Tensor:
         assert tokens.mask is not None
         self.mask = tokens.mask
-        return self.model(tokens, self.mode, rows=rows, cache=self.cache)
+        return self._logits(tokens, rows, self.cache)
+
+    def _logits(self, tokens: Tokens, rows: Rows | None, cache: DynamicCache) -> Tensor:
+        """Not by the eager attention of `load_original`, which copies the cache for each head."""
+        lm, run = self.model.lm, partial(self.model, tokens, self.mode, rows=rows, cache=cache)
+        if not self.model.autocast or lm.config._attn_implementation != "eager":
+            return run()
+        lm.set_attn_implementation(lm.get_correct_attn_implementation(None))
+        try:
+            return run()
+        finally:
+            lm.set_attn_implementation("eager")
 
 
 class BeamDecoder(Decoder):
@@ -274,7 +290,7 @@ class BeamDecoder(Decoder):
     """
 
     def start(self, prompts: Sequence[Sequence[int]], rows: Rows | None = None) -> Tensor:
-        self.cache = DynamicCache()  # without windows, which would count the other beams' tokens
+        self.cache = _Cache()  # without windows, which would count the other beams' tokens
         logits = super().start(prompts, rows)
         self.mask = self.mask[:, None].bool()  # (prompts, beams, tokens so far)
         return logits

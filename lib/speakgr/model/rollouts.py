@@ -1,10 +1,8 @@
 """The student's own samples, drawn over V_text so that no SID can appear, and their speak loss."""
 
-import random
-import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +11,9 @@ from speakgr.losses import Divergence, Head, chunked_kl, forward_kl
 from speakgr.model.network import Decoder, SidModel
 from speakgr.model.packing import Tokens
 from speakgr.utils import processes
-from speakgr.utils.templates import Tokenizer, encode_text, make_template
+from speakgr.utils.templates import Tokenizer
 
 KL_LOGITS = 2**24  # how many the KL takes at once: 341 positions for SmolLM2, 110 for Qwen3
-MOST_TOKEN_CHARACTERS = 16  # on average, over a stretch of prose
 
 
 @dataclass(frozen=True)
@@ -78,29 +75,6 @@ def roll_out(
     with torch.autocast(model.device.type, enabled=False):
         samples = processes.spread(continue_some, range(len(prompts)))
     return [Rollout(prompt, sample) for prompt, sample in zip(prompts, samples, strict=True)]
-
-
-def cut_rollouts(
-    prose: str, tokenizer: Tokenizer, prompts: Sequence[list[int]], max_tokens: int, seed: int
-) -> list[Rollout]:
-    """Fixed text in place of samples: for each prompt, as many tokens of `prose`, and the next."""
-    rng, opening = random.Random(seed), make_template(tokenizer, chat=False).opening
-    rollouts = []
-    for prompt in prompts:
-        length = max(len(prompt) - len(opening), 1)
-        characters = MOST_TOKEN_CHARACTERS * (length + max_tokens)
-        start = rng.choice(_word_starts(prose))
-        text = prose[start : start + characters]
-        while len(text) < characters:  # the end wraps round
-            text += prose[:characters]
-        ids = encode_text(tokenizer, text)
-        rollouts.append(Rollout(opening + ids[:length], ids[length : length + max_tokens]))
-    return rollouts
-
-
-@lru_cache(maxsize=1)  # every step of a run asks about the same prose
-def _word_starts(prose: str) -> Sequence[int]:
-    return [space.start() for space in re.finditer(r"\s\S", prose)] or range(len(prose))
 
 
 def _continue(

@@ -1,0 +1,34 @@
+"""Stretches of prose that stand in for the student's samples, off-policy."""
+
+import random
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from speakgr.model.rollouts import Rollout
+from speakgr.utils.templates import Tokenizer, encode_text, make_template
+
+MOST_TOKEN_CHARACTERS = 16  # on average, over a stretch of prose
+
+
+def cut_rollouts(
+    prose: str, tokenizer: Tokenizer, prompts: Sequence[list[int]], max_tokens: int, seed: int
+) -> list[Rollout]:
+    """Fixed text in place of samples: for each prompt, as many tokens of `prose`, and the next."""
+    rng, opening = random.Random(seed), make_template(tokenizer, chat=False).opening
+    rollouts = []
+    for prompt in prompts:
+        length = max(len(prompt) - len(opening), 1)
+        characters = MOST_TOKEN_CHARACTERS * (length + max_tokens)
+        start = rng.choice(_word_starts(prose))
+        text = prose[start : start + characters]
+        while len(text) < characters:  # the end wraps round
+            text += prose[:characters]
+        ids = encode_text(tokenizer, text)
+        rollouts.append(Rollout(opening + ids[:length], ids[length : length + max_tokens]))
+    return rollouts
+
+
+@lru_cache(maxsize=1)  # every step of a run asks about the same prose
+def _word_starts(prose: str) -> Sequence[int]:
+    return [space.start() for space in re.finditer(r"\s\S", prose)] or range(len(prose))
