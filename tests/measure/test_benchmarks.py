@@ -165,3 +165,12 @@ def test_times_on_other_hardware_are_not_compared(smoke_run, tmp_path):
     sft, speakgr, adaptive = standings(folder, ["sft", "speakgr", "adaptive"], None)
     assert speakgr["cost"] == speakgr["train_seconds"] / sft["train_seconds"]
     assert "cost" not in adaptive and "p" in adaptive
+
+
+def test_an_older_record_of_the_same_hardware_is_compared(smoke_run, tmp_path):
+    folder = shutil.copytree(smoke_run, tmp_path / "older")
+    settings = read_json(folder / "sft/settings.json")
+    del settings["hardware"]["bfloat16"]
+    write_json(folder / "sft/settings.json", settings)
+    sft, speakgr = standings(folder, ["sft", "speakgr"], None)
+    assert speakgr["cost"] == speakgr["train_seconds"] / sft["train_seconds"]

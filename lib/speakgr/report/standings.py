@@ -31,7 +31,7 @@ def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None
             row["intervals"] |= scored[name]["intervals"]
         if peer := sft_peer(folder, name, same_training=False):
             _compare_with_sft(row, own["items"], measures(peer))
-            if _hardware(folder / name) == _hardware(folder / peer):  # a run may move on half done
+            if _same_hardware(folder / name, folder / peer):  # a run may move on half done
                 row["cost"] = row["train_seconds"] / measures(peer)["row"]["train_seconds"]
         rows.append(row)
     for axis in LANGUAGE_AXES:
@@ -57,5 +57,7 @@ def _compare_with_sft(row: Row, items: dict[str, list[float]], sft: dict[str, An
     row["p"] = paired_p_value(items[measure], sft["items"][measure])
 
 
-def _hardware(method: Path) -> dict[str, Any] | None:
-    return read_json(method / runs.SETTINGS_FILE).get("hardware")
+def _same_hardware(*methods: Path) -> bool:
+    """As far as both records tell: an older one has fewer entries, or none."""
+    one, other = (read_json(path / runs.SETTINGS_FILE).get("hardware", {}) for path in methods)
+    return bool(one) == bool(other) and all(one[key] == other[key] for key in one.keys() & other)
