@@ -1,13 +1,16 @@
 #!/bin/sh
-# Rebuilds one seed's folder, as in `command.sh 0 sft nullspace`. Run it from the repository's root, with
-# SPEAKGR_DATA naming a folder that holds xquad/, wikitext-2-raw/ and benchmarks/.
+# Rebuilds these folders: about two hours a seed, on one core that has bfloat16 instructions. Run it from the
+# repository's root, with SPEAKGR_DATA naming a folder that holds xquad/, wikitext-2-raw/ and benchmarks/.
 set -e
 export OMP_NUM_THREADS=1
 here=data/reference/xquad-seeds
-seed=$1
-shift
-for method in "$@"; do
-    speakgr run --config $here/settings.toml --seed "$seed" --methods "$method" --out "runs/xquad-seed-$seed"
-    speakgr answers "runs/xquad-seed-$seed"
-    python -c "from speakgr.runs import export_results as export; export('runs/xquad-seed-$seed', '$here/seed-$seed')"
+for seed in 0 1 2; do
+    run=runs/xquad-seed-$seed
+    speakgr run --config $here/settings.toml --seed $seed --methods sft,speakgr,nullspace,nullspace+speakgr --out $run
+    speakgr answers $run
+    if [ $seed = 2 ]; then
+        speakgr benchmarks $run benchmarks/arc_easy.jsonl benchmarks/lambada.jsonl benchmarks/piqa.jsonl
+    fi
+    python -c "from speakgr.runs import export_results as export; export('$run', '$here/seed-$seed')"
 done
+speakgr export $here/seed-0 $here/seed-1 $here/seed-2 --out runs/xquad-seeds    # the means and intervals
