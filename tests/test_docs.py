@@ -14,14 +14,12 @@ from speakgr.report import write_report
 from speakgr.report.standings import standings
 from speakgr.report.tables import (
     ANSWERS,
-    COST,
     DRIFT,
     NEXT_ITEM,
     OTHER_DRIFT,
     RETRIEVAL,
     VERSUS,
     added_table,
-    answers_table,
     benchmarks_table,
     chance_table,
     corrections_table,
@@ -31,9 +29,11 @@ from speakgr.report.tables import (
     shares_table,
     standings_table,
 )
+from speakgr.runs import open_run, read_config
 from speakgr.utils.files import bundled, read_json
 
 ROOT = Path(__file__).parents[1]
+SEEDS = sorted(bundled("reference").glob("xquad-seeds/seed-*"))
 
 
 def test_the_api_page_shows_the_example_method_as_it_is():
@@ -68,17 +68,20 @@ def measured(run, methods, columns, part=None, intervals=False):
     return results_table(chosen, columns, part, intervals=intervals)
 
 
-def with_the_defaults():
-    """Rows of two runs on the same SIDs and splits, with their answers from the gold passage."""
-    rows = {}
-    for run in ("xquad-nullspace", "xquad-seeds/seed-0"):
-        folder = bundled("reference") / run
-        rows |= {row["method"]: row for row in read_json(folder / "results.json")["rows"]}
-        for gold in read_json(folder / "answers.json")["rows"]:
-            if gold["passage"] == "gold":
-                row = rows[gold["method"]]
-                row |= gold | {"intervals": row["intervals"] | gold["intervals"]}
-    return [rows[method] for method in ("base", "bm25", "dense", "sft", "speakgr", "nullspace")]
+def over_seeds(columns):
+    """Answers are from the gold passage. A row that trains nothing is the same under each seed."""
+
+    def plain(figures):
+        return {key.removeprefix("gold_"): value for key, value in figures.items()}
+
+    found = {row["method"]: row for row in open_run(*SEEDS).rows()}
+    assert {row["seeds"] for row in found.values()} == {3}
+    order = "base bm25 dense sft speakgr nullspace nullspace+speakgr"
+    rows = [
+        plain(row) | {"intervals": plain(row["intervals"]) if "steps" in row else {}}
+        for row in map(found.get, order.split())
+    ]
+    return results_table(rows, columns, intervals=True)
 
 
 def results_tables():
@@ -92,33 +95,27 @@ def results_tables():
     cheap += " speakgr@prompts=1@text=fixed speakgr@prompts=2@passage_every=0@rollout_every=12"
     timed = {"train_seconds": "Training (s)", "mrr@10": "MRR@10", "fkl": "FKL"} | OTHER_DRIFT
     again = "nullspace chat chat@reading_weight=0"
-    spoken = {"mrr@10": "MRR@10", "fkl": "FKL"} | OTHER_DRIFT
-    answers = read_json(bundled("reference") / "xquad/answers.json")["rows"]
+    brief = {"mrr@10": "MRR@10", "fkl": "FKL"}
+    spoken = brief | OTHER_DRIFT
     added = read_json(bundled("reference") / "xquad-small-added/added.json")
     ranking = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reread"}
-    reading = {key: ANSWERS[key] for key in ("exact_match", "f1", "f1_ratio")}
-    rows = with_the_defaults()
-    novels = [row | {"lambada": (row["other_text"] or {}).get("fkl")} for row in rows]
-    drifts = {"fkl": "FKL", "lambada": "FKL, LAMBADA"} | OTHER_DRIFT | DRIFT
+    reading = {key: ANSWERS[key] for key in ("exact_match", "f1")}
+    reading |= {"retrieved_f1": "F1, own passage", "none_f1": "F1, no passage"}
+    shares = {key: VERSUS[key] for key in ("mrr@10_ratio", "fkl_reduction")}
+    drifts = {"fkl": "FKL", "other_text_fkl": "FKL, LAMBADA"} | OTHER_DRIFT
+    headline = ranking | {"fkl": "FKL"} | {key: ANSWERS[key] for key in ("exact_match", "f1")}
     return {
-        "README.md": {"Results": [results_table(rows, ranking | {"fkl": "FKL"} | reading)]},
+        "README.md": {"Results": [over_seeds(headline)]},
         "docs/results.md": {
-            "XQuAD with the defaults": [
-                results_table(rows, RETRIEVAL | ranking, intervals=True),
-                results_table(novels, drifts, intervals=True),
-                results_table(rows, reading, intervals=True),
-            ],
-            "XQuAD at learning rate 3e-4": [
-                measured(full, f"bm25 dense {trained}", RETRIEVAL, intervals=True),
-                measured(full, f"base {trained}", DRIFT, intervals=True),
-                measured(full, f"base {trained}", DRIFT, "other_text"),
-                measured(full, trained, VERSUS, "versus_sft", intervals=True),
-                measured(full, trained, COST),
-            ],
+            "XQuAD on three seeds": [over_seeds(shares | {"f1_ratio": ANSWERS["f1_ratio"]})],
+            "Retrieval": [over_seeds(RETRIEVAL | ranking)],
+            "Drift": [over_seeds(drifts | {"perplexity": "Perplexity"})],
+            "Question answering": [over_seeds(reading)],
+            "Benchmarks": [benchmarks_table(read_json(SEEDS[2] / "benchmarks.json"))],
+            "The paper's short prompts": [measured(full, trained, brief, intervals=True)],
             "Choice of learning rate": [
                 measured(full, "sft@lr=1.5e-4 sft sft@lr=6e-4", both, "validation")
             ],
-            "Question answering": [answers_table(answers)],
             "80 paragraphs at learning rate 1e-3": [
                 measured(high, f"bm25 dense {trained}", RETRIEVAL, intervals=True),
                 measured(high, f"base {trained}", DRIFT, intervals=True),
@@ -192,6 +189,11 @@ def test_every_relative_link_and_anchor_resolves():
 def test_a_reference_run_still_opens(name, tmp_path):
     page = write_report(bundled("reference") / name, tmp_path / "report.html")
     assert "What is the capital of France?" in page.read_text(encoding="utf-8")
+
+
+def test_the_settings_of_every_reference_run_can_be_read():
+    folders = [path.parent for path in bundled("reference").rglob("manifest.json")]
+    assert {read_config(folder).seed for folder in folders} == {0, 1, 2}
 
 
 def baseline_tables():

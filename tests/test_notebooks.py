@@ -79,9 +79,14 @@ def test_what_the_notebooks_say_of_our_runs():
     course, xquad = reference_run(), reference_run("xquad")
     own = [kl for line in course.recorded("rollouts", "sft") for kl in line["kl"]]
     assert sum(own) / len(own) < course.rows["sft"]["fkl"]
-    names = ("course", "xquad", "xquad-small", "xquad-small-high-rate", "rivals", "office")
+    seeds = [f"xquad-seeds/seed-{seed}" for seed in range(3)]
+    names = ("course", *seeds, "xquad", "xquad-small", "xquad-small-high-rate", "rivals", "office")
     removed = [
-        [row["versus_sft"]["fkl_reduction"] for name, row in rows.items() if "speakgr" in name]
+        [
+            row["versus_sft"]["fkl_reduction"]
+            for name, row in rows.items()
+            if name.startswith("speakgr")
+        ]
         for rows in (reference_run(name).rows for name in names)
     ]
     *retrieval, [office] = removed

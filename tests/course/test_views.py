@@ -122,8 +122,8 @@ def test_advice_shows_what_the_run_measured():
     assert difference.startswith(f"{versus['mrr@10_difference']:+.3f} [")
 
 
-def test_the_headline_draws_both_methods_at_three_rates():
-    sft, speakgr = figures.headline().data
+def test_the_sweep_draws_both_methods_at_three_rates():
+    sft, speakgr = figures.both_by_rate().data
     assert sft.text == speakgr.text == (" 1e-4", " 3e-4", " 1e-3")
     high = reference_run("xquad-small-high-rate").rows["speakgr"]
     assert (speakgr.x[-1], speakgr.y[-1]) == (high["fkl"], high["mrr@10"])

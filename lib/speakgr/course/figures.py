@@ -138,7 +138,7 @@ def learning_rates() -> go.Figure:
     return in_a_row("Our reference runs: SmolLM2-135M, 80 XQuAD paragraphs, 50 steps, test", panels)
 
 
-def headline() -> go.Figure:
+def both_by_rate() -> go.Figure:
     """Retrieval against drift, for SFT and SpeakGR at three rates, with 95% intervals."""
     title = "Our reference runs: SmolLM2-135M on 80 XQuAD paragraphs, at three learning rates"
     drift = "Drift from the original model (FKL, nats per token, log scale); left is better"
@@ -162,6 +162,9 @@ def headline() -> go.Figure:
         )
     figure.update_xaxes(type="log", tickvals=[0.02, 0.05, 0.1, 0.2, 0.5, 1, 2])
     return figure.update_layout(height=440, margin_r=35)
+
+
+headline = both_by_rate  # its released name
 
 
 def distributions(title: str, **probabilities: Sequence[float]) -> go.Figure:
