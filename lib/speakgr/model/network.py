@@ -221,8 +221,11 @@ def _in_training(
 class _Cache(DynamicCache):
     """Under autocast, rotated keys come in float32, and would all be rounded at every token."""
 
-    def update(self, keys: Tensor, values: Tensor, *others: Any, **options: Any) -> Any:
-        return super().update(keys.to(values.dtype), values, *others, **options)
+    def update(
+        self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
+    ) -> tuple[Tensor, Tensor]:
+        keys = key_states.to(value_states.dtype)
+        return super().update(keys, value_states, layer_idx, *args, **kwargs)
 
 
 class Decoder:
