@@ -84,6 +84,15 @@ def over_seeds(columns):
     return results_table(rows, columns, intervals=True)
 
 
+def cranfield_table(columns):
+    """The collection is known by its nDCG@10, which ir_measures took from the rankings."""
+    run, rows = reference_run("cranfield"), []
+    for method in ("bm25", "dense", "sft", "nullspace"):
+        _, ndcg = (run.folder / method / "ndcg.tsv").read_text(encoding="utf-8").split()
+        rows.append(run.rows[method] | {"ndcg@10": float(ndcg)})
+    return results_table(rows, {"ndcg@10": "nDCG@10"} | columns, intervals=True)
+
+
 def results_tables():
     """Each page's sections, with the tables of results that they hold, in order."""
     both, trained = RETRIEVAL | DRIFT, "sft speakgr adaptive"
@@ -103,6 +112,7 @@ def results_tables():
     reading |= {"retrieved_f1": "F1, own passage", "none_f1": "F1, no passage"}
     shares = {key: VERSUS[key] for key in ("mrr@10_ratio", "fkl_reduction")}
     drifts = {"fkl": "FKL", "other_text_fkl": "FKL, LAMBADA"} | OTHER_DRIFT
+    four = "sft speakgr nullspace nullspace+speakgr"
     headline = ranking | {"fkl": "FKL"} | {key: ANSWERS[key] for key in ("exact_match", "f1")}
     return {
         "README.md": {"Results": [over_seeds(headline)]},
@@ -112,6 +122,11 @@ def results_tables():
             "Drift": [over_seeds(drifts | {"perplexity": "Perplexity"})],
             "Question answering": [over_seeds(reading)],
             "Benchmarks": [benchmarks_table(read_json(SEEDS[2] / "benchmarks.json"))],
+            "A larger model": [
+                measured("360m", f"bm25 {four}", spoken, intervals=True),
+                measured("360m", four, VERSUS, "versus_sft", intervals=True),
+            ],
+            "Cranfield": [cranfield_table(spoken)],
             "The paper's short prompts": [measured(full, trained, brief, intervals=True)],
             "Choice of learning rate": [
                 measured(full, "sft@lr=1.5e-4 sft sft@lr=6e-4", both, "validation")

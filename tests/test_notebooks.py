@@ -80,7 +80,8 @@ def test_what_the_notebooks_say_of_our_runs():
     own = [kl for line in course.recorded("rollouts", "sft") for kl in line["kl"]]
     assert sum(own) / len(own) < course.rows["sft"]["fkl"]
     seeds = [f"xquad-seeds/seed-{seed}" for seed in range(3)]
-    names = ("course", *seeds, "xquad", "xquad-small", "xquad-small-high-rate", "rivals", "office")
+    small = ("xquad-small", "xquad-small-high-rate", "rivals", "360m")
+    names = ("course", *seeds, "xquad", *small, "office")
     removed = [
         [
             row["versus_sft"]["fkl_reduction"]

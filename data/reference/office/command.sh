@@ -1,10 +1,11 @@
 #!/bin/sh
-# Rebuilds this folder: about two hours on one core. Run it from the repository's root, with
+# Rebuilds this folder: about three hours on one core. Run it from the repository's root, with
 # SPEAKGR_DATA naming a folder that holds amazon-office/, wikitext-2/ and benchmarks/lambada.jsonl.
 set -e
 export OMP_NUM_THREADS=1
 name=office
-speakgr run --config data/reference/short-prompts.toml --data amazon-office --out runs/$name --methods sft,speakgr,orbit,soup \
+speakgr run --config data/reference/short-prompts.toml --data amazon-office --out runs/$name \
+    --methods sft,speakgr,orbit,soup,nullspace,nullspace+speakgr \
     --set recommend.use_index=false --set recommend.validation_users=300 --set model.sid_noise=1.0 \
     --set 'train.steps=[0,0,200]' --set train.batch_size=16 --set train.micro_batch_size=128 \
     --set speak.prompts=4 --set speak.max_tokens=24 --set orbit.tau=0.002 --set soup.every=50 \
