@@ -9,7 +9,7 @@ from pathlib import Path
 
 import papermill
 
-from speakgr.sweeps import choose, read_sweep, sweep_table
+from speakgr.report.sweeps import choose, read_sweep, sweep_table
 from speakgr.tables import markdown
 
 parser = argparse.ArgumentParser(description=__doc__)

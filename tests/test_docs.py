@@ -12,7 +12,8 @@ from speakgr.measure.intervals import paired_p_value
 from speakgr.model.pretrained import load_pretrained
 from speakgr.report import write_report
 from speakgr.report.standings import standings
-from speakgr.report.tables import (
+from speakgr.runs import open_run, read_config
+from speakgr.tables import (
     ANSWERS,
     DRIFT,
     NEXT_ITEM,
@@ -29,7 +30,6 @@ from speakgr.report.tables import (
     shares_table,
     standings_table,
 )
-from speakgr.runs import open_run, read_config
 from speakgr.utils.files import bundled, read_json
 
 ROOT = Path(__file__).parents[1]

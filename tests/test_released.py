@@ -7,7 +7,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,6 @@ from speakgr.config import load_config, setting_defaults
 from speakgr.experiment import run
 from speakgr.experiment.variants import resolve_variants
 from speakgr.utils.files import bundled, notebooks_folder, read_json, write_json
-from speakgr.utils.moved import MOVED
 
 RELEASE = Path(__file__).parent / "stored/eabdb5e"
 SURFACE = read_json(RELEASE / "surface.json")
@@ -54,8 +52,7 @@ def test_no_setting_is_lost():
     assert set(SURFACE["settings"]) <= setting_defaults().keys()
 
 
-def test_an_old_path_is_the_same_module_and_loads_only_when_asked_for():
-    assert all(import_module(old) is import_module(new) for old, new in MOVED.items())
+def test_the_command_line_starts_without_torch():
     code = "import sys, speakgr.cli; sys.exit(bool({'torch', 'papermill'} & sys.modules.keys()))"
     subprocess.run([sys.executable, "-c", code], check=True)
 

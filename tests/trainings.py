@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import torch
 
-from speakgr.data.batch import Batch
 from speakgr.experiment.variants import resolve_variants
+from speakgr.methods.batch import Batch
 from speakgr.model.weights import shared_weights
 from speakgr.training.loop import start_training, train
 from support import make_context, make_pair

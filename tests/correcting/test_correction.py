@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from speakgr.config import load_config
 from speakgr.correcting.objectives import anchored_loss, preference_loss, token_weights
 from speakgr.correcting.tuition import new_student, teach
+from speakgr.correction import load_correction
 from speakgr.errors import UserError
-from speakgr.model.correction import load_correction
 from speakgr.model.rollouts import Rollout, roll_out
 from support import ARCHITECTURES, disturb, make_pair, own_logits
 

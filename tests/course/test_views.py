@@ -6,7 +6,7 @@ from bs4 import BeautifulSoup
 
 from speakgr.course import corrections, figures, open_lesson, reference_run, views
 from speakgr.errors import UserError
-from speakgr.runs.documents import remove_documents
+from speakgr.stored import remove_documents
 from speakgr.utils.files import bundled, read_json
 
 MARKUP = '<img src="x"> $a$ &amp;'

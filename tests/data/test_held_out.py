@@ -4,7 +4,7 @@ from speakgr.config import load_config
 from speakgr.data.collection import read_collection
 from speakgr.data.splits import SENTENCE_PREFIX
 from speakgr.experiment import run
-from speakgr.runs.documents import read_stored
+from speakgr.stored import read_stored
 from support import read_records, write_records
 
 

@@ -8,9 +8,9 @@ from transformers import T5Config, T5ForConditionalGeneration
 from speakgr.config import PseudoQuerySettings
 from speakgr.data.pseudo_queries import StoredExamples, make_pseudo_queries, read_pseudo_queries
 from speakgr.data.readers.corpus import Corpus
-from speakgr.data.spans import opening, spans
 from speakgr.errors import UserError
 from speakgr.model.pretrained import tiny_tokenizer
+from speakgr.utils.spans import opening, spans
 from support import write_records
 
 CORPUS = Corpus({"a": "one two three four five six", "7": "潮汐由月球引力引起"})

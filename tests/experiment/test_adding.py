@@ -6,14 +6,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from speakgr.adding import add_documents
 from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.errors import UserError
 from speakgr.experiment import fitting, run
-from speakgr.experiment.adding import add_documents
 from speakgr.runs import choose_method
-from speakgr.runs.documents import remove_documents
 from speakgr.serving import load_run
+from speakgr.stored import remove_documents
 from speakgr.utils.files import bundled, read_json
 from support import read_records, write_records
 

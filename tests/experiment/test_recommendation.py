@@ -7,7 +7,6 @@ import torch
 
 from speakgr.cli import main
 from speakgr.config import load_config
-from speakgr.data.batch import Batch
 from speakgr.data.histories import HistoryBatches, as_query, from_query
 from speakgr.data.readers.interactions import read_interactions
 from speakgr.errors import UserError
@@ -15,8 +14,9 @@ from speakgr.experiment import run
 from speakgr.experiment.dry_run import dry_run
 from speakgr.experiment.inputs import read_task
 from speakgr.measure.rankers import rank_by_prefix, rank_markov, rank_popular
+from speakgr.methods.batch import Batch
 from speakgr.model.recommender import as_recommender
-from speakgr.serving import recommend
+from speakgr.recommending import recommend
 from speakgr.training.loop import retrieval_losses
 from speakgr.utils.files import bundled, read_json, write_json
 from support import ARCHITECTURES, gradient, make_pair, plain_sid_score

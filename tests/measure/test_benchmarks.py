@@ -5,11 +5,12 @@ from itertools import permutations
 import pytest
 import torch
 
+from speakgr import benchmarking
 from speakgr.cli import main
 from speakgr.config import stored_config
 from speakgr.data.readers.benchmarks import Benchmark, Item, read_benchmarks
 from speakgr.errors import UserError
-from speakgr.experiment import benchmarking, run
+from speakgr.experiment import run
 from speakgr.measure.benchmarks import score_items
 from speakgr.measure.scoreboard import scoreboard
 from speakgr.model.pretrained import load_original

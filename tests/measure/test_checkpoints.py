@@ -10,12 +10,12 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import Trainer, TrainingArguments
 
+from speakgr.callbacks import DriftCallback, SpeakCallback
 from speakgr.cli import main
 from speakgr.controller import Controller
 from speakgr.errors import UserError
-from speakgr.measure.checkpoints import measure_drift
+from speakgr.foreign import measure_drift
 from speakgr.model.pretrained import load_original, tiny_model, tiny_tokenizer
-from speakgr.training.callbacks import DriftCallback, SpeakCallback
 from speakgr.utils.files import read_json
 from speakgr.utils.templates import encode_text
 from support import disturb, plain_kl

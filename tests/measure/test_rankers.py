@@ -4,10 +4,10 @@ import pytest
 
 from speakgr.config import load_config
 from speakgr.data.readers.corpus import Corpus
+from speakgr.exam import take_exam
 from speakgr.experiment import run
 from speakgr.measure.rankers import own_documents
-from speakgr.runs.documents import read_stored
-from speakgr.serving.answers import take_exam
+from speakgr.stored import read_stored
 from support import write_records
 
 BIRDS = ["heron", "wren", "swift", "crane", "finch", "raven"]

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from speakgr.config import load_config
-from speakgr.data.batch import Batch
 from speakgr.data.prompts import Question, bundled_turns, reading_turn
 from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.methods import Step
+from speakgr.methods.batch import Batch
 from speakgr.methods.chat import MARGIN, RIDGE, Chat, fit_switch
 from speakgr.model.conversing import with_switch
 from speakgr.model.pretrained import load_pretrained

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 
 from speakgr.cli import main
 from speakgr.errors import UserError
-from speakgr.measure.checkpoints import measure_drift
+from speakgr.foreign import measure_drift
 from speakgr.model.pretrained import load_original, tiny_model, tiny_tokenizer
 from speakgr.utils.files import read_json
 from speakgr.utils.templates import encode_text

@@ -11,8 +11,8 @@ from speakgr.errors import UserError
 from speakgr.model import SidLogitsProcessor
 from speakgr.model.conversing import would_search
 from speakgr.model.saving import load_retriever
-from speakgr.runs.documents import remove_documents
 from speakgr.sids import from_tokens
+from speakgr.stored import remove_documents
 from speakgr.utils.files import read_json, read_text
 
 TURNS = [*bundled_turns("questions")[:5], *bundled_turns("other")[:5]]

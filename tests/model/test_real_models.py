@@ -12,8 +12,8 @@ from speakgr.experiment import run
 from speakgr.model.answering import answer
 from speakgr.model.pretrained import load_original
 from speakgr.model.saving import load_retriever
-from speakgr.runs.documents import read_stored
 from speakgr.runs.indexing import load_sids
+from speakgr.stored import read_stored
 from speakgr.utils.templates import make_template
 from support import read_records
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from speakgr.config import load_config
 from speakgr.experiment import run
 from speakgr.measure.retrieval import trec_id
-from speakgr.runs.documents import read_stored
+from speakgr.stored import read_stored
 from speakgr.utils.files import read_json
 from support import write_records
 

@@ -9,8 +9,8 @@ import pytest
 from speakgr import runs
 from speakgr.cli import main
 from speakgr.model.pretrained import tiny_model, tiny_tokenizer
-from speakgr.runs.documents import remove_documents
 from speakgr.serving import load_run
+from speakgr.stored import remove_documents
 from speakgr.utils.files import bundled, read_json
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from speakgr.report.tables import RETRIEVAL, markdown, results_table
 from speakgr.runs.results import compare
+from speakgr.tables import RETRIEVAL, markdown, results_table
 
 
 def test_a_comparison_worked_by_hand():

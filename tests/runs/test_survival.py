@@ -11,10 +11,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from speakgr.adding import add_documents
 from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.experiment import run
-from speakgr.experiment.adding import add_documents
 from speakgr.report import write_report
 from speakgr.serving import load_run
 from speakgr.utils.files import bundled, read_json

@@ -7,16 +7,16 @@ from functools import partial
 import numpy as np
 import pytest
 
+from speakgr.adding import add_documents
 from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.data.prompts import bundled_turns
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.experiment import run
-from speakgr.experiment.adding import add_documents
 from speakgr.measure.rereading import reread
-from speakgr.runs.documents import read_stored, remove_documents
 from speakgr.serving import chatting, load_chat
+from speakgr.stored import read_stored, remove_documents
 
 QUESTION = "When is the chimney swept?"
 

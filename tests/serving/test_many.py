@@ -7,8 +7,8 @@ import pytest
 
 from speakgr.cli import main
 from speakgr.errors import UserError
-from speakgr.runs.documents import remove_documents
 from speakgr.serving import load_run
+from speakgr.stored import remove_documents
 from speakgr.utils.files import read_json
 from support import read_records
 

@@ -7,12 +7,12 @@ import torch
 from speakgr.cli import main
 from speakgr.data.prompts import answer_prompt
 from speakgr.errors import UserError
+from speakgr.exam import measure_answers
 from speakgr.model.answering import ANSWER_TOKENS, answer
 from speakgr.model.saving import load_retriever
-from speakgr.runs.documents import remove_documents
 from speakgr.serving import load_run
-from speakgr.serving.answers import measure_answers
 from speakgr.sids import from_tokens
+from speakgr.stored import remove_documents
 from speakgr.utils.files import bundled, read_json
 from speakgr.utils.templates import encode_text
 from support import disturb, make_pair, own_logits, plain_sid_score, read_records, write_records
@@ -132,10 +132,10 @@ def test_the_exam_gives_each_condition_its_own_passage(smoke_run, tmp_path, monk
     def perfect_reader(model, tokenizer, questions):
         return [right[text] if passage == gold[text] else "?" for text, passage in questions]
 
-    monkeypatch.setattr("speakgr.serving.answers.answer", perfect_reader)
+    monkeypatch.setattr("speakgr.exam.answer", perfect_reader)
     rows = measure_answers(folder, ["sft"], "cpu")
     recall = {row["method"]: row["recall@1"] for row in read_json(folder / "results.json")["rows"]}
     assert [row["f1"] for row in rows] == [1, 1, recall["bm25"], recall["sft"], 0, 0]
     assert rows[1]["f1_ratio"] == 1 and rows[1]["intervals"]["f1_difference"] == [0, 0]
-    monkeypatch.setattr("speakgr.serving.answers.answer", None)
+    monkeypatch.setattr("speakgr.exam.answer", None)
     assert measure_answers(folder, ["sft"], "cpu") == rows

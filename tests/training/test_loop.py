@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from speakgr.config import TrainSettings, load_config
-from speakgr.data.batch import Batch
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.methods import SFT, Method, SpeakGR, Step
+from speakgr.methods.batch import Batch
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import retrieval_losses, schedule, start_training, train
 from support import ARCHITECTURES, gradient, make_context, make_pair, plain_sid_score

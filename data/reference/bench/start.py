@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from speakgr import runs
-from speakgr.perf.gauges import Finding, interleave
+from speakgr_bench.gauges import Finding, interleave
 
 BARE = """
 import sys

@@ -14,6 +14,8 @@ from time import perf_counter
 from typing import Any
 
 import torch
+from speakgr.runs.documents import read_stored
+from speakgr.serving.answers import take_exam
 
 from speakgr.config import DataSettings
 from speakgr.data.prompts import reading_turn
@@ -23,9 +25,7 @@ from speakgr.measure.answers import f1, says
 from speakgr.measure.intervals import mean_interval
 from speakgr.model.saving import load_retriever
 from speakgr.runs import read_config
-from speakgr.runs.documents import read_stored
 from speakgr.serving import Conversation, Reply, load_chat, load_run
-from speakgr.serving.answers import take_exam
 
 STRAYS, SECOND_TURNS, TIMED, MOST_TOKENS = 40, 12, 8, 64
 FOLLOW_UPS = ("And who was involved?", "how come?", "What year was it?", "Can you say more on it?")

@@ -7,16 +7,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from speakgr import runs
+from speakgr import runs, tables
 from speakgr.config import Config, default_folder, load_config, parse_assignments, read_toml
 from speakgr.data.passages import cut_passages
 from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries, split_queries
 from speakgr.headless.parameters import named_settings, read_overrides, split_methods
-from speakgr.report import tables
 from speakgr.report.page import SMOKE_WARNING
 from speakgr.report.standings import PEER_RULE, standings
-from speakgr.report.tables import markdown
+from speakgr.tables import markdown
 from speakgr.utils.files import notebooks_folder, read_json
 
 SCRIPTS = ("reverse_kl.py", "sweep.py")  # which a copy of the course needs
@@ -84,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def bench(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.profile, _overrides(arguments))
-    from speakgr.perf import scale, suite
+    from speakgr_bench import scale, suite
 
     if arguments.scale:
         records = scale.measure_scale()
@@ -132,14 +131,14 @@ def _count_corpus(config: Config) -> dict[str, Any]:
 
 
 def answers(arguments: argparse.Namespace) -> None:
-    from speakgr.serving.answers import measure_answers
+    from speakgr.exam import measure_answers
 
     methods = split_methods(arguments.methods)
     print(markdown(tables.answers_table(measure_answers(arguments.run, methods, arguments.device))))
 
 
 def benchmarks(arguments: argparse.Namespace) -> None:
-    from speakgr.experiment.benchmarking import measure_benchmarks
+    from speakgr.benchmarking import measure_benchmarks
 
     methods, device = split_methods(arguments.methods), arguments.device
     board = measure_benchmarks(
@@ -175,7 +174,7 @@ def correct(arguments: argparse.Namespace) -> None:
 def add(arguments: argparse.Namespace) -> None:
     overrides, parent = _overrides(arguments), arguments.run.resolve()
     out = arguments.out or Path(os.path.relpath(parent.with_name(f"{parent.name}-added")))
-    from speakgr.experiment.adding import add_documents
+    from speakgr.adding import add_documents
 
     added = add_documents(arguments.run, arguments.documents, out, arguments.method, overrides)
     print(markdown(tables.added_table(added)))
@@ -186,7 +185,7 @@ def add(arguments: argparse.Namespace) -> None:
 
 
 def remove(arguments: argparse.Namespace) -> None:
-    from speakgr.runs.documents import remove_documents
+    from speakgr.stored import remove_documents
 
     remove_documents(arguments.run, arguments.ids)
     print(f"Removed {len(set(arguments.ids))} document(s) from every search of {arguments.run}.")
@@ -202,7 +201,7 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 def drift(arguments: argparse.Namespace) -> None:
-    from speakgr.measure.checkpoints import measure_drift
+    from speakgr.foreign import measure_drift
 
     found = measure_drift(arguments.base, arguments.tuned, arguments.text, arguments.device)
     if arguments.json:

@@ -10,11 +10,10 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from speakgr import runs
+from speakgr import runs, tables
 from speakgr.config import DataSettings, checking_settings
 from speakgr.data.readers.places import find_file
 from speakgr.errors import UserError
-from speakgr.report import tables
 
 GREETING = "Type a message. An empty line starts a new conversation, and Ctrl-D ends."
 
@@ -60,7 +59,7 @@ def recommend(arguments: argparse.Namespace) -> None:
         from speakgr.data.readers.interactions import read_histories
 
         histories = read_histories(find_file(arguments.histories, "--histories")).histories
-    from speakgr.serving import recommend_many
+    from speakgr.recommending import recommend_many
 
     method = runs.choose_method(arguments.run, arguments.method)
     options = arguments.k, method, arguments.device

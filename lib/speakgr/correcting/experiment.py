@@ -10,14 +10,15 @@ from typing import Any
 from tqdm import tqdm
 
 from speakgr import runs
+from speakgr.benchmarking import score_models
 from speakgr.config import Config, load_config, with_overrides
 from speakgr.correcting import tuition
 from speakgr.correcting.marks import changes, first_answer, mark, marks_by_part
+from speakgr.correction import load_correction
 from speakgr.data.pairs import Pair, read_pairs
 from speakgr.data.prose import load_prose
 from speakgr.data.readers.benchmarks import read_benchmarks
 from speakgr.errors import UserError, intact
-from speakgr.experiment.benchmarking import score_models
 from speakgr.experiment.reuse import as_made_before, claim
 from speakgr.experiment.variants import Variant, assigned, distinct
 from speakgr.measure.benchmarks import check_lengths
@@ -26,7 +27,6 @@ from speakgr.measure.machine import describe_hardware
 from speakgr.methods import Method
 from speakgr.model import SidModel, adapter
 from speakgr.model.answering import continuations
-from speakgr.model.correction import load_correction
 from speakgr.model.drift import DriftText, cut_blocks
 from speakgr.runs.models import Speaker, model_checksums, open_original
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint

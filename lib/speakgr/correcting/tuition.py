@@ -15,12 +15,12 @@ from torch import Tensor, nn
 
 from speakgr.config import Config
 from speakgr.correcting.objectives import anchored_loss, preference_loss, token_weights
+from speakgr.correction import Correction, Placement
 from speakgr.data.stages import reshuffled_forever
 from speakgr.errors import UserError
 from speakgr.methods import Method
 from speakgr.model import SidModel
 from speakgr.model.adapter import Adapter
-from speakgr.model.correction import Correction, Placement
 from speakgr.model.rollouts import Rollout, sampled_positions
 from speakgr.training.loop import Record, TrainingState
 from speakgr.utils.templates import Template, Tokenizer, encode_text, make_template

@@ -17,8 +17,8 @@ from speakgr.data.pairs import read_pairs
 from speakgr.errors import UserError
 from speakgr.headless.parameters import REFERENCE, lesson_config, read_overrides, split_methods
 from speakgr.report.plots import GREY, as_text, error_bars, in_a_row, method_colours, new_figure
-from speakgr.report.tables import corrections_table
 from speakgr.runs.results import Row
+from speakgr.tables import corrections_table
 from speakgr.utils.files import bundled, read_json
 
 ALL, CHANGES = "all", ("broken", "fixed")

@@ -7,7 +7,7 @@ from speakgr.course.lesson import open_lesson
 from speakgr.course.run import Run
 from speakgr.data.readers.sources import load_corpus
 from speakgr.errors import UserError
-from speakgr.runs.documents import DOCUMENTS, read_stored
+from speakgr.stored import DOCUMENTS, read_stored
 
 OTHER_RUN = " holds a different run: "  # in the refusal of a folder with other settings
 NAMED = 5  # documents of each kind

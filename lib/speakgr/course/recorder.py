@@ -16,6 +16,7 @@ from speakgr.data.collection import Collection
 from speakgr.data.prompts import Prompt
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
+from speakgr.exam import take_exam
 from speakgr.experiment.inputs import Inputs, read_inputs
 from speakgr.experiment.snapshots import SHOWN_PROMPTS, sample, speak, take_snapshot, token_kl
 from speakgr.measure.comparison import compare_layers, compare_outputs
@@ -25,12 +26,11 @@ from speakgr.methods.nullspace import ordinary_text
 from speakgr.model import Retriever, SidModel
 from speakgr.model.embedding import Embedder, load_embedder
 from speakgr.model.spectrum import Spectrum, decompose, mlp_outputs, second_moments
-from speakgr.runs.documents import read_removed
 from speakgr.runs.indexing import Index, load_index
 from speakgr.runs.models import open_model
 from speakgr.serving import load_run
-from speakgr.serving.answers import take_exam
 from speakgr.sids import to_tokens
+from speakgr.stored import read_removed
 
 MECHANISM_BLOCKS = 8  # every layer's states are held at once
 BANDS = 16

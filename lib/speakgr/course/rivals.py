@@ -11,9 +11,9 @@ from speakgr.measure.pareto import pareto_front
 from speakgr.report import plots
 from speakgr.report.plots import COLOURS, GREY, as_text, in_a_row, method_colours, new_figure
 from speakgr.report.standings import PEER_RULE, points, standings
-from speakgr.report.tables import chance_table, standings_table
 from speakgr.runs import kind_of
 from speakgr.runs.results import Row
+from speakgr.tables import chance_table, standings_table
 
 AXES = {
     "drift": ("fkl", "FKL on test text (nats per token); left is better"),

@@ -11,8 +11,8 @@ from speakgr.data.collection import Collection
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.sources import load_corpus
 from speakgr.errors import UserError
-from speakgr.runs.documents import QUERIES, read_removed, read_stored
 from speakgr.runs.results import BASELINES, Row, main_rate
+from speakgr.stored import QUERIES, read_removed, read_stored
 from speakgr.utils.files import read_json, write_json
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Run:
             return self._own(self.read(runs.ANSWERS_FILE)["rows"])
         if not self.corpus.answers.keys() & set(self.read("splits.json")["test"]):
             return []
-        from speakgr.serving.answers import measure_answers
+        from speakgr.exam import measure_answers
 
         return self._own(measure_answers(self.folder, self.methods, self.config.device))
 
@@ -80,7 +80,7 @@ class Run:
         """What `speakgr benchmarks` writes, scored now if need be."""
         if not self.live:
             return self.read(runs.BENCHMARKS_FILE)
-        from speakgr.experiment.benchmarking import measure_benchmarks
+        from speakgr.benchmarking import measure_benchmarks
 
         files = benchmark_files(self.config)
         board = measure_benchmarks(self.folder, files, self.methods, ITEMS, self.config.device)

@@ -15,10 +15,10 @@ from speakgr.course.lesson import paper, reference_run
 from speakgr.course.run import Run
 from speakgr.data.passages import cut_passages
 from speakgr.data.readers.sources import load_corpus
-from speakgr.data.spans import snippet
 from speakgr.report.page import PAGES
 from speakgr.report.standings import standings
-from speakgr.report.tables import (
+from speakgr.runs import ADDED_FILE
+from speakgr.tables import (
     DRIFT,
     RANKING,
     VERSUS,
@@ -29,7 +29,7 @@ from speakgr.report.tables import (
     results_table,
     shares_table,
 )
-from speakgr.runs import ADDED_FILE
+from speakgr.utils.spans import snippet
 
 MACROS: Any = PAGES.get_template("views.html").module
 WHOLE_TREE = "everything"

@@ -9,8 +9,8 @@ from dataclasses import replace
 from speakgr.config import DataSettings
 from speakgr.data.passages import Passage
 from speakgr.data.readers.corpus import Corpus
-from speakgr.data.spans import SENTENCE_END, WORD
 from speakgr.data.splits import PSEUDO_PREFIX, SENTENCE_PREFIX, wording
+from speakgr.utils.spans import SENTENCE_END, WORD
 
 SPLITS = ("test", "validation")
 MOST_IN_A_SPLIT = 1000

@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from speakgr.config import DataSettings, RecommendSettings, TrainSettings
-from speakgr.data.batch import Batch
 from speakgr.data.collection import Collection
 from speakgr.data.passages import cut_passages
 from speakgr.data.readers.interactions import Interactions
 from speakgr.data.splits import Splits
 from speakgr.data.stages import Batches, Stage
 from speakgr.errors import UserError
+from speakgr.methods.batch import Batch
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,8 @@ import numpy as np
 
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.markdown import sections
-from speakgr.data.spans import UNSPACED, WORD
+from speakgr.utils.spans import PARAGRAPH_WORDS, PASSAGE_WORDS, UNSPACED, WORD
 
-PASSAGE_WORDS = 120  # as many as the default spans cover, and MiniLM reads, with a title
-PARAGRAPH_WORDS = 600  # for a corpus that its makers have cut already
 Ask = tuple[str, Sequence[str]]  # a query's text, and its answers
 TERM = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 

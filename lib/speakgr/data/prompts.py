@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from speakgr.data.passages import PASSAGE_WORDS
-from speakgr.data.prose import paragraphs
 from speakgr.data.readers.places import find_file
 from speakgr.data.readers.records import (
     SUFFIXES,
@@ -17,9 +15,9 @@ from speakgr.data.readers.records import (
     read_records,
     select,
 )
-from speakgr.data.spans import SENTENCE_END, opening
 from speakgr.errors import UserError
 from speakgr.utils.files import bundled, read_lines, suffix_of
+from speakgr.utils.spans import PASSAGE_WORDS, SENTENCE_END, opening, paragraphs
 from speakgr.utils.templates import Tokenizer, make_template
 
 PASSAGE_TASKS = (

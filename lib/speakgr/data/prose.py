@@ -8,6 +8,7 @@ from speakgr.data.readers.corpus import required
 from speakgr.data.readers.places import download, find_file, or_packed
 from speakgr.errors import UserError
 from speakgr.utils.files import bundled, locate, read_jsonl, read_text, suffix_of
+from speakgr.utils.spans import paragraphs
 
 # WikiText's layout. A section has more = signs, and a formula that looks like a title has no
 # blank line after it.
@@ -51,11 +52,6 @@ def _load_named(name: str, settings: LanguageSettings) -> Prose:
     return Prose(
         valid[:cut], valid[cut:], test, read_prose(settings.other_text, "language.other_text")
     )
-
-
-def paragraphs(text: str) -> list[str]:
-    """The lines that are neither blank nor headings."""
-    return [line for line in text.split("\n") if line.strip()[:1] not in ("", "=")]
 
 
 def _read_valid_and_test(name: str) -> tuple[str, str]:

@@ -10,12 +10,12 @@ from itertools import compress, count, islice
 from typing import Any
 
 from speakgr.config import TrainSettings
-from speakgr.data.batch import Batch
 from speakgr.data.pseudo_queries import Example
 from speakgr.data.readers.corpus import Corpus
-from speakgr.data.spans import opening
 from speakgr.data.splits import Splits, wording
 from speakgr.errors import UserError
+from speakgr.methods.batch import Batch
+from speakgr.utils.spans import opening
 
 STAGES = ("documents", "pseudo_queries", "queries")
 log = logging.getLogger(__name__)

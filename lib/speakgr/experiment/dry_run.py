@@ -13,9 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from speakgr import runs
 from speakgr.config import Config
 from speakgr.data.histories import from_query, in_one_stage, training_windows
-from speakgr.data.passages import PASSAGE_WORDS
 from speakgr.data.readers.sources import named_to_fetch
-from speakgr.data.spans import WORD
 from speakgr.data.stages import STAGES, stage_steps
 from speakgr.errors import GATED, loading
 from speakgr.experiment.inputs import read_task
@@ -36,9 +34,10 @@ from speakgr.model.network import decoder_layers
 from speakgr.model.pretrained import load_pretrained
 from speakgr.model.rollouts import KL_LOGITS
 from speakgr.model.vocabulary import token_tables
-from speakgr.report.tables import Table, markdown
 from speakgr.runs.indexing import size_sid_space
+from speakgr.tables import Table, markdown
 from speakgr.utils.files import bundled, locate, read_json
+from speakgr.utils.spans import PASSAGE_WORDS, WORD
 
 TOKENS_PER_WORD = 1.4  # of English prose
 MARKUP_TOKENS = {False: 3, True: 15}  # around a query, without and with a chat turn

@@ -26,11 +26,11 @@ from speakgr.measure.rankers import (
 from speakgr.measure.rereading import CHAT_DEPTH, reread_hits
 from speakgr.measure.retrieval import former_trec_id, summarise, trec_id
 from speakgr.model import Retriever, SidModel, speak_loss
-from speakgr.runs.documents import RANKING, write_ranking
 from speakgr.runs.indexing import Index
 from speakgr.runs.models import open_model
 from speakgr.runs.publishing import publish_model
 from speakgr.runs.results import empty_row
+from speakgr.stored import RANKING, write_ranking
 from speakgr.utils import processes
 from speakgr.utils.files import read_lines, write_json
 

@@ -12,12 +12,12 @@ from torch import Tensor
 from tqdm import tqdm
 
 from speakgr import runs
-from speakgr.data.batch import Batch
 from speakgr.experiment.inputs import Inputs
 from speakgr.experiment.snapshots import take_snapshot
 from speakgr.experiment.variants import Variant
 from speakgr.measure.distance import InitialSigns, l2_distance
 from speakgr.measure.machine import watch_memory
+from speakgr.methods.batch import Batch
 from speakgr.model import Retriever
 from speakgr.model.conversing import with_switch
 from speakgr.model.saving import save_retriever

@@ -23,7 +23,7 @@ from speakgr.data.prompts import (
     passage_prompts,
     read_pool,
 )
-from speakgr.data.prose import Prose, load_prose, paragraphs
+from speakgr.data.prose import Prose, load_prose
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.given import read_embeddings, read_sids
 from speakgr.data.readers.interactions import read_interactions
@@ -41,6 +41,7 @@ from speakgr.model.retriever import Hit, Retriever, new_retriever
 from speakgr.runs.indexing import fit_sid_space
 from speakgr.runs.models import model_checksums, open_original
 from speakgr.utils.files import checksum
+from speakgr.utils.spans import paragraphs
 from speakgr.utils.templates import Template, make_template
 
 CHAT_REPLY_TOKENS = 48

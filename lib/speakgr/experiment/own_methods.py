@@ -13,9 +13,6 @@ from speakgr.config import checking_settings
 from speakgr.errors import UserError
 from speakgr.methods import Method
 from speakgr.utils.files import checksum
-from speakgr.utils.moved import former_path
-
-OUR_MODULE = re.compile(r"(?:(?<=<)|(?<=<class '))speakgr(?:\.[a-z_]+)+(?=\.[A-Z])")
 
 
 def load_class(path: Path, name: str) -> type[Method]:
@@ -67,8 +64,7 @@ def _describe(value: object) -> object:
     if isinstance(value, Tensor):
         return value.tolist()
     if not inspect.isfunction(value):
-        text = re.sub(r" at 0x\w+", "", repr(value))
-        return OUR_MODULE.sub(lambda module: former_path(module[0]), text)
+        return re.sub(r" at 0x\w+", "", repr(value))
     try:
         code = inspect.getsource(value)
     except OSError:  # generated code, such as a dataclass's __init__

@@ -24,9 +24,9 @@ from speakgr.methods.soup import Interpolate
 from speakgr.model import Retriever
 from speakgr.model.spectrum import mlp_outputs
 from speakgr.report import write_report
-from speakgr.runs.documents import write_collection, write_queries
 from speakgr.runs.indexing import build_index, load_index
 from speakgr.runs.results import BASELINES, Row, sft_peer, write_results
+from speakgr.stored import write_collection, write_queries
 from speakgr.utils.files import read_json
 from speakgr.utils.processes import on_first
 

@@ -5,7 +5,7 @@ import string
 from collections import Counter
 from collections.abc import Sequence
 
-from speakgr.data.spans import UNSPACED, WORD
+from speakgr.utils.spans import UNSPACED, WORD
 
 ARTICLES = {"a", "an", "the"}
 NO_PUNCTUATION = str.maketrans("", "", string.punctuation)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from speakgr.config import Config
-from speakgr.data.batch import Batch
 from speakgr.data.prompts import Question
+from speakgr.methods.batch import Batch
 from speakgr.model import SidModel
 from speakgr.utils.templates import Tokenizer
 

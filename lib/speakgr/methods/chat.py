@@ -9,17 +9,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from speakgr.data.batch import Batch
-from speakgr.data.passages import PARAGRAPH_WORDS
 from speakgr.data.prompts import Question, bundled_turns, reading_turn
-from speakgr.data.spans import opening, questions, spans
 from speakgr.methods.base import Context, Step
+from speakgr.methods.batch import Batch
 from speakgr.methods.nullspace import Nullspace, ordinary_text
 from speakgr.model import Rollout, SidModel, stop_ids
 from speakgr.model.conversing import Turn, chat_template, reply_starts, search_odds
 from speakgr.model.rollouts import sampled_positions
 from speakgr.model.vocabulary import token_tables
 from speakgr.utils import processes
+from speakgr.utils.spans import PARAGRAPH_WORDS, opening, questions, spans
 from speakgr.utils.templates import encode_text
 
 MARGIN, RIDGE = 6.0, 1e-4  # of the switch: the log-odds that it aims for, and the cost of moving

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from speakgr.data.batch import Batch
 from speakgr.errors import UserError
 from speakgr.methods.base import Context, Method, Step
+from speakgr.methods.batch import Batch
 from speakgr.methods.crn import Crn
 from speakgr.methods.lora import GatedLora, Lora
 from speakgr.methods.nullspace import Nullspace

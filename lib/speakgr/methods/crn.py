@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from speakgr.correction import Correction, Placement
 from speakgr.methods.base import Context, Method
 from speakgr.methods.lora import sid_rows_only
-from speakgr.model.correction import Correction, Placement
 
 
 class Crn(Method):

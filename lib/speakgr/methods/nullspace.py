@@ -14,12 +14,11 @@ from torch import Tensor
 
 from speakgr.config import NullspaceSettings
 from speakgr.data.prompts import ANY_PASSAGE_QUESTIONS, answer_prompt
-from speakgr.data.prose import paragraphs
-from speakgr.data.spans import opening
 from speakgr.methods.base import Context, Method
 from speakgr.methods.lora import sid_rows_only
 from speakgr.model.spectrum import Spectrum, decompose, mlp_outputs, second_moments
 from speakgr.utils import processes
+from speakgr.utils.spans import opening, paragraphs
 from speakgr.utils.templates import make_template
 
 SEQUENCE_TOKENS, PROMPTS_IN_A_TURN = 256, 8  # so that the three kinds of text weigh about alike

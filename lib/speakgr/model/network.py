@@ -20,8 +20,8 @@ from speakgr.model.packing import Tokens, pack, pad_left
 from speakgr.model.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
+    from speakgr.correction import Correction
     from speakgr.model.adapter import Adapter
-    from speakgr.model.correction import Correction
 
 Mode = Literal["retrieve", "speak"]
 Rows = slice | Tensor

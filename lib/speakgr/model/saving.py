@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from speakgr.correction import load_correction
 from speakgr.errors import UserError, intact
 from speakgr.model import adapter
 from speakgr.model.conversing import ChatTemplate
-from speakgr.model.correction import load_correction
 from speakgr.model.network import SidModel
 from speakgr.model.pretrained import load_pretrained
 from speakgr.model.retriever import Retriever

@@ -9,9 +9,9 @@ import plotly.graph_objects as go
 
 from speakgr.errors import UserError
 from speakgr.report import plots
-from speakgr.report.tables import RANKING, ranking_columns, results_table
 from speakgr.runs import open_run, read_config
 from speakgr.runs.results import Row
+from speakgr.tables import RANKING, ranking_columns, results_table
 from speakgr.utils.files import write_text
 
 EXAM = {name: name.capitalize() for name in ("trained", "reworded", "unseen")}

@@ -10,9 +10,9 @@ from plotly.offline import get_plotlyjs
 
 from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries
 from speakgr.report import plots
-from speakgr.report.tables import COST, DRIFT, VERSUS, ranking_columns, results_table
 from speakgr.runs import SETTINGS_FILE, SIDS_FILE, read_config, read_history, read_manifest
 from speakgr.runs.results import Row, main_rate
+from speakgr.tables import COST, DRIFT, VERSUS, ranking_columns, results_table
 from speakgr.utils.files import read_json, write_text
 
 PAGES = Environment(

@@ -15,8 +15,8 @@ import plotly.io
 from plotly.subplots import make_subplots
 
 from speakgr.report.labels import Point, place_names
-from speakgr.report.tables import NEXT_ITEM, RETRIEVAL
 from speakgr.runs.results import Row
+from speakgr.tables import NEXT_ITEM, RETRIEVAL
 
 GREY = "#777777"
 PAPER = "rgba(255, 255, 255, 0.8)"  # behind a label

@@ -5,9 +5,9 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 from speakgr.errors import UserError
-from speakgr.report.tables import Table
 from speakgr.runs.results import Row
 from speakgr.runs.seeds import require_alike
+from speakgr.tables import Table
 from speakgr.utils.files import read_json
 
 Sweep = dict[str, list[Row]]  # method -> its row under each seed

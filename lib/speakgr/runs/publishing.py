@@ -7,7 +7,7 @@ from jinja2 import Template
 
 from speakgr import runs
 from speakgr.config import Config
-from speakgr.runs.documents import write_sid_tables
+from speakgr.stored import write_sid_tables
 from speakgr.utils.files import read_json, read_text, write_json, write_text
 
 CARD = Path(__file__).parents[1] / "pages" / "model_card.md"

@@ -1,10 +1,6 @@
 """Use a trained run."""
 
 from speakgr.serving.chatting import Conversation, Reply, load_chat
-from speakgr.serving.recommending import recommend, recommend_many
 from speakgr.serving.searching import Answer, Found, LoadedRun, load_run
 
-__all__ = [
-    "Answer", "Conversation", "Found", "LoadedRun", "Reply", "load_chat", "load_run", "recommend",
-    "recommend_many",
-]  # fmt: skip
+__all__ = ["Answer", "Conversation", "Found", "LoadedRun", "Reply", "load_chat", "load_run"]

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speakgr import runs
-from speakgr.data.passages import PARAGRAPH_WORDS
 from speakgr.data.prompts import reading_turn
-from speakgr.data.spans import opening
 from speakgr.errors import UserError, intact
 from speakgr.model.conversing import Turn, chat_template, stream, would_search
 from speakgr.serving.searching import Found, LoadedRun, check_text
 from speakgr.utils.files import read_json
+from speakgr.utils.spans import PARAGRAPH_WORDS, opening
 
 NOT_FOUND = "I could not find that in the documents."
 REPLY_TOKENS = 512

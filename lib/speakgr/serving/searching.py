@@ -11,7 +11,6 @@ from torch import Tensor
 from speakgr import runs
 from speakgr.config import Config, with_overrides
 from speakgr.data.passages import best_passages
-from speakgr.data.spans import snippet
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.measure.machine import choose_device, in_bfloat16
@@ -30,9 +29,10 @@ from speakgr.model import Retriever
 from speakgr.model.answering import answer
 from speakgr.model.embedding import Embedder, load_embedder
 from speakgr.model.retriever import Hit
-from speakgr.runs.documents import read_removed, read_stored
 from speakgr.runs.indexing import load_index, load_sids
 from speakgr.runs.models import open_model
+from speakgr.stored import read_removed, read_stored
+from speakgr.utils.spans import snippet
 
 SNIPPET_CHARACTERS = 200
 WITHOUT_MODEL = ("bm25", "dense")

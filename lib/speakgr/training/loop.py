@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from speakgr.config import TrainSettings
-from speakgr.data.batch import Batch
 from speakgr.errors import UserError
 from speakgr.losses import retrieval_loss
 from speakgr.methods import Context, Method, Step
+from speakgr.methods.batch import Batch
 from speakgr.model import Retriever, SidModel, sharding
 from speakgr.model.vocabulary import token_tables
 from speakgr.training import averaging

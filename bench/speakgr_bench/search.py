@@ -13,8 +13,8 @@ from torch import Tensor
 from speakgr.config import with_overrides
 from speakgr.decoding import build_trie
 from speakgr.experiment.inputs import Inputs
-from speakgr.perf import stock
-from speakgr.perf.gauges import Finding, interleave, require_same, where_time_goes
+from speakgr_bench import stock
+from speakgr_bench.gauges import Finding, interleave, require_same, where_time_goes
 
 LEVELS, CODES, PEER_BEAMS = 5, 256, 10
 QUERIES_FOR_BEAMS = {100: 4, 10: 16}  # in a batch; the stock way copies a prompt for each beam

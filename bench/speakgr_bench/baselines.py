@@ -13,10 +13,10 @@ from speakgr.experiment.inputs import Inputs
 from speakgr.measure.distance import InitialSigns
 from speakgr.methods import SFT, Step
 from speakgr.model.weights import shared_weights
-from speakgr.perf import stock
-from speakgr.perf.gauges import Finding, interleave, require_same
-from speakgr.perf.steps import choose_batches
 from speakgr.training.loop import retrieval_losses, start_training, take_step
+from speakgr_bench import stock
+from speakgr_bench.gauges import Finding, interleave, require_same
+from speakgr_bench.steps import choose_batches
 
 log = logging.getLogger(__name__)
 

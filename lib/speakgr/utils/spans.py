@@ -14,6 +14,8 @@ QUESTION_OPENINGS = (
     *("What", "What is", "What was", "What did", "Which", "Who", "When did", "Where"),
     *("How", "How many", "How do I", "Why did", "In what"),
 )
+PASSAGE_WORDS = 120  # as many as the default spans cover, and MiniLM reads, with a title
+PARAGRAPH_WORDS = 600  # for a corpus that its makers have cut already
 KEPT = 0.65  # the share of a span's words that its question has
 
 
@@ -56,3 +58,8 @@ def questions(text: str, words: int, count: int, rng: random.Random) -> list[str
         return f"{rng.choice(QUESTION_OPENINGS)} {kept}?"
 
     return list(map(question, spans(text, int((words - 0.5) / KEPT) or 1, count, rng)))
+
+
+def paragraphs(text: str) -> list[str]:
+    """The lines that are neither blank nor headings."""
+    return [line for line in text.split("\n") if line.strip()[:1] not in ("", "=")]

@@ -9,11 +9,11 @@ from speakgr.config import Config
 from speakgr.errors import UserError
 from speakgr.experiment.inputs import read_inputs
 from speakgr.measure.machine import describe_hardware
-from speakgr.perf.baselines import compare_caching, compare_sign_checks
-from speakgr.perf.gauges import Finding
-from speakgr.perf.random_weights import with_random_weights
-from speakgr.perf.search import compare_search, compare_tries
-from speakgr.perf.steps import compare_kl, compare_steps, compare_with_trl
+from speakgr_bench.baselines import compare_caching, compare_sign_checks
+from speakgr_bench.gauges import Finding
+from speakgr_bench.random_weights import with_random_weights
+from speakgr_bench.search import compare_search, compare_tries
+from speakgr_bench.steps import compare_kl, compare_steps, compare_with_trl
 
 PARTS = ("steps", "search", "kl", "trie", "orbit", "cache", "trl")
 REPEATS = 5

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from speakgr import runs
 from speakgr.data.histories import as_query
-from speakgr.data.spans import snippet
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.measure.rankers import MOST_BEAMS, best_rows
 from speakgr.model.recommender import as_recommender
-from speakgr.runs.documents import read_stored
 from speakgr.runs.indexing import load_sids
 from speakgr.runs.models import open_model
 from speakgr.serving.searching import SNIPPET_CHARACTERS, serving_config
+from speakgr.stored import read_stored
+from speakgr.utils.spans import snippet
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from speakgr.config import SpeakSettings, load_config
 from speakgr.decoding import build_trie
 from speakgr.model.pretrained import load_original, tiny_model
 from speakgr.model.rollouts import roll_out
-from speakgr.perf import stock
-from speakgr.perf.gauges import Finding, peak_bytes, where_time_goes
-from speakgr.perf.peers import Trl
-from speakgr.perf.random_weights import with_random_weights
-from speakgr.perf.scale import measure_stages
-from speakgr.perf.suite import bench
+from speakgr_bench import stock
+from speakgr_bench.gauges import Finding, peak_bytes, where_time_goes
+from speakgr_bench.peers import Trl
+from speakgr_bench.random_weights import with_random_weights
+from speakgr_bench.scale import measure_stages
+from speakgr_bench.suite import bench
 from support import disturb, make_pair, own_logits
 
 CPU = torch.device("cpu")
@@ -30,8 +30,8 @@ def test_the_bench_prints_its_ratios_as_json(capsys, monkeypatch):
         return len(rounds[-1]) - 1
 
     rounds = [[None]]
-    monkeypatch.setattr("speakgr.perf.gauges.seconds", clock)
-    monkeypatch.setattr("speakgr.perf.suite.REPEATS", 2)
+    monkeypatch.setattr("speakgr_bench.gauges.seconds", clock)
+    monkeypatch.setattr("speakgr_bench.suite.REPEATS", 2)
     assert main(["bench", "--profile", "smoke", "--device", "cpu", "--json"]) == 0
     printed = capsys.readouterr()
     rows = json.loads(printed.out)
@@ -120,7 +120,7 @@ def test_every_stage_of_the_scale_is_measured():
 
 def test_random_weights_have_the_models_shape_and_all_its_text_rows(monkeypatch):
     shape = tiny_model(9000).config
-    monkeypatch.setattr("speakgr.perf.random_weights.read_architecture", {"no/such": shape}.get)
+    monkeypatch.setattr("speakgr_bench.random_weights.read_architecture", {"no/such": shape}.get)
     with with_random_weights(load_config("smoke", {"model.name": "no/such"})) as config:
         teacher, tokenizer = load_original(config.model.name)
     assert (teacher.vocabulary.text_size, teacher.hidden_size) == (9000, 32)

@@ -30,11 +30,11 @@ from speakgr.methods.lora import Lora
 from speakgr.methods.orbit import Orbit
 from speakgr.methods.soup import Interpolate, Soup
 from speakgr.model.embedding import load_embedder
-from speakgr.runs.documents import read_removed, read_stored
 from speakgr.runs.indexing import Index, load_index, load_quantiser, load_sids, write_index
 from speakgr.runs.models import open_model
 from speakgr.runs.results import read_measures
 from speakgr.sids import quantise, quantise_beside
+from speakgr.stored import read_removed, read_stored
 from speakgr.utils import processes
 from speakgr.utils.files import checksum, write_json, write_tensors
 

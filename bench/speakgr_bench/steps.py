@@ -13,20 +13,20 @@ import torch
 from torch import Tensor
 
 from speakgr.config import with_overrides
-from speakgr.data.batch import Batch
 from speakgr.data.pseudo_queries import make_pseudo_queries
 from speakgr.data.stages import Batches, stage_examples
 from speakgr.experiment.inputs import Inputs
 from speakgr.measure.machine import matmul_rate, seconds
 from speakgr.methods import SFT, SpeakGR, Step
+from speakgr.methods.batch import Batch
 from speakgr.model import Rollout, SidModel, stop_ids
 from speakgr.model.pretrained import tiny_model
 from speakgr.model.rollouts import kl_to
 from speakgr.model.vocabulary import Vocabulary
-from speakgr.perf import stock
-from speakgr.perf.gauges import Finding, interleave, peak_bytes, require_same, where_time_goes
-from speakgr.perf.peers import INSTALL, Trl, has_trl
 from speakgr.training.loop import retrieval_losses, start_training, take_step
+from speakgr_bench import stock
+from speakgr_bench.gauges import Finding, interleave, peak_bytes, require_same, where_time_goes
+from speakgr_bench.peers import INSTALL, Trl, has_trl
 
 GROUPED_BATCHES = 50  # are sorted by length together, as by Trainer's `group_by_length`
 log = logging.getLogger(__name__)

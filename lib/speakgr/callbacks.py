@@ -15,7 +15,7 @@ from speakgr.config import Config, SpeakSettings, checking_settings
 from speakgr.controller import Controller
 from speakgr.data.prompts import Prompt, encode_prompts
 from speakgr.errors import UserError
-from speakgr.measure.checkpoints import grown_vocabulary, load_whole, read_drift_text
+from speakgr.foreign import grown_vocabulary, load_whole, read_drift_text
 from speakgr.methods import Context, SpeakGR, Step
 from speakgr.model import SidModel, drift_text, load_original
 from speakgr.model.drift import Measured

@@ -17,10 +17,10 @@ from speakgr.measure.rankers import own_documents, rank_bm25, rerank_hits, searc
 from speakgr.measure.retrieval import summarise
 from speakgr.model import Retriever
 from speakgr.model.answering import answer
-from speakgr.runs.documents import QUERIES, read_stored
 from speakgr.runs.indexing import load_index
 from speakgr.runs.models import open_base, open_model
 from speakgr.runs.results import Comparisons, compare
+from speakgr.stored import QUERIES, read_stored
 from speakgr.utils.files import checksum, read_json, write_json
 
 PASSAGES = ("gold", "retrieved", "none")
