@@ -6,7 +6,7 @@ from typing import Any
 
 from speakgr.data.pairs import PARTS, Pair
 from speakgr.measure.answers import says
-from speakgr.measure.intervals import mean_interval, paired_p_value
+from speakgr.measure.intervals import paired_p_value, proportion_interval
 
 
 def first_answer(text: str) -> str:
@@ -34,7 +34,7 @@ def _summary(entries: list[tuple[Pair, bool, bool]]) -> dict[str, Any]:
     return {
         "questions": len(entries),
         "right": fmean(ours),
-        "interval": mean_interval(ours),
+        "interval": proportion_interval(ours),
         "fixed": sum(now > before for now, before in zip(ours, base, strict=True)),
         "broken": sum(now < before for now, before in zip(ours, base, strict=True)),
         "p": paired_p_value(ours, base),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from speakgr.data.readers.benchmarks import Benchmark
-from speakgr.measure.intervals import average_interval, mean_interval, paired_p_value
+from speakgr.measure.intervals import mean_interval, paired_p_value, proportion_interval
 
 MARGIN = 0.05  # by which the low end of base's interval must clear chance
 Scores = dict[str, list[int]]  # benchmark -> 0 or 1 for each item
@@ -15,7 +15,7 @@ Scores = dict[str, list[int]]  # benchmark -> 0 or 1 for each item
 
 def counts(benchmark: Benchmark, base: Scores) -> bool:
     """A model cannot forget what it never knew, so a score near chance would only add noise."""
-    return mean_interval(base[benchmark.name])[0] > benchmark.chance + MARGIN
+    return proportion_interval(base[benchmark.name])[0] > benchmark.chance + MARGIN
 
 
 def scoreboard(benchmarks: Sequence[Benchmark], scores: Mapping[str, Scores]) -> dict[str, Any]:
@@ -30,16 +30,20 @@ def scoreboard(benchmarks: Sequence[Benchmark], scores: Mapping[str, Scores]) ->
 
 
 def _row(own: Scores, base: Scores, counted: list[str]) -> dict[str, Any]:
-    gains = {name: np.subtract(own[name], base[name]).tolist() for name in own}
     row: dict[str, Any] = {"average": None, "average_difference": None, "intervals": {}}
     if counted:
-        for key, values in [("average", own), ("average_difference", gains)]:
-            groups = [values[name] for name in counted]
-            row[key], row["intervals"][key] = fmean(map(fmean, groups)), average_interval(groups)
+        scores = [own[name] for name in counted]
+        gains = [np.subtract(own[name], base[name]).tolist() for name in counted]
+        row["average"] = fmean(map(fmean, scores))
+        row["average_difference"] = fmean(map(fmean, gains))
+        row["intervals"] = {
+            "average": proportion_interval(*scores),
+            "average_difference": mean_interval(*gains),
+        }
     row["scores"] = {
         name: {
             "score": fmean(own[name]),
-            "interval": mean_interval(own[name]),
+            "interval": proportion_interval(own[name]),
             "p": paired_p_value(own[name], base[name]),
         }
         for name in own
