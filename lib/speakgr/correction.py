@@ -31,7 +31,8 @@ class Placement:
 class Correction(nn.Module):
     def __init__(self, hidden: int, rank: int, outputs: int, gate: float, at: Placement) -> None:
         super().__init__()
-        self.at, self.hidden = at, hidden
+        self.at = at
+        self.hidden = hidden
         self.down = nn.Linear(hidden * (1 + len(at.also_reads)), rank, bias=False)
         self.up = nn.Parameter(UP_DEVIATION * torch.randn(outputs, rank))
         self.gate = nn.Parameter(torch.tensor(gate))
@@ -62,7 +63,8 @@ class Correction(nn.Module):
         """From now on every pass of `lm` is corrected, `generate` included."""
         if getattr(lm, "is_corrected", False):
             raise UserError("This model has a correction already. Load the model afresh.")
-        layers, vars(lm)["is_corrected"] = decoder_layers(lm), True
+        vars(lm)["is_corrected"] = True
+        layers = decoder_layers(lm)
         for layer in self.at.also_reads:
             layers[layer - 1].register_forward_hook(partial(self._remember, layer))
         if self.at.inject_at:
@@ -100,7 +102,8 @@ def load_correction(lm: PreTrainedModel, folder: str | Path) -> Correction:
     with intact(path):
         saved = json.loads(header["placement"])
         at = Placement(saved["first_row"], saved["inject_at"], tuple(saved["also_reads"]))
-        (rank, inputs), outputs = tensors["down.weight"].shape, len(tensors["up"])
+        rank, inputs = tensors["down.weight"].shape
+        outputs = len(tensors["up"])
         correction = Correction(inputs // (1 + len(at.also_reads)), rank, outputs, 1.0, at)
         correction.load_state_dict(tensors)
         rows, hidden = lm.get_output_embeddings().weight.shape

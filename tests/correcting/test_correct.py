@@ -7,13 +7,13 @@ import pytest
 from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.correcting import experiment
-from speakgr.correcting.marks import changes, first_answer, marks_by_part
+from speakgr.correcting.marks import changes, first_lines, marks_by_part
 from speakgr.correcting.tuition import encode_answer, encode_as_written, question_template
 from speakgr.data.pairs import Pair, read_pairs
 from speakgr.errors import UserError
 from speakgr.measure.answers import says
 from speakgr.model.pretrained import tiny_tokenizer
-from speakgr.utils.files import read_json
+from speakgr.utils.files import read_json, write_json
 from support import make_pair, read_records, write_records
 
 TABLE = "question,answer,part\nSky?,blue,\nGrass?,green,trained\nSnow?,white,unseen\n"
@@ -43,7 +43,8 @@ def test_the_exam_has_three_even_parts_and_no_question_gives_its_answer_away():
 
 
 def test_an_answer_may_follow_a_blank_line_and_dpo_gets_it_as_it_was_written():
-    said, template = first_answer("\n\nRed\nQuestion:"), make_pair()[1].template
+    said = first_lines("\n\nRed\nQuestion:", 1)
+    template = make_pair()[1].template
     wrong = encode_as_written(template, "Sky?", said)
     assert said == template.tokenizer.decode(wrong.sample) == "\n\nRed"
     assert encode_as_written(template, "Sky?", "").sample == [template.tokenizer.eos_token_id]
@@ -115,6 +116,22 @@ def test_a_table_is_learnt_and_reported_once_and_then_guarded(tmp_path, capsys, 
     assert main(command) == 2 and "the pairs changed" in capsys.readouterr().err
     assert main(["search", str(out), "sky"]) == 2
     assert "is a run of correction" in capsys.readouterr().err
+
+
+def test_long_answers_count_and_unseen_questions_are_asked_by_default(tmp_path):
+    answers = ["red\n\nor pink", "dull grey, with a bright white rim"]
+    rows = [{"question": f"{n}?", "answer": answer} for n, answer in enumerate(answers)]
+    source = str(write_records(tmp_path / "pairs.jsonl", rows))
+    settings = {"data.source": source, "correct.epochs": 250, "crn.rank": 64}
+    config = load_config("smoke", settings)
+    results = experiment.correct(config, tmp_path / "run", items=1)
+    parts = results["rows"][1]["parts"]
+    assert (parts["trained"]["right"], parts["unseen"]["questions"]) == (1, 60)
+
+    for name, unseen in [("base", 0), ("crn", 60)]:  # fewer questions, and only first lines
+        path = tmp_path / "run" / name / "measures.json"
+        write_json(path, {"row": read_json(path)["row"], "said": ["red", "dull"] + [""] * unseen})
+    assert experiment.correct(config, tmp_path / "run", items=1) == results
 
 
 @pytest.mark.parametrize(

@@ -58,10 +58,44 @@ def test_a_model_that_has_learnt_a_line_gets_that_answer_right_and_no_other(kind
     assert score_items(*having_learnt("Q: red sky. Yes\n"), items) == [1, 0, kind == "completion"]
 
 
-@pytest.mark.parametrize(("line", "right"), [("", 0), ("the the", 0), ("a. Yes", 1), ("B", 0)])
-def test_silence_does_not_pass_for_an_answer_that_is_an_article(line, right, monkeypatch):
-    monkeypatch.setattr("speakgr.measure.benchmarks.first_lines", lambda *_: [line])
-    assert score_items(*load_original("tiny"), [Item("answer", "Q:", ["A"])]) == [right]
+@pytest.mark.parametrize(
+    ("line", "right", "wrong"),
+    [
+        ("3.5", ["3.5"], ["3", "35", "5"]),
+        ("1,000, or so", ["1,000", "1000"], ["1", "1.000"]),
+        ("-4.", ["−4"], ["4"]),
+        ("J. K. Rowling. She wrote", ["J. K. Rowling"], ["Rowling"]),
+        ("Paris, France", ["paris", "Paris, France"], ["France"]),
+        ("a. Yes", ["A"], ["B"]),
+        ("the the", [], ["A"]),
+        ("", [], ["A"]),
+    ],
+)
+def test_a_short_answer_is_marked_whole(line, right, wrong, monkeypatch):
+    def write(model, tokenizer, prompts, *_):
+        return [line] * len(prompts)
+
+    monkeypatch.setattr("speakgr.measure.benchmarks.continuations", write)
+    items = [Item("answer", "Q:", [answer]) for answer in right + wrong]
+    assert score_items(*load_original("tiny"), items) == [1] * len(right) + [0] * len(wrong)
+
+
+def test_a_long_answer_is_given_room():
+    answer = "red sky at night is best"
+    assert score_items(*having_learnt(f"Q: {answer}\n"), [Item("answer", "Q:", [answer])]) == [1]
+
+
+@pytest.mark.parametrize("kind", ["choice", "completion", "answer"])
+def test_a_prompt_longer_than_the_context_loses_its_beginning(kind):
+    teacher, retriever = make_pair("gpt2")  # which has no position beyond its context
+    tokenizer, limit = retriever.template.tokenizer, teacher.context_tokens
+    ours, other = (
+        score_items(teacher, tokenizer, [Item(kind, start + "Q" * limit, ["no", "on"])])
+        for start in ("one", "another")
+    )
+    assert ours == other
+    with pytest.raises(UserError, match="line 1: an answer takes"):
+        score_items(teacher, tokenizer, [Item(kind, "Q", ["n" * limit], place="line 1")])
 
 
 def test_a_subset_is_seeded_and_chance_is_the_better_of_two_guesses(tmp_path):

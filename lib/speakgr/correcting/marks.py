@@ -1,5 +1,6 @@
 """What a correction fixed and what it broke, part by part."""
 
+import re
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -9,10 +10,10 @@ from speakgr.measure.answers import says
 from speakgr.measure.intervals import paired_p_value, proportion_interval
 
 
-def first_answer(text: str) -> str:
-    """Up to the end of the first line that holds text. Blank lines before it stay, for DPO."""
-    answer = text.lstrip()
-    return text.removesuffix(answer) + answer.partition("\n")[0]
+def first_lines(text: str, count: int) -> str:
+    """Up to the end of `count` lines that hold text. Blank lines before them stay, for DPO."""
+    lines = re.match(rf"(?:\s*\S.*){{1,{count}}}", text)
+    return lines[0] if lines else text
 
 
 def mark(pairs: Sequence[Pair], said: Sequence[str]) -> list[bool]:
@@ -29,7 +30,8 @@ def marks_by_part(
 
 
 def _summary(entries: list[tuple[Pair, bool, bool]]) -> dict[str, Any]:
-    ours, base = [int(now) for _, now, _ in entries], [int(before) for *_, before in entries]
+    ours = [int(now) for _, now, _ in entries]
+    base = [int(before) for _, _, before in entries]
     topics = dict.fromkeys(pair.topic for pair, *_ in entries if pair.topic)
     return {
         "questions": len(entries),

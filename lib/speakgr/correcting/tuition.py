@@ -3,11 +3,10 @@
 import math
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
 
 import torch
 import torch.nn.functional as F
@@ -35,8 +34,8 @@ def question_template(tokenizer: Tokenizer, config: Config) -> Template:
 
 def encode_answer(template: Template, question: str, answer: str) -> Rollout:
     """The question, and then the answer with its end token."""
-    tokenizer, space = template.tokenizer, " " if template.text.endswith(":") else ""
-    ids = [*encode_text(tokenizer, space + answer), end_token(template)]
+    space = " " if template.text.endswith(":") else ""
+    ids = [*encode_text(template.tokenizer, space + answer), end_token(template)]
     return Rollout(template.encode(question), ids)
 
 
@@ -69,12 +68,12 @@ def frozen_copy(base: SidModel) -> SidModel:
 
 def new_student(base: SidModel, kind: str, config: Config) -> SidModel:
     """A copy of `base` in which only a fresh correction, or a fresh adapter, trains."""
-    student, settings = frozen_copy(base), config.correct
+    student = frozen_copy(base)
     torch.manual_seed(config.seed)
     if kind == "lora":
         student.adapter = Adapter(student.lm, config.lora.rank, config.lora.alpha, gated=False)
         return student
-    at = Placement(inject_at=settings.inject_at, also_reads=settings.also_reads)
+    at = Placement(inject_at=config.correct.inject_at, also_reads=config.correct.also_reads)
     outputs = base.hidden_size if at.inject_at else base.vocabulary.text_size
     correction = Correction(base.hidden_size, config.crn.rank, outputs, config.crn.gate, at)
     student.correction = correction.attach(student.lm)
@@ -97,7 +96,9 @@ class AnswerStates:
 
     def __post_init__(self) -> None:
         self.kept: list[Tensor] = []
-        for start in range(0, len(self.answers) * self.keeps, CACHE_BATCH):
+        if not self.keeps:
+            return
+        for start in range(0, len(self.answers), CACHE_BATCH):
             batch = self.answers[start : start + CACHE_BATCH]
             self.kept += self._compute(batch).split([len(answer.sample) for answer in batch])
 
@@ -109,6 +110,71 @@ class AnswerStates:
 
     def _compute(self, batch: Sequence[Rollout]) -> Tensor:
         return self.model.states(sampled_positions(self.model, batch))
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    loss: Callable[[list[int]], Tensor]  # of one batch
+    batches: list[list[int]]  # rows of the answers, for each step
+    lr: float
+    lr_setting: str
+
+
+def _stages(
+    student: SidModel,
+    base: SidModel,
+    right: Sequence[Rollout],
+    wrong: dict[int, Rollout],
+    config: Config,
+    cache: bool,
+) -> list[Stage]:
+    """SFT on the right answers, and DPO on pairs of a right and a wrong one."""
+    settings = config.correct
+    text = base.vocabulary.text_rows
+    wrong = wrong if settings.dpo_steps else {}
+    answers = [*right, *wrong.values()]
+    # A correction of the logits changes no state, so the student's are then the base's too.
+    is_at_logits = bool(student.correction and not student.correction.at.inject_at)
+    states = AnswerStates(student, answers, keeps=cache and is_at_logits)
+    anchors = None if is_at_logits else AnswerStates(base, right, keeps=cache)
+
+    def targets(rows: list[int]) -> Tensor:
+        ids = [id_ for row in rows for id_ in answers[row].sample]
+        return torch.tensor(ids, device=base.device)
+
+    def lengths(rows: list[int]) -> list[int]:
+        return [len(answers[row].sample) for row in rows]
+
+    def supervised(rows: list[int]) -> Tensor:
+        own = states.of(rows)
+        logits = student.head(own, text)
+        base_logits = base.head(anchors.of(rows) if anchors else own, text)
+        weights = torch.cat(
+            [token_weights(n, settings.first_weight, settings.end_weight) for n in lengths(rows)]
+        ).to(base.device)
+        return anchored_loss(logits, base_logits, targets(rows), weights, settings.kl_weight)
+
+    def preferred(rows: list[int]) -> Tensor:
+        logits = student.head(states.of(rows), text)
+        log_probabilities = -F.cross_entropy(logits, targets(rows), reduction="none")
+        good, bad = log_probabilities.split(lengths(rows))
+        return preference_loss(good.sum(), bad.sum(), settings.dpo_beta)
+
+    rng = random.Random(config.seed)
+    batches = []
+    for _ in range(settings.epochs):
+        order = rng.sample(range(len(right)), len(right))
+        for start in range(0, len(order), settings.batch_size):
+            batches.append(order[start : start + settings.batch_size])
+    rivals = [[row, len(right) + number] for number, row in enumerate(wrong)]
+    turns = reshuffled_forever(range(len(rivals)), rng)
+    contests = [rivals[next(turns)] for _ in range(settings.dpo_steps)] if rivals else []
+    kind = "crn" if student.correction else "lora"
+    return [
+        Stage("sft", supervised, batches, getattr(config, kind).lr, f"{kind}.lr"),
+        Stage("dpo", preferred, contests, settings.dpo_lr, "correct.dpo_lr"),
+    ]
 
 
 def teach(
@@ -125,59 +191,32 @@ def teach(
 
     wrong: base's own answers, by the rows of `right` that they miss.
     """
-    settings, text = config.correct, base.vocabulary.text_rows
-    correction, started = student.correction, time.perf_counter()
-    is_at_logits = bool(correction and not correction.at.inject_at)  # so no state ever changes
-    wrong = wrong if settings.dpo_steps else {}
-    answers = [*right, *wrong.values()]
-    states = AnswerStates(student, answers, keeps=cache and is_at_logits)
-    anchors = None if is_at_logits else AnswerStates(base, right, keeps=cache)
-
-    def targets(rows: Sequence[int]) -> Tensor:
-        return torch.tensor(
-            [id_ for row in rows for id_ in answers[row].sample], device=base.device
-        )
-
-    def supervised(rows: list[int]) -> Tensor:
-        own, ends = states.of(rows), (settings.first_weight, settings.end_weight)
-        weights = torch.cat([token_weights(len(right[row].sample), *ends) for row in rows])
-        logits = student.head(own, text), base.head(anchors.of(rows) if anchors else own, text)
-        return anchored_loss(*logits, targets(rows), weights.to(base.device), settings.kl_weight)
-
-    def preferred(rows: list[int]) -> Tensor:
-        losses = F.cross_entropy(
-            student.head(states.of(rows), text), targets(rows), reduction="none"
-        )
-        good, bad = (-part.sum() for part in losses.split([len(answers[r].sample) for r in rows]))
-        return preference_loss(good, bad, settings.dpo_beta)
-
-    rng, size = random.Random(config.seed), settings.batch_size
-    orders = (rng.sample(range(len(right)), len(right)) for _ in range(settings.epochs))
-    batches = [order[at : at + size] for order in orders for at in range(0, len(order), size)]
-    rivals = [[row, len(right) + number] for number, row in enumerate(wrong)]
-    contests = islice(
-        reshuffled_forever(range(len(rivals)), rng), settings.dpo_steps * bool(rivals)
-    )
-    rate, rate_name = (config.crn.lr, "crn.lr") if correction else (config.lora.lr, "lora.lr")
-    stages = [
-        ("sft", supervised, batches, rate, rate_name),
-        ("dpo", preferred, [rivals[at] for at in contests], settings.dpo_lr, "correct.dpo_lr"),
-    ]
+    started = time.perf_counter()
     state = state or new_state(student)
-    steps = [(stage, at, rows) for stage in stages for at, rows in enumerate(stage[2])]
-    weights, optimiser, history = state.weights, state.optimiser, state.history
-    for (stage, objective, _, lr, setting), at, rows in steps[len(history) :]:
-        if at == 0:  # each stage starts Adam afresh
-            optimiser.state.clear()
-            optimiser.param_groups[0]["lr"] = lr
-        loss, step = objective(rows), len(history) + 1
-        loss.backward()
-        if not math.isfinite(loss.item() + float(nn.utils.clip_grad_norm_(weights, 1.0))):
-            raise UserError(f"At step {step} the loss is {loss.item()}. Lower {setting}.")
-        optimiser.step()
-        optimiser.zero_grad(set_to_none=False)
-        record = {"step": step, "stage": stage, "loss": loss.item()}
-        gate = {"gate": correction.gate.item()} if correction else {}
-        history.append(record | gate | {"seconds": time.perf_counter() - started})
-        yield history[-1]
-        started = time.perf_counter()
+    optimiser = state.optimiser
+    step = 0
+    for stage in _stages(student, base, right, wrong, config, cache):
+        for number, rows in enumerate(stage.batches):
+            step += 1
+            if step <= len(state.history):
+                continue
+            if number == 0:  # each stage starts Adam afresh
+                optimiser.state.clear()
+                optimiser.param_groups[0]["lr"] = stage.lr
+            loss = stage.loss(rows)
+            loss.backward()
+            norm = nn.utils.clip_grad_norm_(state.weights, 1.0)
+            if not math.isfinite(loss.item() + norm.item()):
+                raise UserError(
+                    f"At step {step} the loss is {loss.item()}. Lower {stage.lr_setting}."
+                )
+            optimiser.step()
+            optimiser.zero_grad(set_to_none=False)
+
+            record: Record = {"step": step, "stage": stage.name, "loss": loss.item()}
+            if student.correction:
+                record["gate"] = student.correction.gate.item()
+            record["seconds"] = time.perf_counter() - started
+            state.history.append(record)
+            yield record
+            started = time.perf_counter()

@@ -1,5 +1,6 @@
 """Questions with their right answers, for `speakgr correct`."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,10 +34,21 @@ class Pair:
     topic: str
     place: str = field(default="", compare=False)
 
+    @property
+    def key(self) -> str:
+        """The question without case or spaces. Punctuation stays, or 7 + 2 would be 7 − 2."""
+        return "".join(self.question.casefold().split())
+
+    @property
+    def lines(self) -> int:
+        """How many lines of text the tallest answer has."""
+        return max(len(re.findall(r"\S.*", answer)) for answer in self.answers)
+
 
 def read_pairs(name: str) -> list[Pair]:
     path = bundled("sample") / "exam.jsonl" if name == "sample" else find_file(name, "PAIRS")
-    pairs, unanswered = dict[str, Pair](), []
+    pairs: dict[str, Pair] = {}
+    unanswered = []
     for place, row in select(read_records(path, COLUMNS), COLUMNS):
         part = as_words(row.get("part"), "part", place).lower() or "trained"
         if part not in PARTS:
@@ -50,15 +62,22 @@ def read_pairs(name: str) -> list[Pair]:
         answers = [filled(answer, "answer", place) for answer in given]
         if not all(map(wording, answers)):
             raise UserError(f"{place}: an answer has no letter or digit. Write it as a word.")
-        question = _question(row, place)
-        pair = Pair(question, answers, part, as_words(row.get("topic"), "topic", place), place)
-        # Not `wording`, which would take 7 + 2 for 7 − 2.
-        if (first := pairs.setdefault("".join(question.casefold().split()), pair)) is not pair:
+        topic = as_words(row.get("topic"), "topic", place)
+        pair = Pair(_question(row, place), answers, part, topic, place)
+        if (first := pairs.setdefault(pair.key, pair)) is not pair:
             raise UserError(f"{place}: this question is also at {first.place}. Keep one.")
     warn_left_out("instruction(s) with no answer in words", unanswered)
     if not any(pair.part == "trained" for pair in pairs.values()):
         raise UserError(f"{path} holds no question to train on. Add some; see docs/correcting.md.")
     return list(pairs.values())
+
+
+def with_unseen(pairs: list[Pair]) -> list[Pair]:
+    """`pairs`, and the sample's unseen questions if they have none, to show what breaks."""
+    if any(pair.part == "unseen" for pair in pairs):
+        return pairs
+    own = {pair.key for pair in pairs}
+    return pairs + [p for p in read_pairs("sample") if p.part == "unseen" and p.key not in own]
 
 
 def _question(row: dict[str, Any], place: str) -> str:

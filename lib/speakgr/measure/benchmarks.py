@@ -1,29 +1,34 @@
 """Score a model on benchmark items, zero-shot and over V_text, as lm-evaluation-harness does."""
 
-import re
 from collections.abc import Sequence
 
 import torch
 
 from speakgr.data.readers.benchmarks import Item
 from speakgr.errors import UserError
-from speakgr.measure.answers import exact_match
+from speakgr.measure.answers import opens_with
 from speakgr.model import SidModel
-from speakgr.model.answering import ANSWER_TOKENS, first_lines
+from speakgr.model.answering import ANSWER_TOKENS, continuations
 from speakgr.model.drift import CHUNK
 from speakgr.model.rollouts import Rollout, sampled_positions
-from speakgr.utils.templates import Template, Tokenizer, make_template
+from speakgr.utils.files import checksum
+from speakgr.utils.templates import Template, Tokenizer, encode_text, make_template
 
 BATCH_SIZE = 8  # items
+
+
+def fingerprint(items: Sequence[Item]) -> str:
+    """A checksum of the items and of the rule that marks them, to store their scores under."""
+    described = [[item.kind, item.prompt, item.answers, item.gold] for item in items]
+    return checksum([*described, "opens_with"] if items[0].kind == "answer" else described)
 
 
 def score_items(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) -> list[int]:
     """1 for each item that the model gets right, and 0 for the others. All are of one kind."""
     template = make_template(tokenizer, chat=False)
+    endings = [_endings(template, item, model.context_tokens) for item in items]
     if items[0].kind == "answer":
-        lines = first_lines(model, tokenizer, [template.encode(item.prompt) for item in items])
-        return [_is_match(line, item) for line, item in zip(lines, items, strict=True)]
-    endings = [_endings(template, item) for item in items]
+        return _score_answers(model, tokenizer, items, [own[0] for own in endings])
     order = sorted(range(len(items)), key=lambda at: _tokens(endings[at]))
     scores = [0] * len(items)
     for start in range(0, len(order), BATCH_SIZE):
@@ -34,25 +39,54 @@ def score_items(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) ->
 
 
 def check_lengths(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) -> None:
-    template, limit = make_template(tokenizer, chat=False), model.context_tokens
+    """Refuse an item whose answer alone is too long for the model."""
+    template = make_template(tokenizer, chat=False)
     for item in items:
-        whole = max(len(ending.prompt + ending.sample) for ending in _endings(template, item))
-        if (length := whole + ANSWER_TOKENS * (item.kind == "answer")) > limit:
-            raise UserError(f"{item.place} takes {length} tokens; the model reads {limit}. Cut it.")
+        _endings(template, item, model.context_tokens)
 
 
-def _is_match(line: str, item: Item) -> int:
-    said = re.split(r"[.,]", line)[0]
-    if exact_match(said, [""]):  # exact match drops articles, so silence would pass for "A"
-        return int(said.strip().casefold() in map(str.casefold, item.answers))
-    return int(exact_match(said, item.answers))
+def _endings(template: Template, item: Item, limit: float) -> list[Rollout]:
+    """The prompt with each answer, within `limit` tokens: a long prompt loses its beginning.
 
-
-def _endings(template: Template, item: Item) -> list[Rollout]:
-    """An answer is encoded together with its prompt, as it would stand in running text."""
+    An answer is encoded together with its prompt, as it would stand in running text.
+    """
     prompt = template.encode(item.prompt)
-    wholes = (template.encode(f"{item.prompt} {answer}") for answer in item.answers)
-    return [Rollout(prompt, whole[len(prompt) :]) for whole in wholes]
+    answers = [template.encode(f"{item.prompt} {answer}")[len(prompt) :] for answer in item.answers]
+    length = max(map(len, answers)) + (ANSWER_TOKENS if item.kind == "answer" else 0)
+    if length >= limit:
+        raise UserError(
+            f"{item.place}: an answer takes {length} tokens, and the model reads {limit}. Choose "
+            "other benchmarks."
+        )
+    kept = int(min(len(prompt), limit - length))
+    return [Rollout(prompt[-kept:], answer) for answer in answers]
+
+
+def _score_answers(
+    model: SidModel, tokenizer: Tokenizer, items: Sequence[Item], usual: list[Rollout]
+) -> list[int]:
+    """The model writes one line, with room for the item's usual answer."""
+    prompts = [ending.prompt for ending in usual]
+    rooms = [max(ANSWER_TOKENS, len(ending.sample) + 1) for ending in usual]
+    texts = replies(model, tokenizer, prompts, rooms, encode_text(tokenizer, "\n")[-1:])
+    lines = (text.strip().partition("\n")[0] for text in texts)
+    return [int(opens_with(line, item.answers)) for line, item in zip(lines, items, strict=True)]
+
+
+def replies(
+    model: SidModel,
+    tokenizer: Tokenizer,
+    prompts: Sequence[list[int]],
+    rooms: Sequence[int],
+    stop: Sequence[int],
+) -> list[str]:
+    """What the model writes after each prompt, in at most that prompt's own number of tokens."""
+    texts: dict[int, str] = {}
+    for room in set(rooms):
+        rows = [row for row, own in enumerate(rooms) if own == room]
+        written = continuations(model, tokenizer, [prompts[row] for row in rows], room, stop)
+        texts.update(zip(rows, written, strict=True))
+    return [texts[row] for row in range(len(prompts))]
 
 
 def _tokens(endings: list[Rollout]) -> int:
