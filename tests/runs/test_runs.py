@@ -4,6 +4,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 
 from speakgr import config as config_module
 from speakgr import runs
@@ -86,7 +87,7 @@ def test_a_newer_format_is_refused(folder):
 
 
 def test_a_folder_in_use_is_refused(folder):
-    with runs.locked(folder), pytest.raises(UserError, match="Another run"):
+    with FileLock(folder / ".lock"), pytest.raises(UserError, match="Another run"):
         rerun(folder)
 
 

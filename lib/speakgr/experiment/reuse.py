@@ -20,13 +20,14 @@ from speakgr.config import (
 from speakgr.errors import UserError, intact
 from speakgr.experiment.variants import Variant, config_for, require_distinct
 from speakgr.model import adapter
+from speakgr.runs import upgrade
 from speakgr.runs.paths import leads_to, places_of
 from speakgr.utils.files import read_json, write_json
 
 METHOD_WORK = (runs.CHECKPOINT_FILE, runs.MODEL_FOLDER, adapter.FOLDER, runs.MEASURES_FILE)
 FINISHED_WORK = (runs.SIDS_FILE, runs.PSEUDO_QUERIES_FILE, *(f"*/{name}" for name in METHOD_WORK))
 # What runs were made with before these settings' defaults, or a profile's, were improved.
-FORMER = runs.ADDED_LATER | {
+FORMER = upgrade.BEFORE | {
     **{"pseudo_queries.max_tokens": 32, "train.constant_lr": None, "train.min_steps": 50},
     **{"speak.prompts": 6, "speak.max_tokens": 32, "speak.passage_every": 0},
     **{"speak.positions": "sampled", "evaluation.chat_prompts": 0, "model.bfloat16": False},
@@ -40,7 +41,7 @@ def as_made_before(config: Config, folder: Path) -> Config:
         return config
     made = setting_defaults() | flatten(runs.read_manifest(folder)["config"])
     asked, usual = (flatten(one.model_dump()) for one in (config, load_config(config.profile)))
-    unasked = (key for key in FORMER if asked[key] == usual[key])
+    unasked = (key for key in FORMER if asked[key] == usual[key] and key != "task")
     kept = {key: made[key] for key in unasked if made[key] == FORMER[key] != asked[key]}
     if kept:
         values = ", ".join(f"{key}={value}" for key, value in kept.items())
@@ -96,7 +97,7 @@ def _new_manifest(hardware: dict[str, Any]) -> dict[str, Any]:
     libraries = ("torch", "transformers", "accelerate", "sentence-transformers", "ir-measures")
     versions = {"speakgr": __version__, "python": platform.python_version()}
     return {
-        "format_version": runs.FORMAT_VERSION,
+        "format_version": upgrade.FORMAT_VERSION,
         "versions": versions | {name: version(name) for name in libraries},
         "hardware": hardware,
         "methods": [],

@@ -1,52 +1,254 @@
-"""The run folder: the names of its files, its lock, and its export."""
+"""The run folder: the names of its files, and `Run`, which opens it. Nothing here needs torch."""
 
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from speakgr.config import Config, flatten, stored_config, with_overrides
+from speakgr.config import Config, flatten, stored_config
 from speakgr.errors import UserError, intact
-from speakgr.runs.paths import find_inputs, leads_to
-from speakgr.utils.files import PARTIAL, read_json, read_jsonl, replacing, write_json
+from speakgr.runs import upgrade
+from speakgr.runs.paths import find_inputs, leads_to, without_folders
+from speakgr.utils.files import PARTIAL, checksum, read_json, read_jsonl, replacing, write_json
 
 if TYPE_CHECKING:
     from speakgr.runs.opened import Results
 
-FORMAT_VERSION = 2
-METHOD_NAME = re.compile(r"\w[\w@=.+\[\],-]*")  # it names a folder, never a file of code
-MANIFEST_FILE, LOCK_FILE = "manifest.json", ".lock"
-SIDS_FILE, EMBEDDINGS_FILE = "sids.json", "embeddings.safetensors"
-QUANTISER_FILE, PSEUDO_QUERIES_FILE = "quantiser.safetensors", "pseudo_queries.jsonl"
-REMOVED_FILE, ANSWERS_FILE, ADDED_FILE = "removed.json", "answers.json", "added.json"
-BENCHMARKS_FILE, CORRECTIONS_FILE = "benchmarks.json", "corrections.json"
+# In a run's folder. docs/run-folder.md says what each holds.
+MANIFEST_FILE = "manifest.json"
+RESULTS_FILE = "results.json"
+REPORT_FILE = "report.html"
+SPLITS_FILE = "splits.json"
+SIDS_FILE = "sids.json"
+DIAGNOSTICS_FILE = "sid_diagnostics.json"
+EMBEDDINGS_FILE = "embeddings.safetensors"
+QUANTISER_FILE = "quantiser.safetensors"
+PSEUDO_QUERIES_FILE = "pseudo_queries.jsonl"
+REMOVED_FILE = "removed.json"
+ADDED_FILE = "added.json"
+CORRECTIONS_FILE = "corrections.json"
+EXECUTED_FOLDER = "executed"
+LOCK_FILE = ".lock"
+# A table in the run's folder, and the scores behind it in each method's.
+ANSWERS_FILE = "answers.json"
+BENCHMARKS_FILE = "benchmarks.json"
+# In a method's folder.
+SETTINGS_FILE = "settings.json"
+HISTORY_FILE = "history.jsonl"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+MEASURES_FILE = "measures.json"
+SAMPLES_FILE = "samples.json"
 CHANGES_FILE = "changes.jsonl"
-SETTINGS_FILE, MEASURES_FILE = "settings.json", "measures.json"
-HISTORY_FILE, CHECKPOINT_FILE = "history.jsonl", "checkpoint.safetensors"
-MODEL_FOLDER, EXECUTED_FOLDER, RECORDED_FOLDER = "model", "executed", "recorded"
-DESCRIPTION_FILE = "retrieval.json"  # in a model's folder
-# What a run did before it had these settings, where that is not their default.
-ADDED_LATER = {
-    **{"data.passage_words": 0, "data.markdown": False, "data.held_out": "spans"},
-    "language.raw": False,
-}
+RECORDED_FOLDER = "recorded"
+ADAPTER_FOLDER = "adapter"
+MODEL_FOLDER = "model"
+DESCRIPTION_FILE = "retrieval.json"  # in that
 
 # Not `asked`, since an answer may quote the corpus.
 EXPORTED_RECORDINGS = ("geometry", "snapshot", "searches", "rollouts", "mechanism", "spectrum")
-# All that a run holds except weights and the corpus's own text.
+# With the manifest, all that a run or a method holds except weights and the corpus's own text.
 RESULT_FILES = (
-    *(MANIFEST_FILE, "results.json", SIDS_FILE, "sid_diagnostics.json", "splits.json"),
-    *(ANSWERS_FILE, ADDED_FILE, BENCHMARKS_FILE, f"*/{ANSWERS_FILE}", f"*/{BENCHMARKS_FILE}"),
-    *(CORRECTIONS_FILE, "test_qrels.trec", "*/ranking.trec", "*/samples.json"),
-    *(f"*/{RECORDED_FOLDER}/{name}.json" for name in EXPORTED_RECORDINGS),
-    *(f"*/{name}" for name in (SETTINGS_FILE, MEASURES_FILE, HISTORY_FILE)),
+    *(RESULTS_FILE, SIDS_FILE, DIAGNOSTICS_FILE, SPLITS_FILE, ADDED_FILE, CORRECTIONS_FILE),
+    *(ANSWERS_FILE, BENCHMARKS_FILE, SETTINGS_FILE, MEASURES_FILE, HISTORY_FILE, SAMPLES_FILE),
+    *("*.trec", *(f"{RECORDED_FOLDER}/{name}.json" for name in EXPORTED_RECORDINGS)),
 )
+METHOD_NAME = re.compile(r"\w[\w@=.+\[\],-]*")  # it names a folder, never a file of code
+AGAIN = "Delete it, and give the same command again."
+Row = dict[str, Any]
+
+
+class Run:
+    """A run folder of any release, in today's format. All but `config` is read at each use."""
+
+    def __init__(self, folder: str | Path, device: str | None = None) -> None:
+        self.folder = Path(folder)
+        self.device = device  # in place of the one that the run was made on
+
+    def read(self, name: str, has: str | int | None = None) -> Any:
+        return read_json(self.folder / name, has)
+
+    def has(self, *path: str) -> bool:
+        return self.folder.joinpath(*path).exists()
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        if not self.has(MANIFEST_FILE):
+            raise UserError(
+                f"{self.folder} is not a run folder: it has no {MANIFEST_FILE}. Check the path."
+            )
+        with intact(self.folder / MANIFEST_FILE):
+            manifest = upgrade.manifest(self.read(MANIFEST_FILE), self.folder)
+            inputs = "pairs" if manifest["config"]["task"] == "correction" else "documents"
+            if not isinstance(manifest["checksums"][inputs], str):
+                raise TypeError("it has no checksums")
+            for name in manifest["methods"]:
+                if not METHOD_NAME.fullmatch(name):
+                    raise ValueError(f"{name!r} is no method's name")
+        return manifest
+
+    @cached_property
+    def config(self) -> Config:
+        """The run's settings, with paths that hold from the working folder."""
+        given = flatten(self.manifest["config"])
+        moved = {key: to for key, to in self.input_paths.items() if not leads_to(given[key], to)}
+        return stored_config(given | moved | {"device": self.device or given["device"]})
+
+    @property
+    def input_paths(self) -> dict[str, str]:
+        """By setting, where the files that the run was given now lie."""
+        with intact(self.folder / MANIFEST_FILE):
+            return find_inputs(self.folder, self.manifest["paths"])
+
+    @property
+    def task(self) -> str:
+        return self.manifest["config"]["task"]
+
+    def require_task(self, *tasks: str) -> None:
+        if self.task not in tasks:
+            raise UserError(
+                f"{self.folder} is a run of {self.task}. Give one of {' or '.join(tasks)}."
+            )
+
+    def methods_with(self, *names: str) -> list[str]:
+        """The methods whose folders hold any of these, in the order of their first request."""
+        methods = self.manifest["methods"]
+        return [method for method in methods if any(self.has(method, name) for name in names)]
+
+    @property
+    def begun(self) -> list[str]:
+        return self.methods_with(CHECKPOINT_FILE, MODEL_FOLDER, ADAPTER_FOLDER, MEASURES_FILE)
+
+    @property
+    def trained(self) -> list[str]:
+        """The methods that have a model to search or recommend with."""
+        self.require_task("retrieval", "recommendation")
+        return self.methods_with(MODEL_FOLDER)
+
+    @property
+    def finished(self) -> list[str]:
+        return self.methods_with(MEASURES_FILE)
+
+    def choose_method(self, method: str | None = None) -> str:
+        """By default, the trained method that is most likely to speak."""
+        if not (trained := self.trained):
+            raise UserError(
+                f"{self.folder} holds no trained model. Give `speakgr run` again to finish one."
+            )
+        if method is None:
+            order = {"speakgr": 0, "adaptive": 1, "gated_lora": 2, "weight_decay": 4, "sft": 4}
+            return min(trained, key=lambda name: (order.get(kind_of(name), 3), "@" in name))
+        if method not in trained:
+            raise UserError(
+                f"{self.folder} has no trained {method!r}. Choose from {', '.join(trained)}."
+            )
+        return method
+
+    @property
+    def rows(self) -> dict[str, Row]:
+        """By method, the baselines first. A correction's are those of `corrections.json`."""
+        name = CORRECTIONS_FILE if self.task == "correction" else RESULTS_FILE
+        with intact(self.folder / name, AGAIN):
+            rows = self.read(name)["rows"] if self.has(name) else []
+            return {row["method"]: row for row in rows}
+
+    def record(self, method: str) -> dict[str, Any]:
+        """What a method was trained with: its `sections`, `settings`, code and `hardware`."""
+        path = self.folder / method / SETTINGS_FILE
+        with intact(path, f"Delete {path.parent} to train it again."):
+            return upgrade.record(read_json(path))
+
+    def settings(self, method: str) -> dict[str, Any]:
+        return self.record(method)["settings"]
+
+    def history(self, method: str) -> list[Row]:
+        """A record for each step of a method that has been trained."""
+        path = self.folder / method / HISTORY_FILE
+        history = [record for _, record in read_jsonl(path)]
+        with intact(path, f"Delete {path.parent} to train it again."):
+            if history[-1]["step"] != len(history):
+                raise ValueError("steps are missing")
+        return history
+
+    def stored(self, method: str, name: str, key: object = None, entry: str | None = None) -> Any:
+        """What `cached` has kept for this `key`, or else None."""
+        path = self.folder / method / name
+        if not path.exists():
+            return None
+        with intact(path, AGAIN):
+            value = read_json(path).get(entry, {}) if entry else read_json(path)
+            return value if key is None or value.get("checksum") == checksum(key) else None
+
+    def cached(
+        self,
+        method: str,
+        name: str,
+        compute: Callable[[], Any],
+        key: object = None,
+        entry: str | None = None,
+    ) -> Any:
+        """`compute()`, called once for a method's model, and kept in its file `name`.
+
+        key: whatever else the value depends on, as JSON values. The value must then be a dict.
+        entry: its place in a file that holds several.
+        """
+        if (value := self.stored(method, name, key, entry)) is not None:
+            return value
+        with locked(self.folder):
+            value = compute() if key is None else {"checksum": checksum(key)} | compute()
+            content = (self.stored(method, name) or {}) | {entry: value} if entry else value
+            write_json(self.folder / method / name, content)
+        return self.stored(method, name, key, entry)
+
+    def forget(self, method: str) -> None:
+        """Delete what is cached for a method, and the run's tables that show it."""
+        shutil.rmtree(self.folder / method / RECORDED_FOLDER, ignore_errors=True)
+        for name in (ANSWERS_FILE, BENCHMARKS_FILE):
+            if self.has(method, name):
+                (self.folder / name).unlink(missing_ok=True)
+                (self.folder / method / name).unlink()
+
+    def write_table(self, name: str, table: dict[str, Any]) -> None:
+        """A table is made of stored scores alone, so a read-only run shows it without writing."""
+        if not is_read_only(self.folder):
+            write_json(self.folder / name, table)
+
+    @property
+    def public_manifest(self) -> dict[str, Any]:
+        """The manifest for others to see: it names files, but no folder that they lie in."""
+        manifest = self.manifest
+        return manifest | {"config": without_folders(manifest["config"]), "paths": {}}
+
+
+def open_run(folder: str | Path, *other_seeds: str | Path) -> "Results":
+    """Any run as data frames, even while it trains. Several runs are averaged."""
+    from speakgr.runs.opened import Results  # it imports pandas
+
+    return Results(folder, *other_seeds)
+
+
+def export_results(run: str | Path, destination: str | Path) -> None:
+    """Copy a run's small result files, leaving out weights, the corpus's text and local paths."""
+    source = Run(run)
+    manifest = source.public_manifest
+    if source.folder.resolve() == Path(destination).resolve():
+        raise UserError(f"{destination} is the run itself. Export it to another folder.")
+    for pattern in RESULT_FILES:
+        for path in [*source.folder.glob(pattern), *source.folder.glob(f"*/{pattern}")]:
+            with replacing(Path(destination) / path.relative_to(run)) as draft:
+                shutil.copyfile(path, draft)
+    write_json(Path(destination) / MANIFEST_FILE, manifest)
+
+
+def kind_of(name: str) -> str:
+    """`sft@lr=1e-3` -> `sft`."""
+    return name.partition("@")[0]
 
 
 def make_folder(folder: Path) -> None:
@@ -79,11 +281,11 @@ def locked_unless_read_only(folder: Path) -> AbstractContextManager[None]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Create the folder, and keep other processes out of it."""
+    """Create the folder, and keep other processes and threads out of it. It may be nested."""
     require_writable(folder)
     make_folder(folder)
     try:
-        held = FileLock(folder / LOCK_FILE).acquire(timeout=0)
+        held = FileLock(folder.resolve() / LOCK_FILE, is_singleton=True).acquire(timeout=0)
     except Timeout as error:
         raise UserError(f"Another run is using {folder}. Wait, or choose another --out.") from error
     except OSError as error:
@@ -96,88 +298,55 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def disk_needed(model_bytes: int, methods: int) -> int:
+    """A checkpoint is three models in size, and two exist while one replaces the other."""
+    return model_bytes * (6 + methods)
+
+
+def check_disk(folder: Path, model_bytes: int, methods: int) -> None:
+    kept = sum(path.stat().st_size for path in folder.glob(f"*/{CHECKPOINT_FILE}"))
+    needed = disk_needed(model_bytes, methods) - kept
+    free = shutil.disk_usage(folder).free
+    if methods and free < needed:
+        raise UserError(
+            f"{folder} has {free / 1e9:.1f} GB free, and training needs {needed / 1e9:.1f} GB. "
+            "Free some space, or choose another --out."
+        )
+
+
+# Each of these goes when its callers have moved to `Run`.
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """Of any format so far, as today's would have it."""
-    path = folder / MANIFEST_FILE
-    if not path.exists():
-        raise UserError(f"{folder} is not a run folder: it has no {MANIFEST_FILE}. Check the path.")
-    manifest = read_json(path)
-    with intact(path):
-        if (found := manifest["format_version"]) > FORMAT_VERSION:
-            raise UserError(
-                f"{path} has format version {found}, and this speakgr reads up to "
-                f"{FORMAT_VERSION}. Upgrade speakgr, or choose another folder."
-            )
-        manifest["config"].setdefault("task", "retrieval")
-        for key, former in ADDED_LATER.items():
-            section, name = key.split(".")
-            manifest["config"][section].setdefault(name, former)
-        if (pseudo_queries := manifest["config"]["pseudo_queries"])["model"]:
-            pseudo_queries.setdefault("max_tokens", 32)
-        is_correction = manifest["config"]["task"] == "correction"
-        if not isinstance(manifest["checksums"]["pairs" if is_correction else "documents"], str):
-            raise TypeError("it has no checksums")
-        if strange := [name for name in manifest["methods"] if not METHOD_NAME.fullmatch(name)]:
-            raise ValueError(f"{strange[0]!r} is no method's name")
-    return manifest
+    return Run(folder).manifest
 
 
-def read_config(folder: Path, **changes: Any) -> Config:
-    """The run's settings, with paths that hold from here. A newer setting takes its default."""
-    config = stored_config(read_manifest(folder)["config"] | changes)
-    given, found = flatten(config.model_dump()), input_paths(folder).items()
-    moved = {key: path for key, path in found if not leads_to(given[key], path)}
-    return with_overrides(config, moved)
+def read_config(folder: Path, device: str | None = None) -> Config:
+    return Run(folder, device).config
 
 
 def input_paths(folder: Path) -> dict[str, str]:
-    """By setting, where the files that the run was given now lie."""
-    manifest = read_manifest(folder)
-    with intact(folder / MANIFEST_FILE):
-        return find_inputs(stored_config(manifest["config"]), folder, manifest.get("paths"))
-
-
-def kind_of(name: str) -> str:
-    """`sft@lr=1e-3` -> `sft`."""
-    return name.partition("@")[0]
+    return Run(folder).input_paths
 
 
 def read_history(method: Path) -> list[dict[str, Any]]:
-    history = [record for _, record in read_jsonl(method / HISTORY_FILE)]
-    with intact(method / HISTORY_FILE, f"Delete {method} to train it again."):
-        if history[-1]["step"] != len(history):
-            raise ValueError("steps are missing")
-    return history
+    return Run(method.parent).history(method.name)
 
 
 def write_table(path: Path, table: dict[str, Any]) -> None:
-    """One that is made of stored scores alone, and so can be shown without being written."""
-    if not is_read_only(path.parent):
-        write_json(path, table)
+    Run(path.parent).write_table(path.name, table)
 
 
 def require_task(folder: Path, *tasks: str) -> None:
-    if (task := read_manifest(folder)["config"]["task"]) not in tasks:
-        raise UserError(f"{folder} is a run of {task}. Give one of {' or '.join(tasks)}.")
+    Run(folder).require_task(*tasks)
 
 
 def trained_methods(folder: Path) -> list[str]:
-    require_task(folder, "retrieval", "recommendation")
-    methods = read_manifest(folder)["methods"]
-    return [name for name in methods if (folder / name / MODEL_FOLDER).exists()]
+    return Run(folder).trained
 
 
 def choose_method(folder: Path, method: str | None) -> str:
-    """By default, the trained method that is most likely to speak."""
-    trained = trained_methods(folder)
-    if not trained:
-        raise UserError(f"{folder} holds no trained model. Give `speakgr run` again to finish one.")
-    if method is None:
-        order = {"speakgr": 0, "adaptive": 1, "gated_lora": 2, "weight_decay": 4, "sft": 4}
-        return min(trained, key=lambda name: (order.get(kind_of(name), 3), "@" in name))
-    if method not in trained:
-        raise UserError(f"{folder} has no trained {method!r}. Choose from {', '.join(trained)}.")
-    return method
+    return Run(folder).choose_method(method)
 
 
 def choose_chat_method(folder: Path, method: str | None) -> str:
@@ -203,37 +372,3 @@ def choose_chat_method(folder: Path, method: str | None) -> str:
         f"{f'{method} of {folder}' if method else folder} has no model that decides when to "
         f"search. Train one with {remedy}."
     )
-
-
-def disk_needed(model_bytes: int, methods: int) -> int:
-    """A checkpoint is three models in size, and two exist while one replaces the other."""
-    return model_bytes * (6 + methods)
-
-
-def check_disk(folder: Path, model_bytes: int, methods: int) -> None:
-    kept = sum(path.stat().st_size for path in folder.glob(f"*/{CHECKPOINT_FILE}"))
-    needed, free = disk_needed(model_bytes, methods) - kept, shutil.disk_usage(folder).free
-    if methods and free < needed:
-        raise UserError(
-            f"{folder} has {free / 1e9:.1f} GB free, and training needs {needed / 1e9:.1f} GB. "
-            "Free some space, or choose another --out."
-        )
-
-
-def open_run(folder: str | Path, *other_seeds: str | Path) -> "Results":
-    """Any run, read-only, even while it trains. Several runs are averaged."""
-    from speakgr.runs.opened import Results  # it imports pandas
-
-    return Results(tuple(map(Path, (folder, *other_seeds))))
-
-
-def export_results(run: str | Path, destination: str | Path) -> None:
-    """Copy a run's small result files, leaving out weights and the corpus's text."""
-    read_manifest(Path(run))
-    for pattern in RESULT_FILES:
-        for path in Path(run).glob(pattern):
-            with replacing(Path(destination) / path.relative_to(run)) as draft:
-                shutil.copyfile(path, draft)
-    manifest = read_json(Path(run) / MANIFEST_FILE)
-    if manifest.pop("paths", None):  # they would show the folders of this machine
-        write_json(Path(destination) / MANIFEST_FILE, manifest)

@@ -1,6 +1,5 @@
 """The figures of one run, or of several seeds, as data frames. Nothing is written or locked."""
 
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
@@ -16,13 +15,12 @@ from speakgr.utils.files import parse_json, read_json, read_text
 Part = Literal["test", "validation"]
 
 
-@dataclass(frozen=True)
 class Results:
     """Each call reads the folders afresh, so it follows a run that is still training."""
 
-    folders: tuple[Path, ...]
-
-    def __post_init__(self) -> None:
+    def __init__(self, *folders: str | Path) -> None:
+        self.folders = [Path(folder) for folder in folders]
+        self.runs = [runs.Run(folder) for folder in folders]
         self._methods()
 
     def table(self, part: Part = "test") -> pd.DataFrame:

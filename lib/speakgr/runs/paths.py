@@ -2,9 +2,10 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
-from speakgr.config import Config, flatten
+from speakgr.config import Config, flatten, stored_config
 from speakgr.utils.files import locate
 
 SETTINGS = (
@@ -15,53 +16,58 @@ SETTINGS = (
 )
 # These keep their meaning beside a file of the same name.
 BUILT_IN = ("tiny", "hashed", "sample", "sample-shop", "xquad", "xquad-small")
-Places = dict[str, list[str]]  # by setting: its path from the run folder, and its absolute path
+Places = dict[str, list[str]]  # by setting: paths to try in turn, absolute or from the run folder
 
 
-def _names(config: Config) -> dict[str, str]:
+def input_names(config: Config) -> dict[str, str]:
+    """The settings that may name a file or a folder."""
     values = flatten(config.model_dump()) | {"language.text": config.language_text}
     return {key: values[key] for key in SETTINGS if values[key] and values[key] not in BUILT_IN}
 
 
-def _located(name: str) -> Path | None:
+def located(name: str | Path) -> Path | None:
     with suppress(OSError, RuntimeError):  # in the home of someone else, or of no one here
-        return locate(name)
+        return locate(str(name))
     return None
 
 
-def _absolute(path: Path) -> str:
+def absolute(path: Path) -> str:
     """A link keeps its own name, whose suffix says how to read it."""
     return os.path.normpath(path.parent.resolve() / path.name)
 
 
 def places_of(config: Config, folder: Path) -> Places:
-    """For the settings that name a file or a folder."""
     places = {}
-    for key, name in _names(config).items():
-        if (path := _located(name)) and path == Path(name).expanduser():  # not by SPEAKGR_DATA
-            places[key] = [absolute := _absolute(path)]
+    for key, name in input_names(config).items():
+        if (path := located(name)) and path == Path(name).expanduser():  # not by SPEAKGR_DATA
+            places[key] = [absolute(path)]
             with suppress(ValueError):  # on another drive
-                places[key].insert(0, Path(os.path.relpath(absolute, folder.resolve())).as_posix())
+                way = os.path.relpath(absolute(path), folder.resolve())
+                places[key].insert(0, Path(way).as_posix())
     return places
 
 
-def find_inputs(config: Config, folder: Path, places: Places | None) -> dict[str, str]:
-    """The absolute path that each of a run's own settings now has, if it can be found.
-
-    An older run has no `places`. It was most likely started from one of the folders above it.
-    """
-    run, found = folder.resolve(), {}
-    for key, name in _names(config).items():
-        if places is None:
-            tries = [path] if (path := _located(name)) else [root / name for root in run.parents]
-        else:
-            tries = [run / place for place in places.get(key, [])]
-        if existing := [path for path in tries if _located(str(path))]:
-            found[key] = _absolute(existing[0])
+def find_inputs(folder: Path, places: Places) -> dict[str, str]:
+    """By setting, the absolute path of the first of its places that exists."""
+    found: dict[str, str] = {}
+    for key, tries in places.items():
+        for path in (folder.resolve() / place for place in tries):
+            if located(path):
+                found.setdefault(key, absolute(path))
     return found
 
 
 def leads_to(name: str | None, path: str) -> bool:
     """Whether a setting's value means that file, from this working folder."""
-    here = _located(name) if name else None
+    here = located(name) if name else None
     return here is not None and here.samefile(path)
+
+
+def without_folders(config: dict[str, Any]) -> dict[str, Any]:
+    """A manifest's settings, in which a path from outside the working folder is cut to its name."""
+    values = flatten(config)
+    for key in SETTINGS:
+        path = PureWindowsPath(values.get(key) or "")  # which takes either kind of slash
+        if path.root or str(path).startswith(("~", "..")):
+            values[key] = path.name
+    return stored_config(values).model_dump(mode="json")
