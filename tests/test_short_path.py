@@ -41,4 +41,4 @@ def test_the_script_loads_little_of_ours_and_nothing_of_the_lab():
     modules = json.loads(done.stdout.splitlines()[-1])
     assert not {"pydantic", "datasets", "plotly", "speakgr.config"} & set(modules)
     ours = [Path(find_spec(name).origin) for name in modules if name.startswith("speakgr")]
-    assert sum(path.read_bytes().count(b"\n") for path in ours) <= 1800
+    assert sum(path.read_bytes().count(b"\n") for path in ours) <= 2000

@@ -13,12 +13,12 @@ from speakgr.experiment.inputs import Inputs
 from speakgr.measure.distance import InitialSigns
 from speakgr.methods import SFT, Step
 from speakgr.model.weights import shared_weights
-from speakgr.training.loop import retrieval_losses, start_training, take_step
+from speakgr.training.loop import start_training, take_step
 from speakgr_bench import stock
 from speakgr_bench.gauges import Finding, interleave, require_same
 from speakgr_bench.steps import choose_batches
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("speakgr.bench")
 
 
 def compare_sign_checks(inputs: Inputs, repeats: int) -> list[Finding]:
@@ -28,8 +28,8 @@ def compare_sign_checks(inputs: Inputs, repeats: int) -> list[Finding]:
     sids = torch.randint(config.sids.codes, (len(inputs.collection.passages), config.sids.levels))
 
     def step(number: int) -> None:
-        terms = retrieval_losses(student, batches[number], sids, config.train.micro_batch_size)
-        take_step(state, terms, Step(number, len(batches), "queries"), config.train)
+        step = Step(number, len(batches), "queries")
+        take_step(state, student, batches[number], sids, step, config.train)
 
     def ours(_: int) -> float:
         return signs.dissimilarity(shared_weights(student.model))

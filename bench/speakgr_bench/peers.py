@@ -11,7 +11,7 @@ from torch import Tensor
 from speakgr.config import Config
 from speakgr.model import Retriever
 
-INSTALL = "pip install 'speakgr[peers]'"
+INSTALL = "pip install trl"
 
 
 def has_trl() -> bool:

@@ -18,7 +18,7 @@ from speakgr_bench.gauges import Finding, interleave, require_same, where_time_g
 
 LEVELS, CODES, PEER_BEAMS = 5, 256, 10
 QUERIES_FOR_BEAMS = {100: 4, 10: 16}  # in a batch; the stock way copies a prompt for each beam
-log = logging.getLogger(__name__)
+log = logging.getLogger("speakgr.bench")
 
 
 def random_sids(count: int) -> Tensor:

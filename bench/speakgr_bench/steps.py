@@ -23,13 +23,13 @@ from speakgr.model import Rollout, SidModel, stop_ids
 from speakgr.model.pretrained import tiny_model
 from speakgr.model.rollouts import kl_to
 from speakgr.model.vocabulary import Vocabulary
-from speakgr.training.loop import retrieval_losses, start_training, take_step
+from speakgr.training.loop import start_training, take_step
 from speakgr_bench import stock
 from speakgr_bench.gauges import Finding, interleave, peak_bytes, require_same, where_time_goes
 from speakgr_bench.peers import INSTALL, Trl, has_trl
 
 GROUPED_BATCHES = 50  # are sorted by length together, as by Trainer's `group_by_length`
-log = logging.getLogger(__name__)
+log = logging.getLogger("speakgr.bench")
 
 
 @dataclass
@@ -55,24 +55,24 @@ class Pair:
         self.sids = torch.randint(self.config.sids.codes, shape, generator=generator)
 
     def our_step(self, batch: Batch, rollouts: Sequence[Rollout] = ()) -> list[float]:
-        self.method.pending, settings = list(rollouts), self.config.train
+        self.method.samples.pending = list(rollouts)
         state = self.state if rollouts else replace(self.state, method=SFT())
-        terms = retrieval_losses(self.ours, batch, self.sids, settings.micro_batch_size)
-        record = take_step(state, terms, Step(0, 1, batch.stage), settings)
+        step = Step(1, 2, batch.stage)
+        record = take_step(state, self.ours, batch, self.sids, step, self.config.train)
         return [record["loss"], record["grad_norm"]]
 
     def stock_step(self, batch: Batch, rollouts: Sequence[Rollout] = ()) -> list[float]:
         loss = stock.retrieval_loss(self.stock, batch.queries, self.sids[batch.documents])
         if rollouts:
-            kl = stock.speak_loss(
-                self.stock.model, self.inputs.teacher, self.method.scored(rollouts)
-            )
+            self.method.samples.pending = list(rollouts)
+            scored = self.method.samples.take(Step(1, 2, batch.stage))
+            kl = stock.speak_loss(self.stock.model, self.inputs.teacher, scored)
             loss = loss + self.config.speak.weight * kl
         return stock.update(loss, self.optimiser, self.config.train.max_grad_norm)
 
     def our_draw(self, number: int, updates: int) -> list[Rollout]:
         first = number * self.config.speak.rollout_every
-        return self.method.draw(Step(first, first + updates, "queries"))
+        return self.method.samples.draw(Step(first, first + updates, "queries"))
 
     def stock_draw(self, number: int) -> torch.Tensor:
         prompts, settings = self.method.context.prompts, self.config.speak

@@ -18,7 +18,7 @@ from speakgr_bench.steps import compare_kl, compare_steps, compare_with_trl
 PARTS = ("steps", "search", "kl", "trie", "orbit", "cache", "trl")
 REPEATS = 5
 SMOKE_DIVISOR = 32  # of every size, so that the tiny model's bench is a quick check
-log = logging.getLogger(__name__)
+log = logging.getLogger("speakgr.bench")
 
 
 def bench(

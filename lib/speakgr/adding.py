@@ -98,7 +98,7 @@ def add_documents(
         checksums | {"run added to": checksum([recorded, before["items"]])},
         index,
         partial(_batches, inputs, old, new),
-        lambda seed: open_model(source, config),
+        lambda seed, sids: inputs.grounded(open_model(source, config), sids, len(old.passages)),
     )
     with runs.locked(folder):
         complete(inputs, recipe, [variant], folder)

@@ -13,7 +13,6 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from speakgr.config import Config, SpeakSettings, checking_settings
 from speakgr.controller import Controller
-from speakgr.data.prompts import Prompt, encode_prompts
 from speakgr.errors import UserError
 from speakgr.foreign import grown_vocabulary, load_whole, read_drift_text
 from speakgr.methods import Context, SpeakGR, Step
@@ -21,6 +20,7 @@ from speakgr.model import SidModel, drift_text, load_original
 from speakgr.model.drift import Measured
 from speakgr.model.vocabulary import Vocabulary
 from speakgr.model.whole import WholeModel
+from speakgr.utils.prompts import Prompt, encode_prompts
 
 AHEAD = {"rollout_every": 8}  # as in the laptop profile
 

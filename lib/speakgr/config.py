@@ -90,6 +90,7 @@ class ModelSettings(Section):
     name: str
     query_template: str = "Query: {query}\n"
     chat: bool = True
+    sid_start: Literal["documents", "noise"] = "noise"
     sid_noise: NonNegativeFloat = 0.3
     bfloat16: bool | Literal["auto"] = False
 
@@ -129,7 +130,7 @@ class TrainSettings(Section):
     lr: PositiveFloat = 3e-4
     sid_lr_scale: PositiveFloat = 10.0
     batch_size: PositiveInt = 24
-    micro_batch_size: PositiveInt = 32
+    micro_batch_size: PositiveInt | None = None  # by default, as many as fit
     passes: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (1.0, 1.0, 1.5)
     min_steps: NonNegativeInt = 50
     steps: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] | None = None
@@ -231,6 +232,7 @@ class LoraSettings(Section):
 
 class NullspaceSettings(Section):
     lr: PositiveFloat = 3e-3
+    budget: PositiveFloat | None = None
     pull: NonNegativeFloat = 0.03
     tokens_per_input: int = Field(default=8, ge=2)  # with fewer, most directions would seem unused
 
@@ -381,6 +383,8 @@ def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
 def _override(values: dict[str, Any], given: dict[str, Any]) -> Config:
     if "train.lr" in given:  # a rate that the user chose holds for the merging methods too
         values["train.constant_lr"] = None
+    if "nullspace.pull" in given:  # and a pull that they chose is not moved to meet a budget
+        values["nullspace.budget"] = None
     return _validate(values | given)
 
 

@@ -45,20 +45,23 @@ def chunked_kl(
     student_states: Tensor,
     chunk_size: int = 256,
     divergence: Divergence = forward_kl,
+    weights: Tensor | None = None,
 ) -> Tensor:
     """The summed forward KL, holding the logits of `chunk_size` positions at a time.
 
-    Both states: (positions, hidden). A chunk's logits are dropped after use and computed
-    again in the backward pass, except those of the chunk with which that pass begins.
+    Both states: (positions, hidden). weights: (positions,), by default 1 each. A chunk's logits
+    are dropped after use and computed again in the backward pass, except those of the chunk
+    with which that pass begins.
     """
 
     def chunk_kl(teacher: Tensor, student: Tensor) -> Tensor:
         with torch.no_grad():
             teacher_logits = teacher_head(teacher)
-        return divergence(teacher_logits, student_head(student)).sum()
+        return divergence(teacher_logits, student_head(student))
 
-    kept, *others = zip(
+    first, *others = zip(
         teacher_states.split(chunk_size), student_states.split(chunk_size), strict=True
     )
     recomputed = [checkpoint(chunk_kl, *pair, use_reentrant=False) for pair in others]
-    return torch.stack([*recomputed, chunk_kl(*kept)]).sum()
+    kl = torch.cat([chunk_kl(*first), *recomputed])
+    return kl.sum() if weights is None else kl @ weights.to(kl)

@@ -4,8 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speakgr.measure.distance import InitialSigns, l2_distance, pack_bits
 from speakgr.measure.pareto import dtip, pareto_front
+from speakgr.model.distance import InitialSigns, l2_distance, pack_bits
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=70))

@@ -94,7 +94,7 @@ def test_weight_decay_shrinks_matrices_by_rate_times_strength():
 def test_replay_is_cross_entropy_on_fixed_text_at_the_speak_losss_budget():
     run, step = Training("replay"), Step(0, 1, "queries")
     disturb(run.model)
-    drawn, size = run.state.method.draw(step), run.model.vocabulary.text_size
+    drawn, size = run.state.method.samples.draw(step), run.model.vocabulary.text_size
     assert [len(rollout.sample) for rollout in drawn] == [8] * 3
     assert all(run.context.tokenizer.decode(rollout.sample) in PROSE for rollout in drawn)
     logits = [own_logits(run.model.lm, r.prompt + r.sample)[-9:-1, :size] for r in drawn]
@@ -108,7 +108,7 @@ def test_the_example_method_takes_the_reverse_kl():
     disturb(retriever.model, 0.1)
     method.prepare(make_context(teacher, retriever))
     step, size, terms = Step(0, 1, "queries"), teacher.vocabulary.text_size, []
-    for rollout in method.draw(step):
+    for rollout in method.samples.draw(step):
         ids, start = rollout.prompt + rollout.sample, len(rollout.prompt) - 1
         p, q = (
             own_logits(m.lm, ids)[start:-1, :size].softmax(1) for m in (teacher, retriever.model)

@@ -12,7 +12,7 @@ from speakgr.methods.batch import Batch
 from speakgr.methods.chat import MARGIN, RIDGE, Chat, fit_switch
 from speakgr.model.conversing import with_switch
 from speakgr.model.pretrained import load_pretrained
-from speakgr.training.loop import retrieval_losses, start_training, take_step
+from speakgr.training.loop import start_training, take_step
 from support import make_context, make_pair, own_logits
 from trainings import BATCH, PROSE, SIDS
 
@@ -61,7 +61,7 @@ def test_no_step_moves_the_switch():
     retriever, state, settings = started()
     rows = state.model.lm.get_input_embeddings().weight[state.model.vocabulary.sid_rows]
     before = rows.clone()
-    take_step(state, retrieval_losses(retriever, BATCH, SIDS, 3), Step(0, 2, ""), settings)
+    take_step(state, retriever, BATCH, SIDS, Step(0, 2, ""), settings)
     assert torch.equal(rows[-1], before[-1]) and not torch.equal(rows[0], before[0])
 
 

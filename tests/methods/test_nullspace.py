@@ -42,8 +42,8 @@ def test_steps_follow_the_formula_and_only_mlp_outputs_and_sid_rows_move(archite
         first, second = 0.9 * first + 0.1 * rotated, 0.999 * second + 0.001 * rotated**2
         adam = first / (1 - 0.9**count) / ((second / (1 - 0.999**count)).sqrt() + 1e-8)
         change = (change - 3e-3 * share * adam / (1 + energy).sqrt()) / (1 + 0.5 * share * energy)
-        terms = retrieval_losses(fast.retriever, BATCH, SIDS, 3)
-        take_step(fast.state, terms, Step(count - 1, 3, BATCH.stage), fast.context.config.train)
+        step = Step(count - 1, 3, BATCH.stage)
+        take_step(fast.state, fast.retriever, BATCH, SIDS, step, fast.context.config.train)
         found = mlp_outputs(fast.model)[0].weight
         torch.testing.assert_close(found, original + change @ basis.T, atol=2e-6, rtol=0)
 

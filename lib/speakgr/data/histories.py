@@ -1,9 +1,7 @@
 """Next-item prediction as retrieval: an item is a document, and a history is a query."""
 
-import json
 import logging
 import random
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,17 +13,9 @@ from speakgr.data.splits import Splits
 from speakgr.data.stages import Batches, Stage
 from speakgr.errors import UserError
 from speakgr.methods.batch import Batch
+from speakgr.utils.prompts import as_query, from_query
 
 log = logging.getLogger(__name__)
-
-
-def as_query(user: str, items: Sequence[str]) -> str:
-    return json.dumps([user, *items])
-
-
-def from_query(query: str) -> tuple[str, list[str]]:
-    user, *items = json.loads(query)
-    return user, items
 
 
 def leave_one_out(

@@ -1,8 +1,7 @@
-"""What a model is asked: the pool of prompts for the speak loss, and a question on a passage."""
+"""The pool of prompts for the speak loss."""
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
 from speakgr.data.readers.places import find_file
@@ -16,9 +15,17 @@ from speakgr.data.readers.records import (
     select,
 )
 from speakgr.errors import UserError
-from speakgr.utils.files import bundled, read_lines, suffix_of
+from speakgr.utils.files import read_lines, suffix_of
+from speakgr.utils.prompts import (
+    ANY_PASSAGE_QUESTIONS,
+    Prompt,
+    Question,
+    answer_prompt,
+    reading_turn,
+)
+from speakgr.utils.prompts import bundled_turns as bundled_turns
+from speakgr.utils.prompts import encode_prompts as encode_prompts
 from speakgr.utils.spans import PASSAGE_WORDS, SENTENCE_END, opening, paragraphs
-from speakgr.utils.templates import Tokenizer, make_template
 
 PASSAGE_TASKS = (
     "Continue this text: {}",
@@ -28,27 +35,7 @@ PASSAGE_TASKS = (
     "Ask a question about this: {}",
 )
 QUESTION_TASKS = ("{}", "Answer briefly: {}", "{} Explain why.", "Rephrase this question: {}")
-ANY_PASSAGE_QUESTIONS = (
-    *("Who is this about?", "When did it happen?"),
-    *("Where was it?", "How many were there?"),
-)
-# One worked example makes a small model answer with a phrase instead of a sentence.
-EXAMPLE_PASSAGE = "The ferry to Holm leaves at seven. It is run by the Larsen family."
-EXAMPLE_QUESTION, EXAMPLE_ANSWER = "Who runs the ferry to Holm?", "the Larsen family"
 POOL_COLUMNS = {"text": Column(("text", "prompt"), needed=True), "chat": Column(("chat",))}
-
-
-@dataclass(frozen=True)
-class Prompt:
-    text: str
-    chat: bool  # an instruction, as against the start of a text to be continued
-
-
-@dataclass(frozen=True)
-class Question:
-    text: str
-    passage: int  # a row of the SID table
-    answers: Sequence[str] = ()
 
 
 def build_pool(
@@ -112,26 +99,3 @@ def read_pool(name: str) -> list[Prompt]:
     if not pool:
         raise UserError(f"{path} holds no prompts. Add some, or unset language.prompts.")
     return pool
-
-
-def bundled_turns(kind: str) -> list[str]:
-    """A file of data/sample/turns, which are model-written."""
-    return [line for _, line in read_lines(bundled("sample") / "turns" / f"{kind}.txt")]
-
-
-def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[list[int]]:
-    templates = {chat: make_template(tokenizer, chat=chat) for chat in (False, True)}
-    return [templates[prompt.chat].encode(prompt.text) for prompt in prompts]
-
-
-def reading_turn(question: str, passage: str) -> str:
-    return f"{passage}\n\nAnswer from the passage above: {question}"
-
-
-def answer_prompt(question: str, passage: str | None) -> str:
-    def turn(question: str, passage: str | None) -> str:
-        lines = [f"Passage: {passage}"] if passage else []
-        return "\n".join([*lines, f"Question: {question}", "Short answer:"])
-
-    example = turn(EXAMPLE_QUESTION, passage and EXAMPLE_PASSAGE)
-    return f"{example} {EXAMPLE_ANSWER}\n\n{turn(question, passage)}"

@@ -15,14 +15,13 @@ from speakgr import runs
 from speakgr.experiment.inputs import Inputs
 from speakgr.experiment.snapshots import take_snapshot
 from speakgr.experiment.variants import Variant
-from speakgr.measure.distance import InitialSigns, l2_distance
+from speakgr.measure.distance import distances
 from speakgr.measure.machine import watch_memory
 from speakgr.methods.batch import Batch
 from speakgr.model import Retriever
 from speakgr.model.conversing import with_switch
 from speakgr.model.saving import save_retriever
 from speakgr.model.sharding import gathered
-from speakgr.model.weights import shared_weights
 from speakgr.runs.models import open_model
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import Record, TrainingState, start_training, train
@@ -36,7 +35,7 @@ log = logging.getLogger(__name__)
 
 def fit(
     inputs: Inputs,
-    new_student: Callable[[int], Retriever],
+    new_student: Callable[[int, Tensor], Retriever],
     sids: Tensor,
     batches: Sequence[Batch],
     variant: Variant,
@@ -45,10 +44,10 @@ def fit(
     """Train from the checkpoint, or from the start, and save the model."""
     _make_way(folder)
     config = variant.config
-    retriever = inputs.for_task(new_student(config.seed), sids)
+    retriever = inputs.for_task(new_student(config.seed, sids), sids)
     retriever = with_switch(retriever) if variant.method.converses else retriever
     # A copy, so that the caller's object neither changes nor keeps the student alive.
-    state = start_training(deepcopy(variant.method), inputs.context(config, retriever))
+    state = start_training(deepcopy(variant.method), inputs.context(config, retriever, sids))
     checkpoint, history = folder / runs.CHECKPOINT_FILE, folder / runs.HISTORY_FILE
     if checkpoint.exists():
         load_checkpoint(state, checkpoint)
@@ -87,7 +86,7 @@ def finish_from(inputs: Inputs, source: Path, sids: Tensor, variant: Variant, fo
     _make_way(folder)
     retriever = open_model(source, inputs.config)
     method = deepcopy(variant.method)
-    method.prepare(inputs.context(variant.config, retriever))
+    method.prepare(inputs.context(variant.config, retriever, sids))
     method.finish(retriever.model)
     history = runs.read_history(source)
     history[-1].pop("snapshot", None)  # the last look must be at this model
@@ -130,15 +129,7 @@ def _look(inputs: Inputs, retriever: Retriever, sids: Tensor, step: int, steps: 
         return {}
     with gathered(retriever.model):
         drift = inputs.drift_texts["probe"].measure(retriever.model).figures()
-        record: Record = drift | _distances(inputs, retriever) if is_probed else {}
+        record: Record = drift | distances(retriever.model, inputs.teacher) if is_probed else {}
         if step in settings.snapshots:
             record["snapshot"] = drift | take_snapshot(inputs, retriever, sids)
     return record
-
-
-def _distances(inputs: Inputs, retriever: Retriever) -> Record:
-    now, first = (partial(shared_weights, model) for model in (retriever.model, inputs.teacher))
-    return {
-        "sign_dissimilarity": InitialSigns(first()).dissimilarity(now()),
-        "l2_distance": l2_distance(now(), first()),
-    }

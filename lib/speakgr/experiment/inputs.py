@@ -34,7 +34,7 @@ from speakgr.measure.machine import choose_device
 from speakgr.measure.rankers import own_documents, rank_hits, search_documents
 from speakgr.measure.retrieval import MEASURES, NEXT_ITEM_MEASURES, Rankings, score_queries
 from speakgr.methods import Context
-from speakgr.model import Rollout, SidModel, roll_out, stop_ids
+from speakgr.model import Rollout, SidModel, ground_sids, roll_out, stop_ids
 from speakgr.model.drift import DriftText, cut_blocks
 from speakgr.model.recommender import HISTORY_TEMPLATE, as_recommender
 from speakgr.model.retriever import Hit, Retriever, new_retriever
@@ -99,15 +99,31 @@ class Inputs:
         measures = NEXT_ITEM_MEASURES if self.config.recommends else MEASURES
         return score_queries(rankings, self.corpus.judgments, queries, measures)
 
-    def new_student(self, seed: int | None = None) -> Retriever:
+    def new_student(self, seed: int | None = None, sids: Tensor | None = None) -> Retriever:
         """The same weights for every method of one seed, which is by default the run's."""
-        config, seed = self.config, self.config.seed if seed is None else seed
-        users = config.recommend.user_tokens if config.recommends else 0
-        growth = {"users": users, "noise": config.model.sid_noise, "seed": seed}
-        sids = config.sids
-        return new_retriever(self.teacher, self.template, sids.levels, sids.codes, **growth)
+        config = self.config
+        student = new_retriever(
+            self.teacher,
+            self.template,
+            config.sids.levels,
+            config.sids.codes,
+            users=config.recommend.user_tokens if config.recommends else 0,
+            noise=config.model.sid_noise,
+            seed=config.seed if seed is None else seed,
+        )
+        return student if sids is None else self.grounded(student, sids)
 
-    def context(self, config: Config, student: Retriever) -> Context:
+    def grounded(self, student: Retriever, sids: Tensor, taught: int = 0) -> Retriever:
+        """With its SID rows started as `model.sid_start` says; see `ground_sids`."""
+        if self.config.model.sid_start == "documents":
+            # An item without text has its id in the place of one.
+            texts = [
+                "" if text == id_ else text for id_, text in self.collection.taught_texts.items()
+            ]
+            ground_sids(student, texts, sids, taught)
+        return student
+
+    def context(self, config: Config, student: Retriever, sids: Tensor | None = None) -> Context:
         """What a method is given. `config` is the method's own."""
         corpus, passages = self.collection.by_passage, self.collection.taught_texts
         row_of = {id_: row for row, id_ in enumerate(passages)}
@@ -122,7 +138,7 @@ class Inputs:
         room = int(min(self.teacher.context_tokens, sys.maxsize)) - config.speak.max_tokens
         prompts = [ids[-room:] for ids in encode_prompts(self.template.tokenizer, pool)]
         parts = student.model, self.teacher, student.template.tokenizer, prompts
-        return Context(config, *parts, *material)
+        return Context(config, *parts, *material, sids)
 
     def checksums(self) -> dict[str, str]:
         """Of contents, so that a file may move but not change under a finished run."""

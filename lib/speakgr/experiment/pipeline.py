@@ -6,23 +6,20 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from torch import Tensor
+
 from speakgr import runs
 from speakgr.config import Config
 from speakgr.data.histories import HistoryBatches
 from speakgr.data.pseudo_queries import Example, StoredExamples, make_pseudo_queries
 from speakgr.data.stages import Batches, stage_examples
-from speakgr.errors import UserError
 from speakgr.experiment.evaluation import measure_baseline, measure_method, note_own_documents
 from speakgr.experiment.fitting import finish_from, fit
 from speakgr.experiment.inputs import Inputs, read_inputs
 from speakgr.experiment.reuse import as_made_before, claim
 from speakgr.experiment.variants import Request, Variant, resolve_variants
 from speakgr.measure.machine import describe_hardware
-from speakgr.methods.combined import parts_of
-from speakgr.methods.nullspace import Nullspace
-from speakgr.methods.soup import Interpolate
 from speakgr.model import Retriever
-from speakgr.model.spectrum import mlp_outputs
 from speakgr.report import write_report
 from speakgr.runs.indexing import build_index, load_index
 from speakgr.runs.results import BASELINES, Row, sft_peer, write_results
@@ -38,7 +35,7 @@ class Recipe:
     checksums: dict[str, str]
     write_index: Callable[[], None]
     batches: Callable[[Config], Batches]  # given a method's own config
-    new_student: Callable[[int], Retriever]  # given a method's own seed
+    new_student: Callable[[int, Tensor], Retriever]  # given a method's own seed, and the SIDs
 
 
 def run(
@@ -52,7 +49,7 @@ def run(
     variants = resolve_variants(methods, config)
     inputs = read_inputs(config)
     for variant in variants:
-        _check_fit(variant, inputs)
+        variant.method.check(inputs.teacher, inputs.template.tokenizer)
     recipe = Recipe(
         inputs.checksums(),
         partial(_write_index, inputs, folder),
@@ -75,9 +72,9 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
         if name in unmeasured:
             measure_baseline(inputs, index, folder / name)
     rows = on_first(_publish, folder)  # and again after each method, in case a later one stops
-    for variant in sorted(variants, key=_reuses_sft):
+    for variant in sorted(variants, key=lambda variant: variant.method.only_finishes):
         own = folder / variant.name
-        peer = sft_peer(folder, variant.name) if _reuses_sft(variant) else None
+        peer = sft_peer(folder, variant.name) if variant.method.only_finishes else None
         if variant.name in untrained and peer and (folder / peer / runs.MODEL_FOLDER).exists():
             finish_from(inputs, folder / peer, index.sids, variant, own)
         elif variant.name in untrained:
@@ -87,21 +84,6 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
             measure_method(inputs, index, own)
             rows = on_first(_publish, folder)
     return rows
-
-
-def _check_fit(variant: Variant, inputs: Inputs) -> None:
-    """Refuses a method that this model cannot take, before any other has trained."""
-    if variant.method.converses and not inputs.template.tokenizer.chat_template:
-        raise UserError(
-            f"model.name: {variant.name} needs a chat template, and {inputs.config.model.name} has "
-            "none. Choose an instruction-tuned model."
-        )
-    if any(isinstance(part, Nullspace) for part in parts_of(variant.method)):
-        mlp_outputs(inputs.teacher)
-
-
-def _reuses_sft(variant: Variant) -> bool:
-    return type(variant.method) is Interpolate
 
 
 def _prepare(

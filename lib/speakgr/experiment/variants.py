@@ -10,37 +10,13 @@ from typing import Any, NamedTuple
 from speakgr.config import Config, parse_assignments, setting_defaults, with_overrides
 from speakgr.errors import UserError
 from speakgr.experiment.own_methods import construct, fingerprint, load_class, own_settings
-from speakgr.methods import SFT, Adaptive, Method, SpeakGR
-from speakgr.methods.chat import Chat
+from speakgr.methods import BUILT_IN, Method
 from speakgr.methods.combined import Combined, parts_of
-from speakgr.methods.crn import Crn
-from speakgr.methods.lora import GatedLora, Lora
-from speakgr.methods.nullspace import Nullspace
-from speakgr.methods.orbit import Orbit
-from speakgr.methods.replay import Replay
-from speakgr.methods.soup import Interpolate, Soup
-from speakgr.methods.weight_decay import WeightDecay
 from speakgr.runs import METHOD_NAME
 from speakgr.runs.results import BASELINES
 from speakgr.training.tracking import require_tracker
 from speakgr.utils.files import checksum, read_text
 
-BUILT_IN: dict[str, list[type[Method]]] = {
-    "sft": [SFT],
-    "speakgr": [SpeakGR],
-    "adaptive": [Adaptive],
-    "replay": [Replay],
-    "orbit": [Orbit],
-    "soup": [Soup],
-    "interpolate": [Interpolate],
-    "weight_decay": [WeightDecay],
-    "lora": [Lora],
-    "orbit_lora": [Orbit, Lora],
-    "gated_lora": [GatedLora],
-    "crn": [Crn],
-    "nullspace": [Nullspace],
-    "chat": [Chat],
-}
 PART = re.compile(rf"(?:({'|'.join(BUILT_IN)})|(.+?\.py):(\w+))(\+(?=.)|(?=@)|$)")
 Request = str | Method | tuple[str | Method, ...]  # a tuple's parts train together
 log = logging.getLogger(__name__)

@@ -16,6 +16,7 @@ class Adaptive(SpeakGR):
     """L = L_ret + λ_t · L_speak. Step t's speak loss decides λ_(t+1)."""
 
     sections = ("adaptive", "speak")
+    ignores = ("speak.weight",)
 
     def prepare(self, context: Context) -> None:
         super().prepare(context)

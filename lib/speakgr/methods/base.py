@@ -1,17 +1,24 @@
 """What the training loop asks of a method."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from speakgr.config import Config
-from speakgr.data.prompts import Question
 from speakgr.methods.batch import Batch
 from speakgr.model import SidModel
+from speakgr.utils.prompts import Question
 from speakgr.utils.templates import Tokenizer
+
+# Roles. Two methods that have one in common cannot train together.
+CHOOSES_WEIGHTS = "chooses the parameter groups"
+SPEAKS = "adds the loss that the `speak` settings describe"
+MERGES = "decides when to merge"
+INTERPOLATES = "interpolates at the end"
+FOLDS_ADAPTER = "folds an adapter into the weights"
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class Context:
     prose: str = ""  # the ordinary text that training may see
     passages: Sequence[str] = ()  # the text of each row of the SID table
     questions: Sequence[Question] = ()  # the training queries
+    sids: Tensor | None = None  # the SID table: (passages, levels)
 
 
 @dataclass(frozen=True)
@@ -38,10 +46,18 @@ class Method:
 
     # The config sections that the method reads, besides `train`. A finished result is tied
     # to them, and `name@key=value` looks for its key in them, in this order.
-    sections: ClassVar[tuple[str, ...]] = ()
-    keeps_rate_constant: ClassVar[bool] = False  # after the warm-up, as merging methods do
-    needs_whole_weights: ClassVar[bool] = False  # and so cannot train with FSDP
-    converses: ClassVar[bool] = False  # its student gets the chat format and a search token
+    sections: tuple[str, ...] = ()
+    ignores: tuple[str, ...] = ()  # settings of those sections that it never reads
+    roles: tuple[str, ...] = ()
+    clashes: Mapping[str, str] = {}  # the roles that it cannot train beside, each with the reason
+    keeps_rate_constant: bool = False  # after the warm-up, as merging methods do
+    needs_whole_weights: bool = False  # and so cannot train with FSDP
+    converses: bool = False  # its student gets the chat format and a search token
+    trains_on: bool = True  # a model that has learnt already, as `speakgr add` asks
+    only_finishes: bool = False  # it trains as SFT does, so a finished SFT model can stand in
+
+    def check(self, teacher: SidModel, tokenizer: Tokenizer) -> None:
+        """Raise a `UserError` if it cannot work with this model. Called before any training."""
 
     def prepare(self, context: Context) -> list[dict[str, Any]] | None:
         """Called before the first step and before a resume. May return parameter groups."""

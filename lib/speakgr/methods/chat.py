@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from speakgr.data.prompts import Question, bundled_turns, reading_turn
+from speakgr.errors import UserError
 from speakgr.methods.base import Context, Step
 from speakgr.methods.batch import Batch
 from speakgr.methods.nullspace import Nullspace, ordinary_text
@@ -18,8 +18,9 @@ from speakgr.model.conversing import Turn, chat_template, reply_starts, search_o
 from speakgr.model.rollouts import sampled_positions
 from speakgr.model.vocabulary import token_tables
 from speakgr.utils import processes
+from speakgr.utils.prompts import Question, bundled_turns, reading_turn
 from speakgr.utils.spans import PARAGRAPH_WORDS, opening, questions, spans
-from speakgr.utils.templates import encode_text
+from speakgr.utils.templates import Tokenizer, encode_text
 
 MARGIN, RIDGE = 6.0, 1e-4  # of the switch: the log-odds that it aims for, and the cost of moving
 CORPUS_QUESTIONS, TEXTS = 60, 30  # that teach the switch: real questions, as many made, and prose
@@ -34,6 +35,14 @@ class Chat(Nullspace):
 
     sections = ("chat", *Nullspace.sections)
     converses = True
+
+    def check(self, teacher: SidModel, tokenizer: Tokenizer) -> None:
+        super().check(teacher, tokenizer)
+        if not tokenizer.chat_template:
+            raise UserError(
+                f"model.name: chat needs a chat template, and {teacher.lm.name_or_path} has none. "
+                "Choose an instruction-tuned model."
+            )
 
     def prepare(self, context: Context) -> list[dict[str, Any]]:
         groups = super().prepare(context)

@@ -8,25 +8,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from speakgr.errors import UserError
-from speakgr.methods.base import Context, Method, Step
+from speakgr.methods.base import CHOOSES_WEIGHTS, Context, Method, Step
 from speakgr.methods.batch import Batch
-from speakgr.methods.crn import Crn
-from speakgr.methods.lora import GatedLora, Lora
-from speakgr.methods.nullspace import Nullspace
-from speakgr.methods.orbit import Orbit
-from speakgr.methods.soup import Interpolate, Soup
-from speakgr.methods.speakgr import SpeakGR
-from speakgr.methods.weight_decay import WeightDecay
 from speakgr.model import SidModel
-
-CHOOSERS, MERGERS = (Lora, GatedLora, Crn, WeightDecay, Nullspace), (Orbit, Soup)
-CONFLICTS: list[tuple[Any, Any, str]] = [
-    (CHOOSERS, CHOOSERS, "each chooses the parameter groups"),
-    (SpeakGR, SpeakGR, "each adds the loss that the `speak` settings describe"),
-    (MERGERS, MERGERS, "each decides when to merge"),
-    (Nullspace, MERGERS, "the first's next step would undo a merge"),
-    ((GatedLora, Crn), (SpeakGR, Interpolate, *MERGERS), "with the first, nothing can drift"),
-]
+from speakgr.utils.templates import Tokenizer
 
 
 class Combined(Method):
@@ -34,16 +19,25 @@ class Combined(Method):
 
     def __init__(self, *parts: Method) -> None:
         self.parts = parts
-        vars(self).update(  # a class's own, in any other method
-            sections=tuple(dict.fromkeys(name for part in parts for name in part.sections)),
-            keeps_rate_constant=any(part.keeps_rate_constant for part in parts),
-            needs_whole_weights=any(part.needs_whole_weights for part in parts),
-            converses=any(part.converses for part in parts),
+        self.sections = tuple(dict.fromkeys(name for part in parts for name in part.sections))
+        self.roles = tuple(role for part in parts for role in part.roles)
+        self.ignores = tuple(
+            key for part in parts for key in part.ignores if not any(_reads(p, key) for p in parts)
         )
+        self.keeps_rate_constant = any(part.keeps_rate_constant for part in parts)
+        self.needs_whole_weights = any(part.needs_whole_weights for part in parts)
+        self.converses = any(part.converses for part in parts)
+        self.trains_on = all(part.trains_on for part in parts)
         for first, second in permutations(parts, 2):
-            for these, those, reason in CONFLICTS:
-                if isinstance(first, these) and isinstance(second, those):
-                    raise _refusal([first, second], reason)
+            for role in second.roles:
+                if role in first.roles:
+                    raise _refusal([first, second], f"each {role}")
+                if role in first.clashes:
+                    raise _refusal([first, second], first.clashes[role])
+
+    def check(self, teacher: SidModel, tokenizer: Tokenizer) -> None:
+        for part in self.parts:
+            part.check(teacher, tokenizer)
 
     def _from_one(self, hook: str, argument: Any, reason: str) -> Any:
         given = [(part, found) for part in self.parts if (found := getattr(part, hook)(argument))]
@@ -52,7 +46,7 @@ class Combined(Method):
         return given[0][1] if given else None
 
     def prepare(self, context: Context) -> list[dict[str, Any]] | None:
-        return self._from_one("prepare", context, "each chooses the parameter groups")
+        return self._from_one("prepare", context, f"each {CHOOSES_WEIGHTS}")
 
     def make_optimiser(self, groups: list[dict[str, Any]]) -> Optimizer | None:
         return self._from_one("make_optimiser", groups, "each brings an optimiser")
@@ -94,6 +88,10 @@ class Combined(Method):
 
 def parts_of(method: Method) -> tuple[Method, ...]:
     return method.parts if isinstance(method, Combined) else (method,)
+
+
+def _reads(method: Method, setting: str) -> bool:
+    return setting.partition(".")[0] in method.sections and setting not in method.ignores
 
 
 def _refusal(parts: list[Method], reason: str) -> UserError:

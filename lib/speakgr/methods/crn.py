@@ -3,14 +3,16 @@
 from typing import Any
 
 from speakgr.correction import Correction, Placement
-from speakgr.methods.base import Context, Method
-from speakgr.methods.lora import sid_rows_only
+from speakgr.methods.base import CHOOSES_WEIGHTS, Context, Method
+from speakgr.methods.lora import CANNOT_DRIFT, sid_rows_only
 
 
 class Crn(Method):
     """Nothing that a text logit depends on is trained, so the FKL is zero in either mode."""
 
     sections = ("crn",)
+    roles = (CHOOSES_WEIGHTS,)
+    clashes = CANNOT_DRIFT
     needs_whole_weights = True
 
     def prepare(self, context: Context) -> list[dict[str, Any]]:

@@ -4,10 +4,20 @@ from typing import Any
 
 from torch import Tensor
 
-from speakgr.methods.base import Context, Method
+from speakgr.methods.base import (
+    CHOOSES_WEIGHTS,
+    FOLDS_ADAPTER,
+    INTERPOLATES,
+    MERGES,
+    SPEAKS,
+    Context,
+    Method,
+)
 from speakgr.model import SidModel
 from speakgr.model.adapter import Adapter
 from speakgr.model.vocabulary import token_tables
+
+CANNOT_DRIFT = dict.fromkeys((SPEAKS, MERGES, INTERPOLATES), "with the first, nothing can drift")
 
 
 def sid_rows_only(model: SidModel) -> dict[str, Any]:
@@ -25,7 +35,8 @@ def sid_rows_only(model: SidModel) -> dict[str, Any]:
 
 def add_adapter(context: Context, *, gated: bool = False) -> list[dict[str, Any]]:
     """Returns the parameter groups. A student that has an adapter goes on training it."""
-    model, settings = context.student, context.config.lora
+    model = context.student
+    settings = context.config.lora
     model.adapter = model.adapter or Adapter(model.lm, settings.rank, settings.alpha, gated=gated)
     return [{"params": model.adapter.weights, "lr": settings.lr}, sid_rows_only(model)]
 
@@ -34,6 +45,7 @@ class Lora(Method):
     """Saved merged, so the adapter is on whether the model retrieves or speaks."""
 
     sections = ("lora",)
+    roles = (CHOOSES_WEIGHTS, FOLDS_ADAPTER)
     needs_whole_weights = True
 
     def prepare(self, context: Context) -> list[dict[str, Any]]:
@@ -52,6 +64,8 @@ class GatedLora(Method):
     """
 
     sections = ("lora",)
+    roles = (CHOOSES_WEIGHTS,)
+    clashes = CANNOT_DRIFT
     needs_whole_weights = True
 
     def prepare(self, context: Context) -> list[dict[str, Any]]:

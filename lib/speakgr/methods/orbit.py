@@ -2,9 +2,9 @@
 
 import logging
 
-from speakgr.measure.distance import InitialSigns, l2_distance
-from speakgr.methods.base import Context, Method, Step
+from speakgr.methods.base import MERGES, Context, Method, Step
 from speakgr.model import SidModel
+from speakgr.model.distance import InitialSigns, l2_distance
 from speakgr.model.weights import move_back, shared_weights
 
 log = logging.getLogger(__name__)
@@ -14,6 +14,7 @@ class Orbit(Method):
     """After each update, if the distance is above τ, θ ← (θ + θ_init) / 2."""
 
     sections = ("orbit",)
+    roles = (MERGES,)
     keeps_rate_constant = needs_whole_weights = True
 
     def prepare(self, context: Context) -> None:

@@ -15,14 +15,17 @@ from speakgr.model.rollouts import Rollout, sampled_positions
 class Replay(SpeakGR):
     """L = L_ret + λ · cross-entropy over V_text on fixed text, at the speak loss's budget."""
 
+    ignores = ("speak.temperature", "speak.top_k", "speak.top_p", "speak.text")
+
     def prepare(self, context: Context) -> None:
         super().prepare(context)
-        self.settings = self.settings.model_copy(update={"text": "fixed"})
+        self.samples.settings = self.settings.model_copy(update={"text": "fixed"})
 
-    def _summed_loss(self, model: nn.Module, rollouts: Sequence[Rollout]) -> Tensor:
+    def summed(self, model: nn.Module, rollouts: Sequence[Rollout], weights: Tensor) -> Tensor:
         logits = model(sampled_positions(self.context.teacher, rollouts), "speak")
         targets = torch.tensor([token for rollout in rollouts for token in rollout.sample])
-        return F.cross_entropy(logits, targets.to(logits.device), reduction="sum")
+        losses = F.cross_entropy(logits, targets.to(logits.device), reduction="none")
+        return losses @ weights.to(losses)
 
     def after_update(self, model: SidModel, step: Step) -> dict[str, float]:
         return {"replay_loss": self.kl}

@@ -1,6 +1,6 @@
 """Averaging with the original on a fixed timetable: Soup-to-Go, or once at the end."""
 
-from speakgr.methods.base import Context, Method, Step
+from speakgr.methods.base import INTERPOLATES, MERGES, Context, Method, Step
 from speakgr.model import SidModel
 from speakgr.model.weights import move_back
 
@@ -9,6 +9,8 @@ class Soup(Method):
     """Every k steps, and after the last, θ ← (1 − β) · θ + β · θ_init."""
 
     sections = ("soup",)
+    roles = (MERGES,)
+    trains_on = False
     keeps_rate_constant = needs_whole_weights = True
 
     def prepare(self, context: Context) -> None:
@@ -25,6 +27,9 @@ class Interpolate(Method):
     """θ ← (1 − β) · θ_SFT + β · θ_init. It trains only if the run has no such SFT model."""
 
     sections = ("interpolate",)
+    roles = (INTERPOLATES,)
+    trains_on = False
+    only_finishes = True
     needs_whole_weights = True
 
     def prepare(self, context: Context) -> None:

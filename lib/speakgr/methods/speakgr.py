@@ -1,84 +1,108 @@
 """SpeakGR: a forward KL to the frozen original, on text that the student samples itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
-from typing import Any, ClassVar
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from speakgr.errors import UserError
 from speakgr.losses import forward_kl
-from speakgr.methods.base import Context, Method, Step
-from speakgr.model import SidModel, speak_loss
-from speakgr.model.fixed_text import cut_rollouts
-from speakgr.model.rollouts import Rollout, roll_out, stop_ids
-from speakgr.model.sharding import gathered
+from speakgr.methods.base import SPEAKS, Context, Method, Step
+from speakgr.methods.samples import Samples
+from speakgr.model import Rollout, SidModel, speak_loss
+from speakgr.model.rollouts import entropies
 from speakgr.utils import processes
+from speakgr.utils.templates import Tokenizer
 
 
 class SpeakGR(Method):
-    """L = L_ret + λ · L_speak, with λ fixed."""
+    """L = L_ret + λ · L_speak, with λ fixed, and L_speak the mean of KL(π0 ‖ πθ) over positions."""
 
-    sections: ClassVar[tuple[str, ...]] = ("speak",)
+    sections: tuple[str, ...] = ("speak",)
+    roles = (SPEAKS,)
+    # Define this to make that a weighted mean. It is given, for every position of the step, the
+    # token that follows and the teacher's entropy. All three: (positions,).
+    position_weights: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def prepare(self, context: Context) -> None:
         """Of the config it reads only `speak` and `seed`."""
-        self.context, self.settings = context, context.config.speak
-        self.pending: list[Rollout] = []  # drawn, and waiting for their update
-        self.kl = 0.0  # D, the latest step's token-mean speak loss
+        self.context = context
+        self.settings = context.config.speak
+        self.samples = Samples(context, self.settings)
+        self.kl = 0.0  # D, the latest step's L_speak
 
     @property
     def weight(self) -> float:
         """λ for the coming step."""
         return self.settings.weight
 
-    def token_divergence(self, teacher_logits: Tensor, student_logits: Tensor) -> Tensor:
-        """Both (positions, text vocabulary) -> (positions,)."""
-        return forward_kl(teacher_logits, student_logits)
-
-    def _summed_loss(self, model: nn.Module, rollouts: Sequence[Rollout]) -> Tensor:
-        return speak_loss(model, self.context.teacher, rollouts, self.token_divergence)
-
     def loss(self, model: nn.Module, step: Step) -> Iterator[Tensor]:
-        if not self.pending:
-            with gathered(self.context.student):
-                self.pending = self.draw(step)
-        count, size = self.settings.prompts, self.settings.micro_batch_size
-        rollouts, self.pending = self.pending[:count], self.pending[count:]
-        rollouts = self.scored(rollouts)
-        tokens = sum(len(rollout.sample) for rollout in rollouts)
+        """λ · L_speak, in a term for each micro-batch."""
+        if step.index == 0:
+            self._check_divergence(self.context.teacher)
+        rollouts = self.samples.take(step)
+        weights = self._weights(rollouts)
+        total = sum(float(own.sum()) for own in weights) or 1
         kl = 0.0
-        for some, scale in processes.micro_batches(rollouts, size):
-            share = scale * self._summed_loss(model, some) / tokens
-            kl += share.item()
-            yield self.weight * share
+        size = self.settings.micro_batch_size
+        for rows, scale in processes.micro_batches(range(len(rollouts)), size):
+            some = [rollouts[row] for row in rows]
+            term = scale * self.summed(model, some, torch.cat([weights[r] for r in rows])) / total
+            kl += term.item()
+            yield self.weight * term
         self.kl = processes.mean(kl)
 
-    def scored(self, rollouts: Sequence[Rollout]) -> list[Rollout]:
-        """With `positions = all` a prompt counts as sampled: both models read it in any case."""
-        if self.settings.positions == "sampled":
-            return list(rollouts)
-        return [Rollout(one.prompt[:1], one.prompt[1:] + one.sample) for one in rollouts]
+    def summed(self, model: nn.Module, rollouts: Sequence[Rollout], weights: Tensor) -> Tensor:
+        return speak_loss(model, self.context.teacher, rollouts, self.token_divergence, weights)
 
-    def draw(self, step: Step) -> list[Rollout]:
-        """Samples for this update and the next `rollout_every - 1`, from today's student."""
-        context, settings = self.context, self.settings
-        end = min(step.index + settings.rollout_every, step.total)
-        turns = range(step.index * settings.prompts, end * settings.prompts)
-        prompts = [context.prompts[turn % len(context.prompts)] for turn in turns]
-        seed = hash((context.config.seed, step.index))  # stable: only strings' hashes vary
-        if settings.text == "fixed":
-            return cut_rollouts(
-                context.prose, context.tokenizer, prompts, settings.max_tokens, seed
+    def token_divergence(self, teacher_logits: Tensor, student_logits: Tensor) -> Tensor:
+        """Both (positions, text vocabulary) -> (positions,).
+
+        It is given any few positions at a time, some of them twice, so its value at one
+        position may not depend on the others.
+        """
+        return forward_kl(teacher_logits, student_logits)
+
+    def _weights(self, rollouts: Sequence[Rollout]) -> Sequence[Tensor]:
+        """For each rollout, (its positions,)."""
+        lengths = [len(rollout.sample) for rollout in rollouts]
+        if self.position_weights is None:
+            return torch.ones(sum(lengths)).split(lengths)
+        tokens = torch.tensor([token for rollout in rollouts for token in rollout.sample])
+        weights = self.position_weights(tokens, entropies(self.context.teacher, rollouts)).float()
+        if weights.shape != tokens.shape or not (weights >= 0).all():
+            raise UserError(
+                f"{type(self).__name__}.position_weights gave shape {tuple(weights.shape)} for "
+                f"{len(tokens)} positions. Give a weight of 0 or more for each."
             )
-        sampling = settings.model_dump(include={"max_tokens", "temperature", "top_k", "top_p"})
-        stop = stop_ids(context.student, context.tokenizer)
-        return roll_out(context.student, prompts, seed=seed, stop=stop, **sampling)
+        return weights.split(lengths)
+
+    def check(self, teacher: SidModel, tokenizer: Tokenizer) -> None:
+        with suppress(AttributeError):  # it reads what `prepare` sets, and waits for the first step
+            self._check_divergence(teacher)
+
+    def _check_divergence(self, teacher: SidModel) -> None:
+        """Try it on made-up positions of very different entropies: together, and one by one."""
+        generator = torch.Generator().manual_seed(0)
+        logits = torch.randn(2, 8, teacher.vocabulary.text_size, generator=generator)
+        logits = (logits * torch.arange(1, 9)[:, None]).to(teacher.device)
+        together = self.token_divergence(*logits)
+        apart = [self.token_divergence(*one).flatten() for one in logits.split(1, dim=1)]
+        if together.shape != (8,) or not together.allclose(torch.cat(apart), 1e-3, 1e-5):
+            raise UserError(
+                f"{type(self).__name__}.token_divergence must give one value for each position, "
+                "whatever the other positions are, or memory settings would change the result. "
+                "To choose or weight positions, define position_weights; see docs/api.md."
+            )
 
     def after_update(self, model: SidModel, step: Step) -> dict[str, float]:
         return {"speak_loss": self.kl, "lambda": self.weight}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"pending": [asdict(rollout) for rollout in self.pending]}
+        return {"pending": [asdict(rollout) for rollout in self.samples.pending]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.pending = [Rollout(**rollout) for rollout in state["pending"]]
+        self.samples.pending = [Rollout(**rollout) for rollout in state["pending"]]

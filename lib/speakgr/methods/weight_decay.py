@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from speakgr.methods.base import Context, Method
+from speakgr.methods.base import CHOOSES_WEIGHTS, Context, Method
 
 
 class WeightDecay(Method):
     """Each step also shrinks every matrix by rate × strength. Norms and biases are spared."""
 
     sections = ("weight_decay",)
+    roles = (CHOOSES_WEIGHTS,)
 
     def prepare(self, context: Context) -> list[dict[str, Any]]:
         weights = list(context.student.parameters())

@@ -5,6 +5,7 @@ from typing import Any
 
 from speakgr.model.drift import drift_text
 from speakgr.model.embedding import embed
+from speakgr.model.grounding import ground_sids
 from speakgr.model.network import SidModel
 from speakgr.model.pretrained import load_original
 from speakgr.model.retriever import Retriever, new_retriever
@@ -13,7 +14,7 @@ from speakgr.model.vocabulary import grow_vocabulary
 from speakgr.utils.templates import make_template
 
 __all__ = [
-    "Retriever", "Rollout", "SidLogitsProcessor", "SidModel", "drift_text", "embed",
+    "Retriever", "Rollout", "SidLogitsProcessor", "SidModel", "drift_text", "embed", "ground_sids",
     "grow_vocabulary", "load_original", "make_template", "new_retriever", "roll_out", "speak_loss",
     "stop_ids",
 ]  # fmt: skip

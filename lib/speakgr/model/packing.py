@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,18 +50,21 @@ def pack(
         paths[index] = row, _insert(trees[row], sequences[index])
 
     width = max(map(len, trees))
-    ids, positions = torch.zeros(2, len(trees), width, dtype=torch.long)
+    ids, positions = np.zeros((2, len(trees), width), dtype=np.int64)  # numpy indexes far faster
     forks = sum(map(bool, trees)) < len(longest)
-    mask = torch.eye(width).bool().repeat(len(trees), 1, 1) if forks else None
+    mask = np.tile(np.eye(width, dtype=bool), (len(trees), 1, 1)) if forks else None
     wanted = []
     for index, (sequence, count) in enumerate(zip(sequences, last, strict=True)):
         row, columns = paths[hosts[index]]
-        columns, order = columns[: len(sequence)], torch.arange(len(sequence))
-        ids[row, columns], positions[row, columns] = torch.tensor(sequence), order
+        columns = columns[: len(sequence)]
+        order = np.arange(len(sequence))
+        ids[row, columns] = sequence
+        positions[row, columns] = order
         if mask is not None:
             mask[row, columns[:, None], columns] = order[:, None] >= order
         wanted.append(row * width + columns[len(columns) - count :])
-    return Tokens(ids, positions, torch.cat(wanted), mask)
+    tensors = map(torch.from_numpy, (ids, positions, np.concatenate(wanted)))
+    return Tokens(*tensors, mask=None if mask is None else torch.from_numpy(mask))
 
 
 def _hosts(sequences: Sequence[Sequence[int]]) -> list[int]:
@@ -75,12 +79,12 @@ def _hosts(sequences: Sequence[Sequence[int]]) -> list[int]:
     return hosts
 
 
-def _insert(tree: Tree, sequence: Sequence[int]) -> Tensor:
+def _insert(tree: Tree, sequence: Sequence[int]) -> np.ndarray:
     """The column of each token, which is new unless the tree holds the sequence up to there."""
     columns = [-1]
     for token in sequence:
         columns.append(tree.setdefault((columns[-1], token), len(tree)))
-    return torch.tensor(columns[1:])
+    return np.array(columns[1:], dtype=np.int64)
 
 
 def pad_left(sequences: Sequence[Sequence[int]]) -> Tokens:

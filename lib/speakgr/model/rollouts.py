@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from speakgr.losses import Divergence, Head, chunked_kl, forward_kl
+from speakgr.losses import Divergence, chunked_kl, forward_kl
 from speakgr.model.network import Decoder, SidModel
 from speakgr.model.packing import Tokens
 from speakgr.utils import processes
@@ -106,18 +106,30 @@ def speak_loss(
     teacher: SidModel,
     rollouts: Sequence[Rollout],
     divergence: Divergence = forward_kl,
+    weights: Tensor | None = None,
 ) -> Tensor:
-    """KL(π0 ‖ πθ over V_text), summed over the positions at which a token was sampled."""
+    """KL(π0 ‖ πθ over V_text), summed over the positions at which a token was sampled.
+
+    weights: (positions,), by default 1 each.
+    """
     tokens = sampled_positions(teacher, rollouts)
     with torch.no_grad():
         teacher_states = teacher.states(tokens)
-    return student(tokens, "speak", reduce=kl_to(teacher, teacher_states, divergence))
+    kl = partial(kl_to(teacher, teacher_states), divergence=divergence, weights=weights)
+    return student(tokens, "speak", reduce=kl)
 
 
-def kl_to(
-    teacher: SidModel, states: Tensor, divergence: Divergence = forward_kl
-) -> Callable[[Head, Tensor], Tensor]:
-    """The summed KL from the teacher's `states` (positions, hidden), given a student's."""
+def kl_to(teacher: SidModel, states: Tensor) -> Callable[..., Tensor]:
+    """`chunked_kl`, with the teacher's head and its `states` (positions, hidden) filled in."""
     head = partial(teacher.head, rows=teacher.vocabulary.text_rows)
-    size = KL_LOGITS // teacher.vocabulary.text_size
-    return partial(chunked_kl, head, states, chunk_size=size, divergence=divergence)
+    return partial(chunked_kl, head, states, chunk_size=KL_LOGITS // teacher.vocabulary.text_size)
+
+
+@torch.no_grad()
+def entropies(model: SidModel, rollouts: Sequence[Rollout]) -> Tensor:
+    """In nats, at each position at which a token was sampled: (positions,), on the CPU.
+
+    Each rollout is read alone, so that no neighbour changes how its values round.
+    """
+    logits = (model(sampled_positions(model, [rollout]), "speak") for rollout in rollouts)
+    return torch.cat([torch.special.entr(own.softmax(1)).sum(1) for own in logits]).cpu()

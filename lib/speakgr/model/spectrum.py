@@ -69,7 +69,8 @@ def second_moments(
 
 
 def decompose(moment: Tensor) -> Spectrum:
-    """In float64, since the eigenvalues span more digits than float32 has. It stays on the CPU."""
-    values, vectors = torch.linalg.eigh(moment.cpu().double())
+    """A spectrum on the CPU, found in float64: eigenvalues span more digits than float32 has."""
+    moment = moment if moment.is_cuda else moment.cpu()  # MPS has no float64
+    values, vectors = (part.cpu() for part in torch.linalg.eigh(moment.double()))
     values = values.clamp(min=values[-1] * 1e-15)  # an unused direction may come out below zero
     return Spectrum(vectors.float().contiguous(), (values / values.median()).float())

@@ -1,5 +1,6 @@
 """The training loop of every method. It knows no method by name."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,6 +21,8 @@ from speakgr.training import averaging
 from speakgr.utils import processes
 
 Record = dict[str, Any]  # a line of history.jsonl
+SHARED_MICRO_BATCH = 16
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -32,6 +35,7 @@ class TrainingState:
     history: list[Record] = field(default_factory=list)
     moves_frozen: bool = True  # a method's hooks may change weights that have no gradient
     averager: nn.Module | None = None  # for several processes, unless FSDP does the averaging
+    micro_batch_size: int | None = None  # None for the whole batch, until that does not fit
 
     @property
     def weights(self) -> list[Tensor]:
@@ -63,7 +67,9 @@ def start_training(method: Method, context: Context) -> TrainingState:
         group["peak_lr"] = group["lr"]
         for weight in group["params"]:
             weight.requires_grad_()
-    state = TrainingState(model, optimiser, method)
+    state = TrainingState(model, optimiser, method, micro_batch_size=settings.micro_batch_size)
+    if processes.count() > 1:  # one that ran out of memory alone would leave the others waiting
+        state.micro_batch_size = settings.micro_batch_size or SHARED_MICRO_BATCH
     if processes.count() > 1 and not settings.fsdp:
         state.averager = averaging.averager(state.weights)
     return state
@@ -147,8 +153,7 @@ def train(
         batch = batches[index]
         step = Step(index, len(batches), batch.stage)
         batch = state.method.edit_batch(batch, step)
-        terms = retrieval_losses(retriever, batch, sids, settings.micro_batch_size, state.averager)
-        record = take_step(state, terms, step, settings)
+        record = take_step(state, retriever, batch, sids, step, settings)
         state.history.append(record | {"seconds": time.perf_counter() - started})
         if index + 1 == len(batches):  # so that the last probe sees the model that is saved
             state.method.finish(state.model)
@@ -157,16 +162,27 @@ def train(
 
 
 def take_step(
-    state: TrainingState, retrieval_terms: Iterable[Tensor], step: Step, settings: TrainSettings
+    state: TrainingState,
+    retriever: Retriever,
+    batch: Batch,
+    sids: Tensor,
+    step: Step,
+    settings: TrainSettings,
 ) -> Record:
+    """One update on L = L_ret + the method's loss, which for SpeakGR is λ · L_speak.
+
+    Each term is backpropagated as it is computed, so that only one graph is held at a time.
+    """
     model, optimiser = state.model, state.optimiser
     share = schedule(step, settings, decays=not state.method.keeps_rate_constant)
     for group in optimiser.param_groups:
         group["lr"] = group["peak_lr"] * share
     if state.averager:  # which must know the last backward pass, and a method may take any number
-        added, retrieval = _backward(state.method.loss(model, step)), _backward(retrieval_terms)
+        added = _backward(state.method.loss(model, step))
+        retrieval = _backward_retrieval(state, retriever, batch, sids)
     else:
-        retrieval, added = _backward(retrieval_terms), _backward(state.method.loss(model, step))
+        retrieval = _backward_retrieval(state, retriever, batch, sids)
+        added = _backward(state.method.loss(model, step))
     loss = retrieval + added
     state.method.before_update(model, step)
     norm = nn.utils.clip_grad_norm_(model.parameters(), settings.max_grad_norm)
@@ -183,6 +199,25 @@ def take_step(
         "grad_norm": grad_norm,
     }
     return record | state.method.after_update(model, step)
+
+
+def _backward_retrieval(
+    state: TrainingState, retriever: Retriever, batch: Batch, sids: Tensor
+) -> float:
+    """L_ret. When a GPU runs out of memory, it starts again with micro-batches of half the size."""
+    while True:
+        size = state.micro_batch_size or len(batch.queries)
+        try:
+            return _backward(retrieval_losses(retriever, batch, sids, size, state.averager))
+        except torch.OutOfMemoryError as error:
+            if size == 1 or processes.count() > 1:
+                raise UserError(
+                    f"A micro-batch of {size} does not fit in the device's memory. Lower "
+                    "train.micro_batch_size, or set train.gradient_checkpointing or train.fsdp."
+                ) from error
+        state.optimiser.zero_grad(set_to_none=False)
+        state.micro_batch_size = math.ceil(size / 2)
+        log.info("Out of memory: going on in micro-batches of %d.", state.micro_batch_size)
 
 
 def _backward(terms: Tensor | Iterable[Tensor]) -> float:

@@ -1,0 +1,65 @@
+"""Start each SID row from the words of the passages that have its code.
+
+A model's last state tends to point at the tokens that it has just read, so such a row scores
+queries about its passages before any training. RIPOR (arXiv 2311.09134) starts its rows from the
+quantiser's centroids, and GTI (2604.02324) grounds them by training.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from speakgr.model.retriever import Retriever
+from speakgr.model.vocabulary import token_tables
+from speakgr.utils.templates import encode_text
+
+FAINTEST = 1e-4  # a shorter centre is rounding error: its passages have nothing left to tell apart
+
+
+@torch.no_grad()
+def ground_sids(retriever: Retriever, texts: Sequence[str], sids: Tensor, taught: int = 0) -> None:
+    """Set the SID rows of the embedding and the head, in place. sids: (passages, levels).
+
+    With E a table's text rows, m their mean and c a passage's token counts:
+
+        v = unit(Σ_t log(1 + c_t) · log(N / df_t) · (E_t − m)), less its mean over the passages
+        at each level:  centre(code) = the mean of v over the code's passages
+                        row(code) = m + ‖std(E)‖ · unit(centre(code))
+                        v ← v − centre(the passage's code)
+
+    A code keeps its row if it has no centre, or if one of the first `taught` passages has it.
+    """
+    vocabulary = retriever.model.vocabulary
+    ids, starts, weights = _tf_idf(retriever, texts)
+    for table in token_tables(retriever.model.lm):
+        if table.dim() == 1:  # the head's bias
+            continue
+        text = table[vocabulary.text_rows].cpu()
+        mean, size = text.mean(0), text.std(0).norm()
+        vectors = F.embedding_bag(ids, text - mean, starts, mode="sum", per_sample_weights=weights)
+        vectors = F.normalize(vectors)
+        vectors -= vectors.mean(0)
+        for rows, codes in zip(vocabulary.level_rows, sids.cpu().T, strict=True):
+            sums = vectors.new_zeros(len(rows), len(mean)).index_add_(0, codes, vectors)
+            centres = sums / codes.bincount(minlength=len(rows)).clamp(min=1)[:, None]
+            vectors -= centres[codes]
+            is_new = centres.norm(dim=1) > FAINTEST
+            is_new[codes[:taught]] = False
+            table[rows[is_new]] = (mean + size * F.normalize(centres[is_new])).to(table)
+
+
+def _tf_idf(retriever: Retriever, texts: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
+    """Each passage's distinct token ids, end to end; where each passage starts; their weights."""
+    bags = [
+        np.unique(encode_text(retriever.template.tokenizer, text), return_counts=True)
+        for text in texts
+    ]
+    ids, counts = (
+        torch.from_numpy(np.concatenate(part)).long() for part in zip(*bags, strict=True)
+    )
+    starts = torch.tensor([0, *accumulate(len(distinct) for distinct, _ in bags[:-1])])
+    return ids, starts, counts.log1p() * (len(texts) / ids.bincount()[ids]).log()

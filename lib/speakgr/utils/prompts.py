@@ -1,0 +1,64 @@
+"""The wording of what a model is asked."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from speakgr.utils.files import bundled, read_lines
+from speakgr.utils.templates import Tokenizer, make_template
+
+ANY_PASSAGE_QUESTIONS = (
+    "Who is this about?",
+    "When did it happen?",
+    "Where was it?",
+    "How many were there?",
+)
+# One worked example makes a small model answer with a phrase instead of a sentence.
+EXAMPLE_PASSAGE = "The ferry to Holm leaves at seven. It is run by the Larsen family."
+EXAMPLE_QUESTION, EXAMPLE_ANSWER = "Who runs the ferry to Holm?", "the Larsen family"
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    chat: bool  # an instruction, as against the start of a text to be continued
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    passage: int  # a row of the SID table
+    answers: Sequence[str] = ()
+
+
+def bundled_turns(kind: str) -> list[str]:
+    """A file of data/sample/turns, which are model-written."""
+    return [line for _, line in read_lines(bundled("sample") / "turns" / f"{kind}.txt")]
+
+
+def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[list[int]]:
+    templates = {chat: make_template(tokenizer, chat=chat) for chat in (False, True)}
+    return [templates[prompt.chat].encode(prompt.text) for prompt in prompts]
+
+
+def reading_turn(question: str, passage: str) -> str:
+    return f"{passage}\n\nAnswer from the passage above: {question}"
+
+
+def answer_prompt(question: str, passage: str | None) -> str:
+    def turn(question: str, passage: str | None) -> str:
+        lines = [f"Passage: {passage}"] if passage else []
+        return "\n".join([*lines, f"Question: {question}", "Short answer:"])
+
+    example = turn(EXAMPLE_QUESTION, passage and EXAMPLE_PASSAGE)
+    return f"{example} {EXAMPLE_ANSWER}\n\n{turn(question, passage)}"
+
+
+def as_query(user: str, items: Sequence[str]) -> str:
+    """A user's history, in the place of a query's text."""
+    return json.dumps([user, *items])
+
+
+def from_query(query: str) -> tuple[str, list[str]]:
+    user, *items = json.loads(query)
+    return user, items
