@@ -2,7 +2,7 @@ import pytest
 
 from speakgr.config import load_config
 from speakgr.errors import UserError
-from speakgr.headless.parameters import lesson_config
+from speakgr.headless.parameters import lesson_config, read_parameter
 
 
 @pytest.mark.parametrize(
@@ -31,3 +31,14 @@ def test_the_reference_profile_does_not_pretend_to_follow_a_setting(change):
     assert lesson_config("reference", data="sample", seed=0).profile == "reference"
     with pytest.raises(UserError, match="cannot change"):
         lesson_config("reference", **change)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *[(".5", 0.5), ("1e-4", 1e-4), ("3", 3), ("False", False), ("None", None)],
+        *[("[1, 2]", [1, 2]), ("2024-03-01", "2024-03-01"), ("12:30:00", "12:30:00")],
+    ],
+)
+def test_a_parameter_has_the_type_that_papermill_gives_it(text, value):
+    assert repr(read_parameter(text)) == repr(value)

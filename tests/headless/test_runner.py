@@ -3,11 +3,12 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient.output_widget import OutputWidget
-from nbformat.v4 import new_code_cell, new_notebook
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from speakgr.cli import main
 from speakgr.headless import runner
@@ -43,11 +44,25 @@ def test_parameters_arrive_with_their_types_in_this_interpreter(tmp_path, monkey
     assert executed.cells[-1].outputs[0].text == expected
 
 
+def test_a_page_has_its_pasted_pictures_and_no_local_path(tmp_path, tmp_path_factory):
+    source = "import os\nprint(out, notes, os.getcwd(), os.__file__, os.path.expanduser('~/a'))"
+    content = nbformat.read(path := notebook(source, parameters="out = None\nnotes = None"), 4)
+    pasted = {"a.png": {"image/png": "cGljdHVyZQ=="}}
+    content.cells.append(new_markdown_cell("![](attachment:a.png)", attachments=pasted))
+    nbformat.write(content, path)
+    notes = tmp_path_factory.mktemp("client") / "notes"
+    assert main(["notebooks", path, "--out", "run", "-p", "notes", str(notes)]) == 0
+    page = (tmp_path / "run/executed/mine.html").read_text(encoding="utf-8")
+    assert "data:image/png;base64,cGljdHVyZQ==" in page and "./run …/notes . " in page
+    assert not [place for place in (tmp_path.parent, Path.home(), sys.prefix) if str(place) in page]
+
+
 @pytest.mark.parametrize(
     ("source", "error"),
     [
         ("1 / 0", "ZeroDivisionError"),
         ("raise SystemExit(0)", "SystemExit"),
+        ("!exit 3", "CalledProcessError"),
         ("import os; os._exit(1)", "The kernel died"),
         ("import ipywidgets\nipywidgets.interact(lambda x: 1 / x, x=0)", "ZeroDivisionError"),
         ("import ipywidgets\nwith ipywidgets.Output(): {}['key']", "KeyError"),
@@ -127,6 +142,7 @@ def test_a_page_is_written_once_and_before_the_next_notebook_runs(monkeypatch):
 
 
 SAVING = """import time
+from pathlib import Path
 try:
     open("started", "w").close()
     time.sleep(600)

@@ -1,18 +1,17 @@
 """Checkpoints as peft and Trainers leave them, against each model's own logits in memory."""
 
-import json
 import shutil
 
 import peft
 import pytest
 import torch
+from safetensors.torch import load, save_file
 from transformers import AutoModelForCausalLM
 
 from speakgr.cli import main
 from speakgr.errors import UserError
 from speakgr.foreign import measure_drift
 from speakgr.model.pretrained import load_original, tiny_model, tiny_tokenizer
-from speakgr.utils.files import read_json
 from speakgr.utils.templates import encode_text
 from support import disturb, own_logits
 
@@ -72,6 +71,8 @@ ADAPTERS = {
     "head": (lambda: lora("lm_head"), {}),
     "tied head": (lambda: lora("lm_head"), {"tied": True}),
     "embedding": (lambda: lora("embed_tokens", use_dora=True), {}),
+    "pissa": (lambda: lora(init_lora_weights="pissa"), {}),
+    "olora": (lambda: lora(init_lora_weights="olora"), {}),
     "prompt": (lambda: peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3), {}),
     "ia3": (lambda: peft.IA3Config(task_type="CAUSAL_LM"), {}),
 }
@@ -100,12 +101,52 @@ def test_rows_of_the_head_that_were_not_saved_are_not_made_up(tmp_path):
         load_original(str(tmp_path / "tuned"))
 
 
-def test_an_adapter_from_another_machine_goes_on_the_base_that_is_given(tmp_path, caplog):
-    save(tmp_path / "tuned", lm := tune(tmp_path, lora(), spare=9)[0])
-    path = tmp_path / "tuned/adapter_config.json"
-    path.write_text(json.dumps(read_json(path) | {"base_model_name_or_path": f"{tmp_path}/gone"}))
+def refusal(folder, capsys):
+    names = [str(folder / name) for name in ("base", "tuned", "text.txt")]
+    assert main(["drift", *names[:2], "--text", names[2], "--json"]) == 2
+    printed = capsys.readouterr()
+    assert not printed.out
+    return printed.err
+
+
+def test_an_adapter_is_measured_on_its_own_base_or_not_at_all(tmp_path, capsys):
+    save(tmp_path / "between", tune(tmp_path)[0])
+    between = AutoModelForCausalLM.from_pretrained(tmp_path / "between")
+    save(tmp_path / "tuned", lm := peft.get_peft_model(between, lora(init_lora_weights=False)))
     assert_measured(tmp_path, lm)
-    assert f"is applied to {tmp_path / 'base'}" in caplog.text
+    (tmp_path / "between/model.safetensors").unlink()
+    assert "correct base_model_name_or_path" in refusal(tmp_path, capsys)
+
+
+@pytest.mark.parametrize("change", ["rename", "drop"])
+def test_an_adapter_whose_tensors_miss_a_layer_is_refused(tmp_path, capsys, change):
+    save(tmp_path / "tuned", *tune(tmp_path, lora()))
+    path = tmp_path / "tuned/adapter_model.safetensors"
+    saved = load(path.read_bytes())
+    renamed = {f"module.{key}": value for key, value in saved.items()}
+    save_file(renamed if change == "rename" else dict([saved.popitem()]), path)
+    assert "do not fit its model's layers" in refusal(tmp_path, capsys)
+    with pytest.raises(UserError, match="do not fit"):
+        load_original(str(tmp_path / "tuned"))
+
+
+def test_an_adapter_whose_start_cannot_be_repeated_is_refused(tmp_path, capsys):
+    save(tmp_path / "tuned", *tune(tmp_path, lora(init_lora_weights="pissa_niter_2")))
+    assert "PiSSA" in refusal(tmp_path, capsys)
+
+
+@pytest.mark.parametrize("broken", ["base", "tuned"])
+def test_a_model_that_diverged_is_named(tmp_path, capsys, broken):
+    lm, tokenizer = tune(tmp_path)
+    save(tmp_path / "tuned", lm, tokenizer)
+    lm.model.norm.weight.data[0] = torch.nan
+    save(tmp_path / broken, lm)
+    assert f"{broken} are not finite" in refusal(tmp_path, capsys)
+
+
+def test_an_adapter_beside_unrelated_weights_is_refused(tmp_path, capsys):
+    save(tmp_path / "tuned", *tune(tmp_path), tune(tmp_path, lora())[0])
+    assert "may or may not include it" in refusal(tmp_path, capsys)
 
 
 @pytest.mark.parametrize("is_merged", [True, False])

@@ -24,6 +24,7 @@ from speakgr.errors import UserError
 from speakgr.headless import FOR_PAGES
 
 ENGINE = "speakgr"
+STRICT_SHELL = "--InteractiveShell.system_raise_on_error=True"  # a `!` line that fails raises
 log = logging.getLogger(__name__)
 # papermill cannot read a default such as "sft@lr=1e-3", and says so, though it needs none.
 logging.getLogger("papermill.translators").setLevel(logging.ERROR)
@@ -94,7 +95,8 @@ class _StrictClient(PapermillNotebookClient):
     """Any traceback stops the run: one inside a widget, and that of `SystemExit(0)`, too."""
 
     failure: str | None = None
-    stopped_by, stopped_at = 0, 0.0  # a signal's number, and when it came
+    stopped_by = 0  # a signal's number
+    stopped_at = 0.0
     is_busy = False
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -109,7 +111,8 @@ class _StrictClient(PapermillNotebookClient):
     def stop(self, number: int, frame: Any) -> None:
         """Pass a signal on, since the kernel has a session of its own, and let training save."""
         if not self.stopped_by:
-            self.stopped_by, self.stopped_at = number, time.monotonic()
+            self.stopped_by = number
+            self.stopped_at = time.monotonic()
             if self.is_busy:
                 log.warning(
                     "\nStopping once the cell has saved its work. Ctrl-C again ends it now."
@@ -142,6 +145,7 @@ class _StrictEngine(Engine):
             km=given.get("kernel"),
             kernel_name=kernel_name,
             kernel_manager_class=_OwnKernel,
+            extra_arguments=[STRICT_SHELL],
             timeout=None,
             startup_timeout=120,
             stderr_file=sys.stderr,  # training's progress bar

@@ -1,7 +1,9 @@
 """A notebook's parameters, in whichever form papermill or the command line delivers them."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from speakgr.config import PROFILES, Config, flatten, load_config, parse_assignments
@@ -19,6 +21,20 @@ def split_methods(methods: str | Sequence[Any] | None) -> list[Any]:
     if not isinstance(methods, Sequence | None):
         raise UserError(f"methods is {methods!r}. Give names, as in 'sft,speakgr'.")
     return list(methods or [])
+
+
+def read_parameter(text: str) -> Any:
+    """The value of `-p NAME VALUE`: what papermill takes it for, or else what `--set` does."""
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    spelt = text.lower() if text in ("True", "False", "None") else text
+    value = parse_assignments([f"value={spelt}"])["value"]
+    try:
+        json.dumps(value)
+    except TypeError:  # a date, which a notebook's file cannot hold
+        return text
+    return value
 
 
 def read_overrides(overrides: Mapping[str, Any] | Sequence[str] | str | None) -> dict[str, Any]:
@@ -54,7 +70,8 @@ def lesson_config(
     if profile != REFERENCE:
         return load_config(profile, settings)
     config = load_config("course", settings)
-    asked, recorded = flatten(config.model_dump()), flatten(lesson_config().model_dump())
+    asked = flatten(config.model_dump())
+    recorded = flatten(lesson_config().model_dump())
     if changed := [key for key in changes if key != "device" and asked[key] != recorded[key]]:
         raise UserError(
             f"The reference profile shows a recorded run, so {changed[0]} cannot change. "

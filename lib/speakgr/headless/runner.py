@@ -78,7 +78,8 @@ def run(paths: Sequence[Path], parameters: Mapping[str, Any]) -> Path:
     with shared_kernel() as kernel:
         for path, declared in defaults.items():
             log.info("Running %s.", path.name)
-            result, is_ours = executed / path.name, path.parent == notebooks_folder()
+            result = executed / path.name
+            is_ours = path.parent == notebooks_folder()
             result.with_suffix(".html").unlink(missing_ok=True)
             own = {name: given[name] for name in given if name in declared}
             execute(path, result, own, kernel if is_ours else None)

@@ -6,12 +6,14 @@ a slider of plotly's own where it can.
 """
 
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import nbformat
+from jinja2 import pass_context
 from latex2mathml.converter import convert
 from nbconvert import HTMLExporter
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
@@ -19,11 +21,13 @@ from nbconvert.preprocessors import CoalesceStreamsPreprocessor
 from plotly.offline import get_plotlyjs
 from pygments.formatters import HtmlFormatter
 
+from speakgr.config import flatten
 from speakgr.report.page import PAGES, figure_html
 from speakgr.report.plots import FIT
-from speakgr.utils.files import write_text
+from speakgr.utils.files import notebooks_folder, write_text
 
-PLOTLY, WIDGET = "application/vnd.plotly.v1+json", "application/vnd.jupyter.widget-view+json"
+PLOTLY = "application/vnd.plotly.v1+json"
+WIDGET = "application/vnd.jupyter.widget-view+json"
 Links = dict[str, dict[str, str]]  # by a notebook's name
 INDEX_PAGE = "index.html"
 WIDGET_NOTE = '<p class="note">In JupyterLab, this cell has live controls.</p>'
@@ -43,8 +47,10 @@ class _MathMLRenderer(IPythonRenderer):
         return _mathml(body, "inline")
 
 
-def _markdown(source: str) -> str:
-    renderer = _MathMLRenderer(escape=False, exclude_anchor_links=True)
+@pass_context
+def _markdown(context: Any, source: str) -> str:
+    pasted = context.get("cell", {}).get("attachments")
+    renderer = _MathMLRenderer(escape=False, exclude_anchor_links=True, attachments=pasted)
     return MarkdownWithMath(renderer=renderer).render(source)
 
 
@@ -68,7 +74,8 @@ def write_page(executed: Path, links: Links) -> Path:
         exclude_input_prompt=True,
         exclude_output_prompt=True,
     )
-    body, _ = exporter.from_notebook_node(_without_scripts(nbformat.read(executed, as_version=4)))
+    notebook = _without_local_paths(nbformat.read(executed, as_version=4))
+    body, _ = exporter.from_notebook_node(_without_scripts(notebook))
     _write(executed.with_suffix(".html"), links, current=links[executed.stem], body=body)
     return executed.with_suffix(".html")
 
@@ -93,6 +100,29 @@ def _title(path: Path) -> str:
         if cell.cell_type == "markdown"
     )
     return next(texts, "").partition("\n")[0].lstrip("# ")
+
+
+def _without_local_paths(notebook: Any) -> Any:
+    """A page is for sharing, so a path begins at the working folder, at `~`, or at `…`.
+
+    The last is for the paths among the parameters, and for installed code, which warnings name.
+    """
+    given = flatten(notebook.metadata.get("papermill", {}).get("parameters", {})).values()
+    paths = [sys.prefix, sys.base_prefix, notebooks_folder(), *map(str, given)]
+    outer = [Path(path).parent for path in paths if Path(path).is_absolute()]
+    short = {folder: "…" for folder in outer if not folder.is_relative_to(Path.cwd())}
+    short |= {Path.home(): "~", Path.cwd(): "."}
+    folders = sorted((str(folder) for folder in short if folder.name), key=len, reverse=True)
+    local = re.compile(rf"(?<![\w.])({'|'.join(map(re.escape, folders))})(?![\w-])")
+
+    def shorten(part: Any) -> Any:
+        if isinstance(part, str):
+            return local.sub(lambda found: short[Path(found[0])], part)
+        if isinstance(part, dict):
+            return {key: shorten(value) for key, value in part.items()}
+        return [*map(shorten, part)] if isinstance(part, list) else part
+
+    return nbformat.from_dict(shorten(notebook))
 
 
 def _without_scripts(notebook: Any) -> Any:

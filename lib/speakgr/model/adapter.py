@@ -9,10 +9,15 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from speakgr.errors import intact, loading
+from speakgr.errors import UserError, intact, loading
+from speakgr.model.pretrained import has_adapter, has_weights, load_pretrained, load_weights
 from speakgr.utils.files import read_json, read_tensors, write_tensors
 
-FOLDER, CONFIG_FILE, WEIGHTS_FILE = "adapter", "adapter_config.json", "adapter_model.safetensors"
+FOLDER = "adapter"
+CONFIG_FILE = "adapter_config.json"
+WEIGHTS_FILE = "adapter_model.safetensors"
+# These starts change the base's weights, by chance or by data, in a way that peft does not save.
+UNREPEATABLE_STARTS = ("pissa_niter", "corda", "astra", "lora_ga")
 
 
 class Adapter:
@@ -28,7 +33,8 @@ class Adapter:
         self.layers: list[Any] = [
             part for part in lm.modules() if isinstance(part, peft.tuners.lora.LoraLayer)
         ]
-        self.gated, self.is_on = gated, True
+        self.gated = gated
+        self.is_on = True
 
     @property
     def weights(self) -> list[Tensor]:
@@ -80,10 +86,39 @@ def base_of(name: str) -> str:
 
     with loading(f"the adapter {name}"):
         if not (base := peft.PeftConfig.from_pretrained(name).base_model_name_or_path):
-            raise ValueError(f"its {CONFIG_FILE} has no base_model_name_or_path.")
+            raise ValueError(f"its {CONFIG_FILE} has no base_model_name_or_path. Fill it in.")
         if Path(base).resolve() == Path(name).resolve():
             raise ValueError(f"its {CONFIG_FILE} names the adapter itself as its base model.")
     return base
+
+
+def load_base(name: str) -> PreTrainedModel:
+    """The model that a saved adapter names. No other can stand in for it."""
+    base = base_of(name)
+    try:
+        is_plain = base != "tiny" and not has_adapter(base)
+        return load_weights(base) if is_plain else load_pretrained(base)[0]
+    except UserError as error:
+        raise UserError(
+            f"{error}\nThe adapter in {name} was trained on it. If it has moved, correct "
+            f"base_model_name_or_path in {CONFIG_FILE}."
+        ) from error
+
+
+def is_unmerged(name: str) -> bool:
+    """Whether `name` holds an adapter, and no whole weights into which that has been merged."""
+    if not (has_adapter(name) and has_weights(name)):
+        return has_adapter(name)
+    beside = _probe(load_weights(name))
+    base = load_base(name)
+    if torch.equal(beside, _probe(base)):
+        return True
+    if _agree(beside, _probe(apply_checkpoint(base, name))):
+        return False
+    raise UserError(
+        f"{name} holds an adapter, and whole weights that may or may not include it. Move the "
+        "adapter_* files to a folder of their own, and give the folder that you mean."
+    )
 
 
 def apply_checkpoint(lm: Any, name: str) -> Any:
@@ -94,7 +129,14 @@ def apply_checkpoint(lm: Any, name: str) -> Any:
     import peft
 
     with loading(f"the adapter {name}"):
-        config, saved = peft.PeftConfig.from_pretrained(name), peft.load_peft_weights(name, "cpu")
+        config = peft.PeftConfig.from_pretrained(name)
+        if (start := str(getattr(config, "init_lora_weights", ""))).startswith(UNREPEATABLE_STARTS):
+            raise UserError(
+                f"{name} began from init_lora_weights={start!r}. Fast PiSSA and its like change "
+                "the base's weights, and peft cannot repeat the change. Save the trained model "
+                "merged, or converted by path_initial_model_for_weight_conversion."
+            )
+        saved = peft.load_peft_weights(name, "cpu")
         layers = lm.get_input_embeddings(), lm.get_output_embeddings()
         paths = tuple(f"base_model.model.{path}." for path, m in lm.named_modules() if m in layers)
         tables = [
@@ -109,17 +151,38 @@ def apply_checkpoint(lm: Any, name: str) -> Any:
         if rows != had:
             lm.resize_token_embeddings(rows, mean_resizing=False)
             lm.get_output_embeddings().weight.data[had:] = torch.nan
-        return peft.PeftModel.from_pretrained(lm, name, config=config, torch_device="cpu").eval()
+        options: dict[str, Any] = {"torch_device": "cpu", "strict_adapter_check": "ignore"}
+        adapted = peft.PeftModel.from_pretrained(lm, name, config=config, **options)
+        # peft's own check refuses its own files, which hold some saved modules twice.
+        found = adapted.load_adapter(name, "default", **options)
+    unused = [key for key in found.unexpected_keys if ".modules_to_save." not in key]
+    if misfits := unused + found.missing_keys:
+        raise UserError(
+            f"The tensors of {name} do not fit its model's layers, as at {misfits[0]}. Save it "
+            "again from the model itself, outside any wrapper such as torch.compile's."
+        )
+    return adapted.eval()
 
 
 @torch.no_grad()
+def _probe(lm: Any) -> Tensor:
+    """A few of a model's logits, by which to tell it from another."""
+    return lm(input_ids=torch.tensor([[1, 2, 3]])).logits[0, -3:]
+
+
+def _agree(ours: Tensor, other: Tensor) -> bool:
+    """Whether two probes are equal but for the rounding of a merge."""
+    return ours.shape == other.shape and torch.allclose(ours, other, atol=1e-2)
+
+
 def merge_checkpoint(lm: PreTrainedModel, name: str) -> PreTrainedModel:
     """A plain model that gives the logits of `lm` under a saved adapter."""
-    adapted, ids = apply_checkpoint(lm, name), torch.tensor([[1, 2, 3]])
+    adapted = apply_checkpoint(lm, name)
     with loading(f"the adapter {name} as plain weights"):
-        logits, merged = adapted(input_ids=ids).logits, adapted.merge_and_unload()
+        logits = _probe(adapted)
         if logits.isnan().any():
-            raise ValueError("it did not save the head's rows for its new tokens.")
-        if not torch.allclose(merged(input_ids=ids).logits, logits, atol=1e-2):
+            raise ValueError("it diverged, or did not save the head's rows for its new tokens.")
+        merged = adapted.merge_and_unload()
+        if not _agree(_probe(merged), logits):
             raise ValueError("merging changes its logits, as it does if it adapts a tied head.")
     return merged

@@ -1,6 +1,5 @@
 """Open a Hugging Face model by its name or folder, or make the smoke profile's tiny one."""
 
-import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -30,11 +29,6 @@ TOKENIZER_FILES = (
     *("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt"),
     *("spiece.model", "tekken.json"),
 )
-BESIDE = (
-    "%s holds whole weights and an adapter. The weights are taken to include it; if they do not, "
-    "give the adapter a folder of its own."
-)
-log = logging.getLogger(__name__)
 
 
 def load_pretrained(
@@ -47,19 +41,17 @@ def load_pretrained(
     if name == "tiny":
         tokenizer = tiny_tokenizer()
         return tiny_model(len(tokenizer)), tokenizer
-    if not only_safetensors and has_adapter(name) and not has_weights(name):
+    if not only_safetensors and has_adapter(name):
         from speakgr.model import adapter
 
-        lm, tokenizer = load_pretrained(adapter.base_of(name))
-        merged = adapter.merge_checkpoint(lm, name)
-        return merged, load_tokenizer(name) or tokenizer
+        if adapter.is_unmerged(name):
+            lm, tokenizer = load_pretrained(adapter.base_of(name))
+            return adapter.merge_checkpoint(lm, name), load_tokenizer(name) or tokenizer
     if (tokenizer := load_tokenizer(name)) is None and _holds(name, "config.json"):
         raise UserError(
             f"{name} has no tokenizer. Put the one that it was trained with beside it, by "
             "tokenizer.save_pretrained."
         )
-    if has_adapter(name):
-        log.warning(BESIDE, name)
     return load_weights(name, only_safetensors=only_safetensors), tokenizer
 
 
