@@ -3,13 +3,21 @@ import gzip
 import lzma
 import os
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
+from speakgr.cli import main
 from speakgr.errors import UserError
-from speakgr.utils import files
-from speakgr.utils.files import read_text, replacing, write_tensors, write_text
+from speakgr.utils.files import (
+    read_bytes,
+    read_tensors,
+    read_text,
+    replacing,
+    write_tensors,
+    write_text,
+)
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -65,13 +73,65 @@ def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path, text):
         ("cut.gz", gzip.compress(b"bees" * 20)[:-9], "cannot be decompressed"),
         ("plain.gz", b"bees and wasps", "cannot be decompressed"),
         ("large.gz", gzip.compress(b"bees" * 26), "holds more than 100 bytes"),
+        (
+            "stray.txt",
+            "Le café était très animé, et les élèves aussi.".encode() + b" It\x92s so.",
+            "is not text",
+        ),
+        ("russian.txt", "Пчёлы собирают нектар.".encode("cp1251"), "is not text"),
+        ("unmarked.txt", "Bees hum.".encode("utf-16-le"), "is not text"),
         ("picture.txt", b"\x89PNG\0\0", "is not text"),
         ("other.txt", b"\x81\x8d", "is not text"),
     ],
     ids=lambda value: str(value)[:12],
 )
-def test_what_cannot_be_read_is_named(tmp_path, monkeypatch, name, content, message):
-    monkeypatch.setattr(files, "MOST_FILE_BYTES", 100)
+def test_what_cannot_be_read_is_named(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=f"{name} {message}"):
-        read_text(tmp_path / name)
+        read_text(tmp_path / name, most=100)
+
+
+def test_a_small_file_that_unpacks_without_end_is_refused_early(tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b" " * 2**22) * 256)  # 1 GiB in 1 MB
+    with pytest.raises(UserError, match="unpacks to over 100 times its size"):
+        read_bytes(tmp_path / "a.gz", most=2**27)
+
+
+def test_a_lack_of_memory_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    def exhaust(*_, **__):
+        raise MemoryError
+
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"bees"))
+    monkeypatch.setattr("xopen.xopen", exhaust)
+    with pytest.raises(UserError, match="does not fit in memory"):
+        read_bytes(tmp_path / "a.gz")
+
+
+def test_tensors_of_any_kind_are_read_back_unless_their_header_has_changed(tmp_path):
+    tensors = {"step": torch.tensor(3), "half": torch.ones(2, 3).bfloat16(), "none": torch.empty(0)}
+    write_tensors(path := tmp_path / "a.safetensors", tensors, {"weight": "0.25"})
+    found, header = read_tensors(path)
+    assert header == {"weight": "0.25"} and all(found[k].equal(tensors[k]) for k in tensors)
+    path.write_bytes(path.read_bytes().replace(b"0.25", b"0.75"))
+    with pytest.raises(UserError, match="fails its checksum"):
+        read_tensors(path)
+
+
+def test_a_checkpoint_with_a_hole_in_it_is_not_resumed(tmp_path, monkeypatch, capsys):
+    checkpoint = tmp_path / "sft/checkpoint.safetensors"
+    put_in_place = Path.replace
+
+    def stop_at_the_checkpoint(draft, target):
+        put_in_place(draft, target)
+        if target == checkpoint:
+            raise KeyboardInterrupt
+
+    command = ["run", "--profile", "smoke", "--methods", "sft", "--out", str(tmp_path)]
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", stop_at_the_checkpoint)
+        assert main(command) == 130
+    with checkpoint.open("rb+") as file:
+        file.seek(checkpoint.stat().st_size // 2)
+        file.write(bytes(4096))
+    assert main(command) == 2
+    assert f"{checkpoint} is damaged (it fails its checksum)" in capsys.readouterr().err

@@ -7,6 +7,7 @@ import logging
 import math
 import os
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,6 +24,9 @@ PARTIAL = ".partial"  # ends the name of a folder in which something is being wr
 PACKED = (".gz", ".bz2", ".xz", ".zst")
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that can decode a file is taken
 MOST_FILE_BYTES = 8 * 2**30  # a file is held in memory
+CHECKSUM = "crc32"  # in the header of a file of tensors
+MOST_MESS = 0.3  # by charset-normalizer's score: French has 0.15, and garbled German 0.4
+MOST_PACKING = 100  # ordinary text is packed to a third or a tenth
 _PLAIN = json.JSONDecoder()
 log = logging.getLogger(__name__)
 
@@ -57,54 +61,71 @@ def suffix_of(path: Path) -> str:
     return unpacked(path).suffix.lower()
 
 
-def read_bytes(path: Path) -> bytes:
-    """Decompressed, if the file is compressed."""
+def read_bytes(path: Path, most: int = MOST_FILE_BYTES) -> bytes:
+    """The file's content, decompressed, if that is no more than `most` bytes."""
     from xopen import xopen
 
+    too_large = UserError(f"{path} holds more than {most:,} bytes. Split it, or give a part of it.")
     content = io.BytesIO()
     try:
-        with xopen(path, "rb", threads=0) as file:
-            while content.tell() <= MOST_FILE_BYTES and (piece := file.read(2**20)):
-                content.write(piece)
+        if path.stat().st_size > most:
+            raise too_large
+        with path.open("rb") as packed, xopen(packed, "rb", threads=0) as file:
+            while content.write(file.read(2**20)):
+                if content.tell() > most:
+                    raise too_large
+                if content.tell() > 2**26 + MOST_PACKING * packed.tell():
+                    raise UserError(
+                        f"{path} unpacks to over {MOST_PACKING} times its size. If it is meant "
+                        "to, decompress it yourself."
+                    )
+    except UserError:
+        raise
+    except MemoryError as error:
+        raise UserError(f"{path} does not fit in memory. Free some, or give a part.") from error
     except Exception as error:  # each decompressor raises kinds of its own
         if cause := getattr(error, "strerror", None):
             raise UserError(f"{path}: {cause}. Check the path.") from error
         raise UserError(f"{path} cannot be decompressed ({error}). Fetch it again.") from error
-    if content.tell() > MOST_FILE_BYTES:
-        raise UserError(f"{path} holds more than {MOST_FILE_BYTES:,} bytes. Give a part of it.")
     return content.getvalue()
 
 
-def reading(path: Path) -> TextIO:
+def reading(path: Path, most: int = MOST_FILE_BYTES) -> TextIO:
+    """The file as text. Any bytes pass for Windows-1252, so that must also read as a language."""
     from charset_normalizer import from_bytes
 
-    content = read_bytes(path)
+    content = read_bytes(path, most)
     # No threshold, or valid UTF-8 that looks untidy, as JSON can, would be taken for another.
     matches = from_bytes(
-        content, steps=1, threshold=math.inf, cp_isolation=ENCODINGS, preemptive_behaviour=False
+        content, threshold=math.inf, cp_isolation=ENCODINGS, preemptive_behaviour=False
     )
-    encoding = min((match.encoding for match in matches), key=ENCODINGS.index, default=None)
-    if encoding is None or (encoding == "cp1252" and b"\0" in content):
-        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    if encoding == "cp1252":
+    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
+    if (
+        match is None
+        or "\0" in str(match)
+        or (match.encoding == "cp1252" and match.chaos > MOST_MESS)
+    ):
+        raise UserError(
+            f"{path} is not text in one of UTF-8, UTF-16 with a byte-order mark, and "
+            "Windows-1252. Save all of it as UTF-8."
+        )
+    if match.encoding == "cp1252":
         log.warning(
             "%s is not UTF-8, and is read as Windows-1252. If it is neither, save it as UTF-8.",
             path,
         )
-    return io.TextIOWrapper(io.BytesIO(content), encoding.replace("utf_8", "utf_8_sig"))
+    return io.TextIOWrapper(io.BytesIO(content), match.encoding.replace("utf_8", "utf_8_sig"))
 
 
-def read_text(path: Path) -> str:
-    with reading(path) as file:
-        return file.read()
+def read_text(path: Path, most: int = MOST_FILE_BYTES) -> str:
+    return reading(path, most).read()
 
 
 def read_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Each line that is not blank, after its place, `path, line N`, for use in messages."""
-    with reading(path) as file:
-        for number, line in enumerate(file, start=1):
-            if line.strip():
-                yield f"{path}, line {number}", line.removesuffix("\n")
+    for number, line in enumerate(reading(path), start=1):
+        if line.strip():
+            yield f"{path}, line {number}", line.removesuffix("\n")
 
 
 def parse_json(text: str, path: Path, place: str = "", decoder: json.JSONDecoder = _PLAIN) -> Any:
@@ -134,17 +155,31 @@ def read_jsonl(path: Path, decoder: json.JSONDecoder = _PLAIN) -> Iterator[tuple
         yield place, parse_json(line.strip(), path, place, decoder)
 
 
+def _tensors_checksum(tensors: "dict[str, Tensor]", header: dict[str, str]) -> str:
+    import torch
+
+    value = zlib.crc32(json.dumps(header, sort_keys=True).encode())
+    for name in sorted(tensors):
+        content = tensors[name].detach().cpu().flatten().view(torch.uint8)
+        value = zlib.crc32(content.numpy().data, value)
+    return str(value)
+
+
 def read_tensors(
     path: Path, remedy: str = "Restore it from a copy."
 ) -> "tuple[dict[str, Tensor], dict[str, str]]":
-    """The tensors and the header of a safetensors file."""
+    """The tensors and the header of a safetensors file, which must fit any checksum that it has."""
     try:
         with safe_open(path, "pt") as file:
             # Copies, so that nothing keeps the file mapped when the next one replaces it.
             tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
-            return tensors, file.metadata()
+            header = file.metadata() or {}
     except (SafetensorError, OSError) as error:
         raise UserError(f"{path} is damaged ({error}). {remedy}") from error
+    stored = header.pop(CHECKSUM, None)
+    if stored and stored != _tensors_checksum(tensors, header):
+        raise UserError(f"{path} is damaged (it fails its checksum). {remedy}")
+    return tensors, header
 
 
 @contextmanager
@@ -201,8 +236,9 @@ def write_tensors(
 ) -> None:
     from safetensors.torch import save_file
 
+    header = header or {}
     with replacing(path) as draft:
-        save_file(tensors, draft, header)
+        save_file(tensors, draft, header | {CHECKSUM: _tensors_checksum(tensors, header)})
 
 
 def locate(name: str) -> Path | None:
