@@ -54,17 +54,12 @@ def test_passage_prompts_take_turns_and_pair_a_question_with_its_own_passage():
     ]
 
 
-@pytest.mark.parametrize(
-    ("copies", "chosen"),
-    [(["wikitext-2", "wikitext-2-raw"], "wikitext-2-raw"), (["wikitext-2"], "wikitext-2")],
-)
-def test_auto_is_the_raw_wikitext_unless_only_the_other_is_at_hand(
-    copies, chosen, tmp_path, monkeypatch
-):
+@pytest.mark.parametrize("name", ["{}.txt", "wiki.{}.raw", "wiki.{}.tokens"])
+def test_a_copy_of_wikitext_is_read_under_its_own_file_names_too(name, tmp_path, monkeypatch):
     monkeypatch.setenv("SPEAKGR_DATA", str(tmp_path))
-    for name in copies:
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "valid.txt").write_text(FIRST + SECOND)
-        (tmp_path / name / "test.txt").write_text(name)
+    (copy := tmp_path / "wikitext-2-raw").mkdir()
+    (copy / name.format("valid")).write_text(FIRST + SECOND)
+    (copy / name.format("test")).write_text("Elm.")
     config = load_config("laptop", {"data.source": "xquad", "language.tuning_articles": 1})
-    assert load_prose(config.language_text, config.language).test == chosen
+    found = load_prose(config.language_text, config.language)
+    assert (found.prompts, found.tuning, found.test) == (FIRST, SECOND, "Elm.")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import split_queries
@@ -37,7 +39,13 @@ def test_a_repeat_of_a_held_out_question_is_left_out_and_reported(caplog):
     corpus = corpus_with([4], train=["0", "1"], validation=["2"], test=["3"])
     corpus.queries.update({"0": "WHO  won", "3": "Who won?"})
     assert split_queries(corpus, seed=0).train == ["1"]
-    assert "the training query '0' repeats the held-out one" in caplog.text
+    assert (
+        "1 training queries that repeat a held-out one, the first at the query '0'" in caplog.text
+    )
+
+    caplog.clear()
+    assert split_queries(replace(corpus, in_paragraphs=True), seed=0).train == ["1"]
+    assert not caplog.text  # nobody can mend a published dataset
 
 
 def test_published_splits_are_kept_and_validation_comes_out_of_training():

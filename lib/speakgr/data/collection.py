@@ -1,6 +1,7 @@
 """A corpus made ready for training: its passages, its splits, and something to test on."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -49,21 +50,17 @@ class Collection:
             one.id: without_markup(texts[one.id]) for one in self.passages if one.heading
         }
 
-    @cached_property
-    def _parts(self) -> dict[str, list[str]]:
-        parts: dict[str, list[str]] = {}
-        for passage in self.passages:
-            parts.setdefault(passage.document, []).append(passage.id)
-        return parts
-
     def _passages_for(self, asks: Iterable[tuple[str, Ask]]) -> dict[str, Iterator[str]]:
         """For each document, the passage of each of the queries that it is given with, in order."""
-        by_document: dict[str, list[Ask]] = {}
+        parts = defaultdict(list)
+        for passage in self.passages:
+            parts[passage.document].append(passage.id)
+        by_document = defaultdict(list)
         for document, ask in asks:
-            by_document.setdefault(document, []).append(ask)
+            by_document[document].append(ask)
         found = {}
         for document, own in by_document.items():
-            ids = self._parts[document]
+            ids = parts[document]
             chosen = best_passages([self.texts[id_] for id_ in ids], own)
             found[document] = iter([ids[index] for index in chosen])
         return found

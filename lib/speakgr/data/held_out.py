@@ -28,7 +28,8 @@ def with_held_out_text(corpus: Corpus, settings: DataSettings, span_words: int) 
         corpus, queries={**corpus.queries}, judgments={**corpus.judgments}, given_splits={}
     )
     for split, id_, text, document in held or _spans(corpus, span_words, rng):
-        grown.queries[id_], grown.judgments[id_] = text, {document: 1}
+        grown.queries[id_] = text
+        grown.judgments[id_] = {document: 1}
         grown.given_splits.setdefault(split, []).append(id_)
     return grown
 

@@ -26,7 +26,8 @@ class Passage:
 
     def text(self, corpus: Corpus) -> str:
         """A part of a document begins with its title, and then its heading."""
-        whole, title = corpus.documents[self.document], corpus.titles.get(self.document, "")
+        whole = corpus.documents[self.document]
+        title = corpus.titles.get(self.document, "")
         part = whole[self.start : self.end]
         if len(part) == len(whole) and not self.heading:
             return part
@@ -41,7 +42,8 @@ def cut_passages(
     """Equal passages of at most `words` words; 0 leaves documents whole. Ids avoid `taken`."""
     if words is None:
         words = PARAGRAPH_WORDS if corpus.in_paragraphs else PASSAGE_WORDS
-    passages, used = [], {*corpus.documents, *taken}
+    passages = []
+    used = {*corpus.documents, *taken}
     for document, text in corpus.documents.items():
         parts = [("", 0, len(text))]
         if words and corpus.in_markdown and document.lower().endswith(".md"):
@@ -82,7 +84,8 @@ def best_passages(texts: Sequence[str], asks: Sequence[Ask]) -> list[int]:
     if len(texts) == 1:
         return [0] * len(asks)
     asked = [set(TERM.findall(query.casefold())) for query, _ in asks]
-    wanted, lists = set().union(*asked), dict[str, list[int]]()
+    wanted = set().union(*asked)
+    lists: dict[str, list[int]] = {}
     for index, text in enumerate(texts):  # each is read once, however many queries there are
         for term in wanted.intersection(TERM.findall(text.casefold())):
             lists.setdefault(term, []).append(index)

@@ -1,7 +1,8 @@
 """Ordinary text: where prompts come from, and what drift is measured on."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 
 from speakgr.config import LanguageSettings
 from speakgr.data.readers.corpus import required
@@ -13,10 +14,6 @@ from speakgr.utils.spans import paragraphs
 # WikiText's layout. A section has more = signs, and a formula that looks like a title has no
 # blank line after it.
 ARTICLE_TITLE = re.compile(r"^[ \t]*= [^=\n].* =[ \t]*\n[ \t]*$", re.MULTILINE)
-LOCAL_COPY = (
-    "put {}/valid.txt and test.txt under the folder that SPEAKGR_DATA names, "
-    "or use the embedded text with --set language.text=sample"
-)
 
 
 @dataclass(frozen=True)
@@ -28,17 +25,29 @@ class Prose:
 
 
 def load_prose(name: str, settings: LanguageSettings) -> Prose:
-    prose, own = _load_named(name, settings), settings.drift_text
-    return replace(prose, test=read_prose(own, "language.drift_text")) if own else prose
+    """`name` is a folder, `sample`, or a release of WikiText-2, which is downloaded if need be."""
+    if folder := bundled("sample") if name == "sample" else locate(name):
+        prompts, tuning = _cut(_read_split(folder, "valid"), name, settings)
+        test = _read_split(folder, "test")
+    elif name == "wikitext-2":
+        prompts, tuning = _cut(_wikitext(name, "validation"), name, settings)
+        test = _wikitext(name, "test")
+    elif name == "wikitext-2-raw":
+        prompts, tuning, test = (
+            _wikitext(name, split) for split in ("train", "validation", "test")
+        )
+    else:
+        raise UserError(
+            f"language.text: {name} does not exist. Give sample, wikitext-2, wikitext-2-raw, or "
+            "a folder that holds valid.txt and test.txt."
+        )
+    if settings.drift_text:
+        test = read_prose(settings.drift_text, "language.drift_text")
+    return Prose(prompts, tuning, test, read_prose(settings.other_text, "language.other_text"))
 
 
-def _load_named(name: str, settings: LanguageSettings) -> Prose:
-    if name == "wikitext-2-raw" and not (settings.raw and locate(name)):
-        remedy = LOCAL_COPY.format(name)
-        splits = ("train", "validation", "test")
-        prompts, tuning, test = (_wikitext("wikitext-2-raw-v1", split, remedy) for split in splits)
-        return Prose(prompts, tuning, test, read_prose(settings.other_text, "language.other_text"))
-    valid, test = _read_valid_and_test(name)
+def _cut(valid: str, name: str, settings: LanguageSettings) -> tuple[str, str]:
+    """The text for prompts, and the last articles, which are for tuning."""
     starts = [title.start() for title in ARTICLE_TITLE.finditer(valid)]
     if len(starts) <= settings.tuning_articles:
         raise UserError(
@@ -49,26 +58,21 @@ def _load_named(name: str, settings: LanguageSettings) -> Prose:
     cut = starts[-settings.tuning_articles]
     if not paragraphs(valid[:cut]):
         raise UserError(f"language.text: valid.txt of {name} has only headings. Add paragraphs.")
-    return Prose(
-        valid[:cut], valid[cut:], test, read_prose(settings.other_text, "language.other_text")
+    return valid[:cut], valid[cut:]
+
+
+def _read_split(folder: Path, split: str) -> str:
+    names = (f"{split}.txt", f"wiki.{split}.raw", f"wiki.{split}.tokens")  # ours, and WikiText's
+    paths = [or_packed(folder / name) for name in names]
+    return read_text(next(filter(Path.exists, paths), paths[0]))
+
+
+def _wikitext(name: str, split: str) -> str:
+    remedy = (
+        f"put {name}/valid.txt and test.txt under the folder that SPEAKGR_DATA names, "
+        "or use the embedded text with --set language.text=sample"
     )
-
-
-def _read_valid_and_test(name: str) -> tuple[str, str]:
-    if folder := bundled("sample") if name == "sample" else locate(name):
-        return read_text(or_packed(folder / "valid.txt")), read_text(or_packed(folder / "test.txt"))
-    if name != "wikitext-2":
-        raise UserError(
-            f"language.text: {name} does not exist. Give sample, wikitext-2, wikitext-2-raw, or "
-            "a folder that holds valid.txt and test.txt."
-        )
-    remedy = LOCAL_COPY.format(name)
-    valid, test = (_wikitext("wikitext-2-v1", split, remedy) for split in ("validation", "test"))
-    return valid, test
-
-
-def _wikitext(subset: str, split: str, remedy: str) -> str:
-    rows = download("Salesforce/wikitext", subset, split, remedy)
+    rows = download("Salesforce/wikitext", f"{name}-v1", split, remedy)
     return "".join(row["text"].rstrip("\n") + "\n" for row in rows)
 
 

@@ -1,11 +1,10 @@
 """Which queries train, which choose the settings, and which are reported."""
 
 import hashlib
-import logging
 import re
 from dataclasses import dataclass
 
-from speakgr.data.readers.corpus import Corpus
+from speakgr.data.readers.corpus import Corpus, warn_left_out
 
 PSEUDO_PREFIX = "pseudo:"  # begins the id of a held-out pseudo-query
 SENTENCE_PREFIX = f"{PSEUDO_PREFIX}sentence:"  # and of one that training never sees
@@ -14,8 +13,6 @@ PSEUDO_NOTE = (
     "the documents, so it measures memory of the text, and not questions, and it flatters BM25. "
     "Give data.queries for a true figure."
 )
-MOST_LISTED = 5
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,21 +51,21 @@ def split_queries(corpus: Corpus, seed: int) -> Splits:
     given["train"] = shuffled([*given.get("train", []), *corpus.queries.keys() - listed])
     test = given.get("test") or given.pop("validation", [])
     if test:
-        train, validation = given.get("train", []), given.get("validation", [])
+        train = given["train"]
+        validation = given.get("validation", [])
         if not validation:
-            validation, train = train[: len(train) // 10], train[len(train) // 10 :]
+            validation = train[: len(train) // 10]
+            train = train[len(validation) :]
     else:
         train, validation, test = _hold_out_by_document(corpus, shuffled(list(corpus.queries)))
     if not test and len(train) >= 3:  # each document has one query at most
-        train, tenth = shuffled(train), max(len(train) // 10, 1)
-        test, validation, train = train[:tenth], train[tenth : 2 * tenth], train[2 * tenth :]
-    if unanswerable := [query for query in corpus.queries if not corpus.relevant(query)]:
-        log.warning(
-            "Left out %d queries that have no relevant document, the first at %s. "
-            "Judge or remove them.",
-            len(unanswerable),
-            _place(corpus, unanswerable[0]),
-        )
+        train = shuffled(train)
+        tenth = max(len(train) // 10, 1)
+        test = train[:tenth]
+        validation = train[tenth : 2 * tenth]
+        train = train[2 * tenth :]
+    unanswerable = [_place(corpus, query) for query in corpus.queries if not corpus.relevant(query)]
+    warn_left_out("queries that have no relevant document", unanswerable)
     validation = without_repeats(corpus, validation, test, "validation")
     return Splits(without_repeats(corpus, train, validation + test, "training"), validation, test)
 
@@ -90,23 +87,15 @@ def _hold_out_by_document(corpus: Corpus, ids: list[str]) -> tuple[list[str], li
 
 
 def without_repeats(corpus: Corpus, ids: list[str], held_out: list[str], name: str) -> list[str]:
-    taken = {wording(corpus.queries[query]): query for query in held_out}
-    repeats = {query: taken.get(wording(corpus.queries[query])) for query in ids}
-    found = [(query, other) for query, other in repeats.items() if other]
-    if has_pseudo_queries(ids):  # we drew them, so there is nothing to mend
-        found = []
-    for query, other in found[:MOST_LISTED]:
-        log.warning(
-            "%s: the %s query %r repeats the held-out one at %s. "
-            "It is left out; reword or remove one.",
-            _place(corpus, query),
-            name,
-            query,
-            _place(corpus, other),
-        )
-    if len(found) > MOST_LISTED:
-        log.warning("Left out %d more such %s queries.", len(found) - MOST_LISTED, name)
-    return [query for query, other in repeats.items() if other is None]
+    """Those of `ids` that are not worded as a held-out query is."""
+    taken = {wording(corpus.queries[query]) for query in held_out}
+    repeats = {
+        query: _place(corpus, query) for query in ids if wording(corpus.queries[query]) in taken
+    }
+    # Nobody can mend the repeats among pseudo-queries, or in a published dataset.
+    if not (has_pseudo_queries(ids) or corpus.in_paragraphs):
+        warn_left_out(f"{name} queries that repeat a held-out one", list(repeats.values()))
+    return [query for query in ids if query not in repeats]
 
 
 def _place(corpus: Corpus, query: str) -> str:

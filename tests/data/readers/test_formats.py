@@ -4,7 +4,9 @@ import csv
 import gzip
 import io
 import json
+import unicodedata
 
+import pandas as pd
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -54,6 +56,9 @@ def load(folder, name, content, **settings):
         ("untitled.jsonl", LINES.replace("{", '{"title": NaN, ')),
         ("list.json", json.dumps(ROWS, indent=1)),
         ("wrapped.json", json.dumps({"version": 2, "documents": ROWS})),
+        ("pandas.json", pd.DataFrame(ROWS).to_json()),
+        ("indexed.json", pd.DataFrame(ROWS).set_index("id").to_json()),
+        ("floats.jsonl", LINES.replace(": 3,", ": 3.0,")),
         ("keyed.json", json.dumps(DOCUMENTS)),
         ("objects.json", json.dumps({id_: {"Body": text} for id_, text in DOCUMENTS.items()})),
     ],
@@ -88,10 +93,13 @@ def test_what_pythons_writer_writes_is_read_back(tmp_path_factory, texts, delimi
     assert list(corpus.documents.values()) == [text.strip() for text in texts]
 
 
-def test_a_lone_quote_swallows_no_row_of_a_tsv_with_one_column(tmp_path, caplog):
-    corpus = load(tmp_path, "one.tsv", 'text\n"opens\nmiddle\ncloses"\n')
-    assert corpus.documents == {"1": '"opens', "2": "middle", "3": 'closes"'}
-    assert "numbered from 1" in caplog.text
+def test_quotes_over_several_lines_of_a_tsv_enclose_a_cell_unless_each_line_is_a_row(tmp_path):
+    rows = load(tmp_path, "a.tsv", 'id\ttext\n1\t"opens\n2\tcloses"\n')
+    assert rows.documents == {"1": '"opens', "2": 'closes"'}
+    code = load(tmp_path, "a.tsv", 'id\ttext\n1\t"def f():\n\treturn"\n')
+    assert code.documents == {"1": "def f():\n\treturn"}
+    with pytest.raises(UserError, match=r"line 2: .* one cell or several rows"):
+        load(tmp_path, "a.tsv", 'text\n"opens\nmiddle\ncloses"\n')
 
 
 def test_columns_can_be_named_and_a_title_joins_its_text(tmp_path):
@@ -145,11 +153,12 @@ def test_a_fault_is_named_by_its_file_and_line(tmp_path, name, content, message)
 def test_a_folder_of_text_files(tmp_path, caplog):
     (tmp_path / "deep/.hidden").mkdir(parents=True)
     files = {"bee_notes.TXT": "Bees hum.", "deep/tide.md": "# Tides\n\nThey turn."}
-    for name, text in (files | {"deep/.hidden/x.md": "No.", "scan.pdf": "No."}).items():
+    others = dict.fromkeys(["deep/.hidden/x.md", "~$e_notes.txt", "scan.pdf"], "No.")
+    for name, text in (files | others).items():
         (tmp_path / name).write_text(text)
     corpus = load_corpus(str(tmp_path))
     assert (corpus.documents, list(corpus.titles.values())) == (files, ["bee notes", "Tides"])
-    assert "not reading 1 entries" in caplog.text and "scan.pdf" in caplog.text
+    assert "Left out 1 file(s)" in caplog.text and "scan.pdf" in caplog.text
 
 
 def test_what_is_too_large_is_refused(tmp_path):
@@ -157,7 +166,7 @@ def test_what_is_too_large_is_refused(tmp_path):
         load(tmp_path, "long.csv", "id,text\na," + "x" * (limits.MOST_CHARACTERS + 1))
     with (tmp_path / "huge.txt").open("wb") as file:
         file.truncate(4 * limits.MOST_CHARACTERS + 1)
-    with pytest.raises(UserError, match="the limit is 40,000,000"):
+    with pytest.raises(UserError, match="more than 40,000,000 bytes"):
         load_corpus(str(tmp_path / "huge.txt"))
 
 
@@ -169,7 +178,7 @@ def test_queries_bring_their_documents_answers_and_splits(tmp_path, caplog):
     corpus = load(tmp_path, "corpus.csv", CSV, queries=str(queries))
     assert (corpus.judgments["q1"], corpus.answers) == ({"007": 1}, {"q1": ["Bees"]})
     assert split_queries(corpus, seed=0).train == ["q3"]
-    assert "queries.csv, line 3: the training query 'q2' repeats" in caplog.text
+    assert f"repeat a held-out one, the first at {queries}, line 3" in caplog.text
 
 
 def test_judgments_may_be_a_table_and_must_name_known_documents(tmp_path):
@@ -242,12 +251,11 @@ def test_an_empty_document_is_left_out_and_counted(tmp_path, caplog):
     assert "1 empty document(s)" in caplog.text
 
 
-@pytest.mark.parametrize("key", ["text_id", "doc_id"])
-def test_dsis_rows_are_documents_and_their_queries(tmp_path, key):
+def test_dsis_rows_are_documents_and_their_queries(tmp_path):
     rows = (
         "5,Question: who hums\n5,Passage: Bees hum.\n6,document: Tides turn.\n6,query: what turns"
     )
-    corpus = load(tmp_path, "train.csv", f"{key},text\n{rows}")
+    corpus = load(tmp_path, "train.csv", f"text_id,text\n{rows}")
     assert corpus.documents == {"5": "Bees hum.", "6": "Tides turn."}
     assert corpus.queries == {"q1": "who hums", "q4": "what turns"}
     assert corpus.judgments == {"q1": {"5": 1}, "q4": {"6": 1}}
@@ -269,6 +277,7 @@ def with_queries(folder, content, **settings):
         ("relevance", 2, 0, (2, 0)),
         ("Score", "1.0", -2, (1, -2)),
         ("label", "Yes", "no", (1, 0)),
+        ("label", "positive", "negative", (1, 0)),
         ("is_relevant", True, False, (1, 0)),
         ("Relevance Score", 3, -1, (3, -1)),
     ],
@@ -282,11 +291,74 @@ def test_a_query_may_have_a_row_for_each_grade(tmp_path, column, high, low, grad
     assert corpus.relevant("q1") == ["3"]
 
 
-def test_a_label_that_is_no_grade_is_not_taken_for_one(tmp_path, caplog):
-    assert with_queries(tmp_path, "query,doc_id,label\nWho?,3,biology").relevant("q1") == ["3"]
-    assert "is not read" in caplog.text
-    with pytest.raises(UserError, match="line 2: the relevance is 'high'"):
-        with_queries(tmp_path, "query,doc_id,relevance\nWho?,3,high")
+@pytest.mark.parametrize(
+    ("column", "high", "low", "message"),
+    [
+        ("score", 0.93, 0.01, "the relevance is '0.93'"),
+        ("label", "good", "bad", "the relevance is 'good'"),
+        ("similarity", 0.93, 0.01, "'similarity' could say which pairs are relevant"),
+        ("is_match", True, False, "'is_match' could say which pairs are relevant"),
+    ],
+)
+def test_grades_that_are_in_doubt_are_refused(tmp_path, column, high, low, message):
+    with pytest.raises(UserError, match=f"line 2: {message}"):
+        with_queries(tmp_path, f"query,doc_id,{column}\nWho?,3,{high}\nWho?,7,{low}")
+
+
+def test_columns_that_are_no_grades_are_passed_over(tmp_path):
+    corpus = with_queries(tmp_path, ",query,doc_id,topic,year\n0,Who?,3,bees,1\n1,Why?,7,pipes,2")
+    assert corpus.judgments == {"q1": {"3": 1}, "q2": {"7": 1}}
+
+
+@pytest.mark.parametrize(
+    ("cell", "answers"),
+    [
+        ("{'text': ['bees'], 'answer_start': [0]}", ["bees"]),
+        ("{'text': array(['bees', 'all'], dtype=object), 'at': array([0, 5])}", ["bees", "all"]),
+        ("['bees' 'all']", ["bees", "all"]),
+        ("[1, 2]", ["[1, 2]"]),
+        ("{1, 2}", ["{1, 2}"]),
+    ],
+)
+def test_every_answer_of_every_row_is_kept(tmp_path, cell, answers):
+    corpus = with_queries(tmp_path, f'id,query,doc_id,answers\na,Who?,3,"{cell}"\na,Who?,3,they')
+    assert corpus.answers == {"a": [*answers, "they"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("nested.json", '{"q1": {"3": 1, "7": 0}}'),
+        (
+            "columns.json",
+            '{"qid": {"0": "q1", "1": "q1"}, "doc": {"0": 3, "1": 7.0}, "rel": {"0": 1, "1": 0}}',
+        ),
+        ("floats.csv", "qid,doc_id,rel\nq1,3.0,1.0\nq1,7.0,0.0"),
+    ],
+)
+def test_questions_on_lines_with_judgments_as_programs_save_them(tmp_path, name, content):
+    (tmp_path / "questions.txt").write_text("Who, if anyone?\n\nWhy?\n")
+    (tmp_path / name).write_text(content)
+    files = {"queries": str(tmp_path / "questions.txt"), "judgments": str(tmp_path / name)}
+    corpus = load(tmp_path, "corpus.csv", CSV, **files)
+    assert corpus.queries == {"q1": "Who, if anyone?", "q2": "Why?"}
+    assert corpus.judgments == {"q1": {"3": 1, "7": 0}}
+
+
+@pytest.mark.parametrize(("on_disk", "judged"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_a_judged_file_is_found_as_macos_or_windows_spells_it(tmp_path, on_disk, judged):
+    (tmp_path / "notes/food").mkdir(parents=True)
+    (tmp_path / "notes/food" / unicodedata.normalize(on_disk, "café.txt")).write_text("Open.")
+    rows = unicodedata.normalize(judged, "query,doc_id\nWhen?,food\\café.txt")
+    (tmp_path / "q.csv").write_text(rows, encoding="utf-8")
+    corpus = load_corpus(str(tmp_path / "notes"), DataSettings(queries=str(tmp_path / "q.csv")))
+    assert corpus.relevant("q1") == list(corpus.documents)
+
+
+def test_judgments_that_count_from_0_do_not_shift_documents_without_ids(tmp_path):
+    (tmp_path / "q.csv").write_text("query,doc_id\nWhat turns?,1\nWho hums?,0")
+    with pytest.raises(UserError, match="line 3: this names document 0"):
+        load(tmp_path, "a.csv", "text\nBees.\nTides.", queries=str(tmp_path / "q.csv"))
 
 
 def test_a_header_alone_is_refused(tmp_path):
@@ -309,5 +381,5 @@ def test_trecs_four_columns_under_other_delimiters(tmp_path, name, content):
 
 def test_dsis_documents_may_all_come_first_and_recur(tmp_path):
     rows = [f"{number},document: Bee {number}" for number in [*range(1001), 5]]
-    corpus = load(tmp_path, "train.csv", "\n".join(["docid,text", *rows, "5,query: who"]))
+    corpus = load(tmp_path, "train.csv", "\n".join(["text_id,text", *rows, "5,query: who"]))
     assert (len(corpus.documents), corpus.judgments) == (1001, {"q1003": {"5": 1}})

@@ -8,6 +8,7 @@ import pytest
 from ir_datasets.datasets.msmarco_document import MsMarcoDocument
 from ir_datasets.formats import GenericQuery, TrecQrel
 
+from speakgr.cli import main
 from speakgr.config import LanguageSettings
 from speakgr.data.prose import load_prose
 from speakgr.data.readers import hub, subsets
@@ -36,30 +37,15 @@ def question(id_, context, **title):
     return {"id": id_, **title, "context": context, "question": f"{id_}?", "answers": answers}
 
 
-def test_msmarco_keeps_the_first_pages_that_answer_a_training_query(repository, monkeypatch):
-    def row(id_, *passages):
-        columns = map(list, zip(*passages, strict=True))
-        passages = dict(zip(("is_selected", "url", "passage_text"), columns, strict=True))
-        rest = {"answers": ["An answer."], "query_type": "ENTITY", "wellFormedAnswers": [""]}
-        return {"query_id": id_, "query": f"query {id_}", "passages": passages} | rest
-
-    train = [
-        row(1, (0, "unused", "No."), (1, "bees", "They hum.")),
-        row(2, (0, "bees", "Not selected.")),
-        row(3, (1, 'tides "high"', "They turn."), (1, "bees", "They dance.")),
-        row(4, (1, "one too many", "Late.")),
-        row(5, (1, "bees", "They hum.")),
-    ]
-    validation = [row(6, (1, "bees", "Only in a test query.")), row(7, (1, "unseen", "New."))]
-    repository("microsoft/ms_marco", "v2.1", train=train, validation=validation)
-    monkeypatch.setattr(subsets, "MSMARCO_DOCUMENTS", 2)
-    corpus = load_corpus("msmarco")
-    assert corpus.documents == {"bees": "They hum. They dance.", 'tides "high"': "They turn."}
-    assert corpus.given_splits == {"train": ["1", "3", "5"], "test": ["6"]}
-    assert corpus.relevant("3") == ['tides "high"', "bees"]
-
-    monkeypatch.setattr(hub, "download", None)  # the cut was kept
-    assert load_corpus("msmarco") == corpus
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [("msmarco", "give ms300k"), ("nq", "give nq320k"), ("clients/acme", "hf:OWNER/NAME")],
+)
+def test_what_is_neither_a_path_nor_a_name_is_sent_nowhere(name, remedy, monkeypatch, capsys):
+    asked = []
+    monkeypatch.setattr(datasets, "load_dataset", lambda *given, **_: asked.append(given))
+    assert main(["inspect", name]) == 2
+    assert remedy in capsys.readouterr().err and not asked
 
 
 def page(id_, title, text):
@@ -98,14 +84,8 @@ def test_ms300k_has_the_whole_documents_that_training_queries_find(repository, m
     assert corpus.judgments == {"1": {"D2": 1}, "2": {"D0": 1}, "4": {"D2": 1}}
     assert corpus.given_splits["test"] == ["4"]
 
-
-def test_nq_keeps_the_words_that_begin_each_article(repository, monkeypatch):
-    train = [page("-1", "Bee", "<P> Bees hum all day </P>"), page("2", "Bee", "A later version")]
-    repository(hub.NQ, "default", train=train, validation=[page("3", "Tide", "Tides <B> turn")])
-    monkeypatch.setattr(subsets, "WORDS", 3)
-    corpus = load_corpus("nq")
-    assert corpus.documents == {"Bee": "Bees hum all", "Tide": "Tides turn"}
-    assert corpus.given_splits == {"train": ["-1", "2"], "test": ["3"]}
+    monkeypatch.setattr("ir_datasets.load", None)  # the subset was kept
+    assert load_corpus("ms300k") == corpus
 
 
 def test_squad_joins_its_splits_and_groups_questions_by_paragraph(repository):
@@ -161,8 +141,10 @@ def test_a_failed_download_says_where_to_put_the_file(tmp_path, monkeypatch):
 def test_any_dataset_is_read_by_its_name_subset_and_split(repository):
     rows = [{"Doc ID": 7, "body": "Bees hum."}]
     repository("someone/notes", "en", test=rows, train=[{"Doc ID": 8, "body": "Tides turn."}])
-    assert load_corpus("someone/notes").documents == {"8": "Tides turn."}
-    assert load_corpus("someone/notes:en:test").documents == {"7": "Bees hum."}
+    assert load_corpus("hf:someone/notes").documents == {"8": "Tides turn."}
+    assert load_corpus("hf:someone/notes:en:test").documents == {"7": "Bees hum."}
+    with pytest.raises(UserError, match=r"or hf:.*notes if it is a copy"):
+        load_corpus("someone/notes")
     repository("someone/asked", "en", dev=[question("a", "Text.", title="Bee")])
-    corpus = load_corpus("someone/asked")
+    corpus = load_corpus("hf:someone/asked")
     assert (corpus.judgments, corpus.answers) == ({"a": {"Bee#0": 1}}, {"a": ["Tex"]})

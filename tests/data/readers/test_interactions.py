@@ -115,6 +115,7 @@ RECBOLE = "user_id:token\titem_id:token\ttimestamp:float\n" + "".join(
         {"pairs.txt": "user_id item_id\n7 1\n8 2\n7 3\n7 2\n", "items.csv": ITEMS},
         {"pairs.tsv": "7\t1\n8\t2\n7\t3\n7\t2\n", "items.csv": ITEMS},
         {"lists.txt.gz": "7 1 3 2\n8 2\n", "items.csv": ITEMS},
+        {"floats.csv": "user,item\n7,1.0\n8,2.0\n7,3.0\n7,2.0\n", "items.csv": ITEMS},
         {"table.txt": RECBOLE, "items.csv": ITEMS},
         {
             "S.inter.json.gz": '{"7": [1, 3, 2], "8": [2]}',
@@ -179,17 +180,28 @@ def test_an_item_with_no_sid_is_left_out_unless_a_user_took_it(tmp_path, caplog)
         read_sids(found.index, list(found.catalogue.documents))
 
 
-def test_rows_of_embeddings_that_could_be_in_either_order(tmp_path, caplog):
+def test_rows_of_embeddings_that_could_be_in_either_order_are_refused(tmp_path):
     np.save(name := str(tmp_path / "e.npy"), np.eye(11))
     numbers = list(map(str, range(11)))
-    assert (read_embeddings(name, numbers) == np.eye(11)).all() and not caplog.text
-    with pytest.raises(UserError, match=r"row 2 could belong to '10', .* or to '2'"):
-        read_embeddings(name, sorted(numbers))
-    assert (read_embeddings(name, numbers[::-1]) == np.eye(11)).all()
-    assert "row 0 could belong to '10'" in caplog.text
-    files = {"a.txt": "7 1 2", "items.csv": "id,title\n2,Tent\n1,Rope\n"}
-    with pytest.raises(UserError, match=r"row 0 could belong to '2', .* or to '1'"):
-        read(tmp_path, files, **{"sids.embeddings": name})
+    for ids in (numbers, list("kjihgfedcba")):
+        assert (read_embeddings(name, ids) == np.eye(11)).all()
+    files = [f"{letter}.txt" for letter in "abcdefghijk"]
+    for ids in (sorted(numbers), numbers[::-1], sorted(f"d{n}" for n in numbers), files):
+        with pytest.raises(UserError, match="Give a table of id and embedding"):
+            read_embeddings(name, ids)
+
+
+@pytest.mark.parametrize("sid", [[464, 45123, 50], [151_643], list(range(9000, 9030))])
+def test_token_ids_are_not_taken_for_sids(tmp_path, sid):
+    (tmp_path / "s.json").write_text(json.dumps({"a": [1, 2], "b": sid}))
+    with pytest.raises(UserError, match=r"'b' has the SID .* token ids"):
+        read_sids(str(tmp_path / "s.json"), ["a", "b"])
+
+
+def test_sids_of_unequal_length_are_padded_and_stay_apart(tmp_path):
+    (tmp_path / "s.json").write_text('{"a": [1, 2], "b": [1, 2, 0], "c": [0]}')
+    found = read_sids(str(tmp_path / "s.json"), ["a", "b", "c"])
+    assert found.tolist() == [[1, 2, 3], [1, 2, 0], [0, 3, 3]]
 
 
 def test_embeddings_in_a_csv_and_sids_as_one_string(tmp_path):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from speakgr.config import DataSettings
 from speakgr.data.readers.corpus import Corpus
-from speakgr.data.readers.documents import document_columns, read_documents
-from speakgr.data.readers.places import or_packed
+from speakgr.data.readers.documents import read_table
+from speakgr.data.readers.places import files_under, or_packed
 from speakgr.data.readers.queries import (
     SPLIT_NAMES,
     add_judgments,
@@ -14,7 +14,6 @@ from speakgr.data.readers.queries import (
     judgment_records,
     query_records,
 )
-from speakgr.data.readers.records import read_records
 from speakgr.errors import UserError
 from speakgr.utils.files import unpacked, write_jsonl
 
@@ -22,9 +21,9 @@ CORPUS_FILE = "corpus.jsonl"
 
 
 def read_beir(folder: Path, settings: DataSettings) -> Corpus:
-    records = read_records(or_packed(folder / CORPUS_FILE), document_columns(settings))
-    corpus = read_documents(records, settings)
-    qrels, queries = sorted(folder.glob("qrels/[!.]*")), or_packed(folder / "queries.jsonl")
+    corpus = read_table(or_packed(folder / CORPUS_FILE), settings)
+    qrels = files_under(folder, "qrels/*")
+    queries = or_packed(folder / "queries.jsonl")
     if qrels or queries.exists():
         add_queries(query_records(queries), corpus, settings.query_ids)
     if qrels:
@@ -32,7 +31,7 @@ def read_beir(folder: Path, settings: DataSettings) -> Corpus:
     for path in qrels:
         if not (split := SPLIT_NAMES.get(unpacked(path).stem)):
             raise UserError(f"{path}: unknown split. Name it train, dev or test, or move it.")
-        judged = add_judgments(judgment_records(path, corpus), corpus, settings.query_ids)
+        judged = add_judgments(judgment_records(path), corpus, settings.query_ids)
         corpus.given_splits.setdefault(split, []).extend(judged)
     if qrels and not corpus.judgments:
         raise UserError(f"{folder / 'qrels'} holds no judgments. Add some, or remove that folder.")

@@ -9,8 +9,18 @@ from statistics import fmean
 from typing import Any, Literal
 
 from speakgr.data.readers.corpus import required
-from speakgr.data.readers.places import find_file
-from speakgr.data.readers.records import SUFFIXES, Column, as_list, filled, read_records, select
+from speakgr.data.readers.places import files_under, find_file
+from speakgr.data.readers.records import (
+    SUFFIXES,
+    Column,
+    as_answers,
+    as_list,
+    filled,
+    parsed,
+    peek,
+    read_records,
+    select,
+)
 from speakgr.errors import UserError
 from speakgr.utils.files import bundled, locate, suffix_of, unpacked
 
@@ -23,10 +33,13 @@ COLUMNS = {
     "choices": Column(("choices", "options")),
     "gold": Column(("gold", "answer_index", "answer_key")),
     "continuation": Column(("continuation",)),
-    "answer": Column(("answer", "target")),
+    "answer": Column(("answer", "target", "answers")),
     "aliases": Column(("aliases",)),
-    "numbered": Column(("option_1", "choice_1")),
-} | {letter: Column((letter, f"option_{letter}", f"choice_{letter}")) for letter in LETTERS}
+    "numbered": Column(("option_1", "choice_1", "answer_1")),
+} | {
+    letter: Column((letter, f"option_{letter}", f"choice_{letter}", f"answer_{letter}"))
+    for letter in LETTERS
+}
 MMLU = {"question A B C D answer": r"([^\t]*\t){5}[A-Da-d]"}
 Kind = Literal["choice", "completion", "answer"]
 
@@ -56,7 +69,7 @@ def read_benchmarks(names: Sequence[str | Path], count: int, seed: int = 0) -> l
         folder = bundled("sample") / "benchmarks" if name == "sample" else locate(name)
         if not (folder and folder.is_dir()):
             paths.append(find_file(name, "benchmarks"))
-        elif found := sorted(p for p in folder.iterdir() if suffix_of(p) in SUFFIXES):
+        elif found := [file for file in files_under(folder, "*") if suffix_of(file) in SUFFIXES]:
             paths += found
         else:
             raise UserError(f"{folder} holds no benchmark file. Give one; see docs/data.md.")
@@ -67,12 +80,32 @@ def read_benchmarks(names: Sequence[str | Path], count: int, seed: int = 0) -> l
 
 
 def _read(path: Path, count: int, seed: int) -> Benchmark:
-    rows = select(read_records(path, COLUMNS, MMLU), COLUMNS)
+    first, records = peek(read_records(path, COLUMNS, MMLU))
+    rows = list(select(records, COLUMNS))
     items = [_item(row, place) for place, row in rows]
     if not items:
         raise UserError(f"{path} holds no items. Add some; see docs/data.md.")
     if odd := [item for item in items if item.kind != items[0].kind]:
         raise UserError(f"{odd[0].place}: this item is not of the first one's kind. Move it out.")
+    # The positions that are written as numbers, and not as letters, labels or text.
+    numbers = {
+        item.gold
+        for item, (_, row) in zip(items, rows, strict=True)
+        if item.kind == "choice" and str(row["gold"]).removesuffix(".0") == str(item.gold)
+    }
+    if numbers and 0 not in numbers:
+        raise UserError(
+            f"{path}: no right answer is 0, so they could count from 0 or from 1. Give them as "
+            "letters, A for the first choice."
+        )
+    are_letters = all(
+        item.kind == "answer" and item.answers[0].upper() in LETTERS for item in items
+    )
+    if are_letters and len(first) >= len(rows[0][1]) + 2:
+        raise UserError(
+            f"{path}: every answer is a letter, and no choices were found among {list(first)}. "
+            "Name their columns A, B, …; or if the prompts hold them, remove the other columns."
+        )
     even = fmean(1 / len(item.answers) for item in items) if items[0].kind == "choice" else 0
     commonest = max(Counter(item.answers[item.gold] for item in items).values()) / len(items)
     random.Random(seed).shuffle(items)  # so that a smaller subset is the start of a larger
@@ -80,62 +113,75 @@ def _read(path: Path, count: int, seed: int) -> Benchmark:
 
 
 def _item(row: dict[str, Any], place: str) -> Item:
-    def texts(name: str) -> list[str]:
-        if (values := as_list(row.get(name) or [])) is None:
-            raise UserError(f'{place}: the {name} are {row[name]!r:.40}. Write ["one", "another"].')
-        return [filled(value, f"entry of {name}", place) for value in values]
-
-    if isinstance(row["prompt"], dict):  # ARC as AI2 publishes it: the question holds its choices
-        listed = required(row["prompt"], "choices", list, place)
+    if isinstance(question := row["prompt"], dict):  # ARC as AI2 publishes it
+        row["prompt"] = required(question, "stem", str, place)
         row["choices"] = {
-            key: [required(one, key, str, place) for one in listed] for key in ("text", "label")
+            required(choice, "label", str, place): required(choice, "text", str, place)
+            for choice in required(question, "choices", list, place)
         }
-        row["prompt"] = required(row["prompt"], "stem", str, place)
     prompt = filled(row["prompt"], "prompt", place)
     if isinstance(passage := row.get("passage"), str) and passage.strip() not in prompt:
         prompt = f"{passage.strip()}\n{prompt}"
     if "continuation" in row:
-        return Item(
-            "completion", prompt, [filled(row["continuation"], "continuation", place)], place=place
-        )
+        continuation = filled(row["continuation"], "continuation", place)
+        return Item("completion", prompt, [continuation], place=place)
     prompt += "" if prompt.endswith("Answer:") else "\nAnswer:"
-    if isinstance(row.get("choices"), dict):  # ARC's, with labels that may be digits
-        labels, row["choices"] = row["choices"].get("label", []), row["choices"].get("text")
-        row["gold"] = labels.index(row["gold"]) if row.get("gold") in labels else row.get("gold")
-    elif "choices" not in row and "A" in row and "B" in row:
-        row["choices"] = [row.get(letter) for letter in LETTERS]
-        while row["choices"] and row["choices"][-1] in (None, ""):
-            row["choices"].pop()
-    if "choices" in row:
-        choices = texts("choices")
-        gold = _position(row.get("gold", row.get("answer")), choices, place)
-        return Item("choice", prompt, choices, gold, place)
+    if "choices" in row or ("A" in row and "B" in row):
+        labels, choices = _choices(row, place)
+        gold = row.setdefault("gold", row.get("answer"))
+        return Item("choice", prompt, choices, _position(gold, labels, choices, place), place)
     if "numbered" in row:  # its answer could count from 0 or from 1
         raise UserError(f"{place}: the choices are numbered. Name them A, B, … and give a letter.")
-    if "answer" in row:
-        return Item(
-            "answer", prompt, [filled(row["answer"], "answer", place), *texts("aliases")], 0, place
-        )
+    if answers := as_answers(row.get("answer")):
+        texts = _texts(answers, "answers", place) + _texts(row.get("aliases"), "aliases", place)
+        return Item("answer", prompt, texts, place=place)
     raise UserError(
         f"{place}: found no right answer. Add choices and gold, continuation or answer."
     )
 
 
-def _position(gold: Any, choices: list[str], place: str) -> int:
-    """Of the right choice, which is given by its position, its letter or its text."""
-    word = str(gold).strip()
+def _texts(cell: Any, name: str, place: str) -> list[str]:
+    if (values := as_list(cell or [])) is None:
+        raise UserError(f'{place}: the {name} are {cell!r:.40}. Write ["one", "another"].')
+    return [filled(value, f"entry of {name}", place) for value in values]
+
+
+def _choices(row: dict[str, Any], place: str) -> tuple[list[str], list[str]]:
+    """Their own labels, if they have any, and their texts."""
+    labels = None
+    choices = parsed(row.get("choices"))
+    if "choices" not in row:
+        choices = [row.get(letter) for letter in LETTERS]
+        while choices and choices[-1] in (None, ""):
+            choices.pop()
+    elif isinstance(choices, dict) and "text" in choices:  # ARC's
+        labels = choices.get("label")
+        choices = choices["text"]
+    elif isinstance(choices, dict):
+        labels = list(choices)
+        choices = list(choices.values())
+    return _texts(labels, "labels", place), _texts(choices, "choices", place)
+
+
+def _position(given: Any, labels: list[str], choices: list[str], place: str) -> int:
+    """Where the right choice is, which is given by its label, position, letter or text."""
+    gold = str(given).strip()
     numbers = [str(position) for position in range(len(choices))]
-    spellings = [(word.removesuffix(".0"), numbers), (word.upper(), LETTERS[: len(choices)])]
+    spellings = [
+        (gold.upper(), [label.upper() for label in labels[: len(choices)]]),
+        (gold.removesuffix(".0"), numbers),
+        (gold.upper(), LETTERS[: len(choices)]),
+    ]
     found = [names.index(name) for name, names in spellings if name in names]
-    if isinstance(gold, str) and word in choices:
-        if found and word.isdecimal() and choices[found[0]] != word:
+    if isinstance(given, str) and gold in choices:
+        if found and gold.isdecimal() and gold not in labels and choices[found[0]] != gold:
             raise UserError(
                 f"{place}: {gold!r} is a choice, and the position of another. Give its letter."
             )
-        found.append(choices.index(word))
+        found.append(choices.index(gold))
     if len(choices) < 2 or not found:
         raise UserError(
-            f"{place}: gold is {gold!r:.40}, with {len(choices)} choices. Give two or more, "
+            f"{place}: gold is {gold:.40}, with {len(choices)} choices. Give two or more, "
             "and as gold the right one's position from 0, its letter or its text."
         )
     return found[0]

@@ -1,14 +1,15 @@
 """A corpus in memory, and the checks that every reader shares."""
 
 import logging
-from collections.abc import Iterable, Sequence
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from speakgr.errors import UserError
-from speakgr.utils.files import MOST_FILE_BYTES
 
 Judgments = dict[str, dict[str, int]]  # query id -> document id -> relevance
 Judgment = tuple[str, str, int, str]  # query, document, relevance and place
@@ -45,8 +46,12 @@ class Corpus:
 
     def add_query(self, id_: str, text: str, place: str, answers: Sequence[str] = ()) -> None:
         self._add("query", self.queries, id_, text, place)
-        if answers:
-            self.answers[id_] = [checked_text(id_, answer, place) for answer in answers]
+        self.add_answers(id_, answers, place)
+
+    def add_answers(self, query: str, answers: Sequence[str], place: str) -> None:
+        known = self.answers.get(query, [])
+        if new := [checked_text(query, text, place) for text in answers if text not in known]:
+            self.answers[query] = known + new
 
     def _add(self, kind: str, table: dict[str, str], id_: str, text: str, place: str) -> None:
         """Refuses an entry that would be lost or could not be learnt."""
@@ -59,26 +64,35 @@ class Corpus:
             )
         if not text.strip():
             raise UserError(f"{place}: {id_!r} has no text. Fill it in or remove it.")
-        table[id_], self.places[kind, id_] = checked_text(id_, text, place), place
+        table[id_] = checked_text(id_, text, place)
+        self.places[kind, id_] = place
 
     def judge(self, query: str, document: str, grade: int, place: str) -> None:
-        if query not in self.queries:
-            raise UserError(f"{place}: unknown query {query!r}. Add it or remove this line.")
-        if document not in self.documents:
-            raise UserError(f"{place}: unknown document {document!r}. Add it or remove this line.")
+        if stray := self._stray(query, document, place):
+            raise UserError(f"{stray}. Add it or remove this line.")
         if self.judgments.setdefault(query, {}).setdefault(document, grade) != grade:
             raise UserError(f"{place}: an earlier line grades this pair differently. Keep one.")
 
+    def _stray(self, query: str, document: str, place: str) -> str:
+        """What a judgment names that is not here, if anything."""
+        if query not in self.queries:
+            return f"{place}: unknown query {query!r}"
+        return "" if document in self.documents else f"{place}: unknown document {document!r}"
+
     def judge_known(self, judgments: Sequence[Judgment]) -> None:
         """Published judgments often name a few entries that are gone. All of them is a mistake."""
+        spelling = respelt((document for _, document, _, _ in judgments), self.documents)
         strays = []
         for query, document, grade, place in judgments:
-            if query not in self.queries:
-                strays.append(f"{place}: unknown query {query!r}")
-            elif document not in self.documents:
-                strays.append(f"{place}: unknown document {document!r}")
+            if self.is_numbered and _plain_id(document) == "0":
+                raise UserError(
+                    f"{place}: this names document 0, but the documents have no ids and are "
+                    "numbered from 1. Give them an id column."
+                )
+            if stray := self._stray(query, spelling[document], place):
+                strays.append(stray)
             else:
-                self.judge(query, document, grade, place)
+                self.judge(query, spelling[document], grade, place)
         if strays and len(strays) == len(judgments):
             raise UserError(
                 f"{strays[0]}, and no other judgment fits either. Spell the ids as the queries "
@@ -133,13 +147,19 @@ def checked_text(id_: str, text: str, place: str) -> str:
     return text.strip()
 
 
-def check_size(path: Path, most: int = MOST_FILE_BYTES) -> Path:
-    """Refuses a file that is too large, without reading it."""
-    if path.is_file() and (size := path.stat().st_size) > most:
-        raise UserError(
-            f"{path} has {size:,} bytes, and the limit is {most:,}. Give a part of it, or split it."
-        )
-    return path
+def respelt(ids: Iterable[str], known: Collection[str]) -> dict[str, str]:
+    """Each of `ids`, as `known` spells it, or else unchanged."""
+    found = {id_: id_ for id_ in ids}
+    if unknown := [id_ for id_ in found if id_ not in known]:
+        alike = {_plain_id(id_): id_ for id_ in known}
+        found |= {id_: alike.get(_plain_id(id_), id_) for id_ in unknown}
+    return found
+
+
+def _plain_id(id_: str) -> str:
+    """Without pandas' `.0`, Windows' backslashes, macOS's split accents or our TREC files' %20."""
+    id_ = unicodedata.normalize("NFC", unquote(id_)).replace("\\", "/")
+    return re.sub(r"^(\d+)\.0$", r"\1", id_)
 
 
 def with_title(title: str, text: str) -> str:

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice, pairwise, product, zip_longest
+from itertools import islice, product, zip_longest
 from pathlib import Path
 
 from speakgr.errors import UserError
@@ -21,23 +21,25 @@ Headless = Mapping[str, str]
 log = logging.getLogger(__name__)
 
 
+class NoHeaderError(UserError):
+    """The file has no line that names the columns which are needed."""
+
+
 def read_delimited(
     path: Path, known: Known, wanted: str, headless: Headless
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row by its column names, after its place."""
-    text, delimiters = read_text(path), DELIMITERS if suffix_of(path) == ".csv" else "\t,;|"
-    text += "" if text.endswith("\n") else "\n"
+    text = read_text(path).removesuffix("\n") + "\n"
+    delimiters = DELIMITERS if suffix_of(path) == ".csv" else "\t,;|"
+    skipped = 0
     if layout := _without_header(text, delimiters, known, headless, path):
-        (header, delimiter), skipped = layout, 0
+        header, delimiter = layout
         log.info("%s has no header, and is read as %s.", path, ", ".join(header))
         rows = _rows(text, delimiter, path)
     else:
-        starts = [0]
-        while len(starts) <= HEADER_LINES and starts[-1] < len(text):
-            starts.append(text.index("\n", starts[-1]) + 1)
-        top = [text[a : min(b, a + HEADER_WIDTH) if a else b] for a, b in pairwise(starts)]
+        top = text.split("\n", HEADER_LINES)[:HEADER_LINES]
         skipped, delimiter = _find_header(top, delimiters, known, path, wanted)
-        rows = _rows(text, delimiter, path, starts[skipped], skipped + 1)
+        rows = _rows(text.split("\n", skipped)[-1], delimiter, path, skipped + 1)
         header = [name.strip() for name in next(rows)[1]]
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise UserError(
@@ -45,7 +47,8 @@ def read_delimited(
         )
     width = max(column for column, name in enumerate(header, start=1) if name)
     for number, raw in rows:
-        place, cells = f"{path}, line {number}", [cell.strip() for cell in raw]
+        place = f"{path}, line {number}"
+        cells = [cell.strip() for cell in raw]
         if any(cells[width:]):
             raise UserError(
                 f"{place}: this row has more cells than the header's {width}. Put quotes around "
@@ -61,13 +64,14 @@ def _find_header(
     lines: list[str], delimiters: str, known: Known, path: Path, wanted: str
 ) -> tuple[int, str]:
     """The first line, and its delimiter, with the most names that are `known`."""
+    lines = [lines[0], *(line[:HEADER_WIDTH] for line in lines[1:])]
     scores = {
         (number, mark): known([name.strip().strip('"') for name in line.split(mark)])
         for (number, line), mark in product(enumerate(lines), delimiters)
     }
     if not any(scores.values()):
         first = next(filter(str.strip, lines), "").rstrip()
-        raise UserError(f"{path}, line 1: found no header in or after {first[:80]!r}. {wanted}")
+        raise NoHeaderError(f"{path}, line 1: found no header in or after {first[:80]!r}. {wanted}")
     skipped, delimiter = max(scores, key=scores.__getitem__)
     if any(line.strip(DELIMITERS + " \n") for line in lines[:skipped]):
         log.warning(
@@ -94,42 +98,45 @@ def _without_header(
     return None
 
 
-def _rows(text: str, delimiter: str, path: Path, position: int = 0, line: int = 1) -> Rows:
-    """Python's reader is several times slower on long cells, and has no rule for a lone quote.
-
-    Most TSV files do not quote, so there a quote is markup only if its cell would not swallow the
-    start of a row: a line break with a tab, or any line break in a file of one column.
-    """
-    is_tsv = delimiter == "\t"
-    has_tabs = text.find("\t", position, text.index("\n", position)) >= 0
-    while position < len(text):
-        end, cells, breaks = text.index("\n", position), list[str](), 1
+def _rows(text: str, delimiter: str, path: Path, line: int = 1) -> Rows:
+    """Python's reader is several times slower on long cells, and has no rule for a lone quote."""
+    has_tabs = bool(re.match(r"( *\n)*+.*\t", text))  # in the first row
+    start = 0
+    while start < len(text):
+        position = start
+        end = text.index("\n", start)
+        cells = []
         while text.find('"', position, end) >= 0:
             cell = QUOTED.match(text, position)
-            if cell and is_tsv and text[position] == " ":
-                cell = None
-            if cell and not (cell[2] and text[cell.end()] in (delimiter, "\n")):
-                if not is_tsv:
-                    raise UserError(
-                        f"{path}, line {line}: a quote opens a cell and does not end it. Put "
-                        "quotes around the whole cell, and double those inside it."
-                    )
-                cell = None
-            if cell and is_tsv and cell.end() > end and ("\t" in cell[1] or not has_tabs):
-                log.warning(
-                    "%s, line %d: a quote here is read as text, though one in a later row could "
-                    "close it. If they enclose one cell, save the file as CSV.",
-                    path,
-                    line,
-                )
-                cell = None
-            if cell:
+            if cell and _is_quoted(cell, delimiter, f"{path}, line {line}", has_tabs=has_tabs):
                 cells.append(cell[1].replace('""', '"'))
-                if (stop := cell.end()) > end:
-                    breaks, end = breaks + text.count("\n", end, stop), text.index("\n", stop)
+                position = cell.end() + 1
+                end = text.index("\n", cell.end())
             else:
-                stop = found if (found := text.find(delimiter, position, end)) >= 0 else end
-                cells.append(text[position:stop])
-            position = stop + 1
+                cells.append(text[position:end].partition(delimiter)[0])
+                position += len(cells[-1]) + 1
         yield line, cells + (text[position:end].split(delimiter) if position <= end else [])
-        position, line = end + 1, line + breaks
+        line += text.count("\n", start, end + 1)
+        start = end + 1
+
+
+def _is_quoted(cell: re.Match[str], delimiter: str, place: str, *, has_tabs: bool) -> bool:
+    """Whether a cell's first quote is markup. Most TSV files do not quote, so it may be text."""
+    is_whole = bool(cell[2]) and cell.string[cell.end()] in (delimiter, "\n")
+    if delimiter != "\t":
+        if not is_whole:
+            raise UserError(
+                f"{place}: a quote opens a cell and does not end it. Put quotes around the whole "
+                "cell, and double those inside it."
+            )
+        return True
+    if not is_whole or cell[0].startswith(" "):
+        return False
+    later_lines = list(filter(str.strip, cell[1].split("\n")[1:]))
+    if later_lines and not has_tabs:
+        raise UserError(
+            f"{place}: a quote opens here and closes on a later line, which could be one cell or "
+            "several rows. Save the file as CSV or JSON Lines."
+        )
+    are_rows = later_lines and all(line.find("\t") > 0 for line in later_lines)
+    return not are_rows

@@ -2,12 +2,10 @@
 
 import logging
 import re
-from dataclasses import replace
-from itertools import chain, islice
 from pathlib import Path
 
 from speakgr.config import DataSettings
-from speakgr.data.readers.corpus import MOST_CHARACTERS, Corpus, check_size, with_title
+from speakgr.data.readers.corpus import MOST_CHARACTERS, Corpus, warn_left_out, with_title
 from speakgr.data.readers.markdown import split_front_matter
 from speakgr.data.readers.places import beginning, files_under
 from speakgr.data.readers.records import (
@@ -17,6 +15,8 @@ from speakgr.data.readers.records import (
     as_id,
     as_text,
     has_tabbed_header,
+    peek,
+    read_records,
     select,
 )
 from speakgr.errors import UserError
@@ -57,30 +57,34 @@ def document_columns(settings: DataSettings) -> dict[str, Column]:
     }
 
 
-def read_documents(records: Records, settings: DataSettings) -> Corpus:
-    """In DSI's layout a row holds a document, which may recur, or a query for the one with its id.
+def read_table(path: Path, settings: DataSettings) -> Corpus:
+    headless = None if settings.text_column or settings.id_column else HEADLESS_DOCUMENTS
+    return read_documents(read_records(path, document_columns(settings), headless), settings)
 
-    That layout is known by its name for the id, or else by marked texts with ids that repeat.
+
+def read_documents(records: Records, settings: DataSettings) -> Corpus:
+    """A document from each row.
+
+    In DSI's layout, which is known by its name for the id, a document may recur, and a row may
+    hold a query for the document with its id.
     """
-    rows = select(records, document_columns(settings) | {"text_id": DSI_ID})
-    top = list(islice(rows, 1000))
-    is_marked = all(DSI_PREFIX.match(str(row["text"])) for _, row in top)
-    if is_marked:  # all the documents may come before the first query
-        top += rows
-    ids = [str(row["id"]) for _, row in top if "id" in row]
-    is_named = any("text_id" in row and row["text_id"] == row.get("id") for _, row in top)
-    is_dsi = is_named or (is_marked and len(set(ids)) < len(ids))
-    corpus, has_ids, judgments = Corpus(), None, []
-    for number, (place, row) in enumerate(chain(top, rows), start=1):
-        if has_ids is None and not (has_ids := "id" in row):
+    columns = document_columns(settings)
+    first, records = peek(records)
+    id_keys = columns["id"].find(first)
+    is_dsi = bool(DSI_ID.find(id_keys))
+    corpus = Corpus(is_numbered=not id_keys)
+    judgments = []
+    for number, (place, row) in enumerate(select(records, columns), start=1):
+        if corpus.is_numbered == ("id" in row):
+            raise UserError(f"{place}: some records have an id and some do not. Give each one.")
+        if corpus.is_numbered and number == 1:
             log.warning(
                 "%s: found no id, so documents are numbered from 1. "
                 "To use your own, set data.id_column.",
                 place,
             )
-        if has_ids != ("id" in row):
-            raise UserError(f"{place}: some records have an id and some do not. Give each one.")
-        id_, title = as_id(row.get("id", number), place), as_text(row.get("title"), "title", place)
+        id_ = as_id(row.get("id", number), place)
+        title = as_text(row.get("title"), "title", place)
         text = as_text(row["text"], "text", place)
         if prefix := is_dsi and DSI_PREFIX.match(text):
             text = text[prefix.end() :]
@@ -90,7 +94,7 @@ def read_documents(records: Records, settings: DataSettings) -> Corpus:
         elif not is_dsi or corpus.documents.get(id_) != with_title(title, text):
             corpus.add_document(id_, with_title(title, text), place, title)
     corpus.judge_known(judgments)
-    return replace(corpus, is_numbered=not has_ids)
+    return corpus
 
 
 def is_table(path: Path, settings: DataSettings) -> bool:
@@ -109,22 +113,22 @@ def read_text_files(source: Path, *, markdown: bool = True) -> Corpus:
     Its title is that of its front matter, or a first heading, or else its name.
     """
     root = source if source.is_dir() else source.parent
-    corpus, others = Corpus(in_markdown=markdown), []
+    corpus = Corpus(in_markdown=markdown)
+    others = []
     for path in files_under(source) if source.is_dir() else [source]:
         name = unpacked(path.relative_to(root))
         if suffix_of(path) not in TEXT_SUFFIXES:
-            others.append(path.relative_to(root).as_posix())
+            others.append(str(path))
             continue
-        text = read_text(check_size(path, 4 * MOST_CHARACTERS))  # the most that UTF-8 could take
+        text = read_text(path, 4 * MOST_CHARACTERS)  # the most that UTF-8 could take
         title, text = split_front_matter(text) if markdown else ("", text)
         heading = HEADING.match(text)
         title = title or (heading[1] if heading else re.sub("[_-]", " ", name.stem))
         corpus.add_document(name.as_posix(), text, f"{path}, line 1", title)
-    if others:
-        log.warning(
-            "%s: not reading %d entries that are not .txt or .md files, such as %r.",
-            source,
-            len(others),
-            others[0],
+    if others and corpus.documents.keys() <= {"README.md"}:
+        raise UserError(
+            f"{source} holds no .txt or .md documents, but files such as {others[0]}. Give one "
+            f"of its tables, or hf:{source} if it is a copy of a dataset on the hub."
         )
+    warn_left_out("file(s) other than .txt and .md", others)
     return corpus

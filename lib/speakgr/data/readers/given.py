@@ -1,7 +1,6 @@
 """Embeddings or SIDs that a user brings, with a row for each document."""
 
 import io
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from speakgr.data.readers.corpus import respelt
+from speakgr.data.readers.documents import TEXT_SUFFIXES
 from speakgr.data.readers.places import beginning, find_file
 from speakgr.data.readers.records import (
     DELIMITED,
@@ -25,11 +26,11 @@ from speakgr.errors import UserError
 from speakgr.utils.files import read_bytes, suffix_of
 
 MOST_CODES = 65_536
+MOST_PLAIN_CODES = 8192  # more than a published codebook has, and fewer than a vocabulary
 EMBEDDING_COLUMNS = {
     "id": Column(("id", "doc_id", "document_id", "item_id"), needed=True),
     "embedding": Column(("embedding", "vector"), needed=True),
 }
-log = logging.getLogger(__name__)
 
 
 def read_embeddings(name: str, documents: Sequence[str]) -> np.ndarray:
@@ -37,8 +38,7 @@ def read_embeddings(name: str, documents: Sequence[str]) -> np.ndarray:
     path = find_file(name, "sids.embeddings")
     try:
         if suffix_of(path) == ".npy":
-            # A table that was written with its keys sorted as text says nothing about the rows.
-            check_row_order(path, documents, refuse=list(documents) == sorted(documents))
+            _check_row_order(path, documents)
             table = np.load(io.BytesIO(read_bytes(path)), allow_pickle=False).astype(np.float32)
         else:
             table = np.array(_in_order(_vectors(path), documents, path), dtype=np.float32)
@@ -54,22 +54,18 @@ def read_embeddings(name: str, documents: Sequence[str]) -> np.ndarray:
     return table
 
 
-def check_row_order(path: Path, ids: Sequence[str], *, refuse: bool) -> None:
-    """Ids that count from 0 or 1, out of order, could be the numbers of the rows."""
-    first = 0 if "0" in ids else 1
-    counted = [str(number) for number in range(first, first + len(ids))]
-    if set(ids) != set(counted) or list(ids) == counted:
-        return
-    row = next(row for row, id_ in enumerate(ids) if id_ != counted[row])
-    doubt = (
-        f"{path}: row {row} could belong to {ids[row]!r}, in the order that the ids are listed "
-        f"({', '.join(ids[: row + 2][-5:])}, …), or to {counted[row]!r}, in the order of their "
-        "numbers."
-    )
-    remedy = "List the ids by number, or give a table of id and embedding."
-    if refuse:
-        raise UserError(f"{doubt} {remedy}")
-    log.warning("%s The first is taken. If that is wrong: %s", doubt, remedy)
+def _check_row_order(path: Path, ids: Sequence[str]) -> None:
+    """Refuses rows without ids where the documents have more than one natural order."""
+    remedy = "Give a table of id and embedding."
+    if len(ids) > 1 and all(id_.lower().endswith(TEXT_SUFFIXES) for id_ in ids):
+        raise UserError(f"{path}: files have no one order, so its rows could be anyone's. {remedy}")
+    numbers = [int(match[1]) for id_ in ids if (match := re.fullmatch(r"\D*(\d+)", id_))]
+    first = 0 if 0 in numbers else 1
+    if numbers != sorted(numbers) == list(range(first, first + len(ids))):
+        raise UserError(
+            f"{path}: its rows could be in the order in which the ids are listed "
+            f"({', '.join(ids[:4])}, …), or in that of their numbers. {remedy}"
+        )
 
 
 def _vectors(path: Path) -> dict[str, Any]:
@@ -82,17 +78,19 @@ def _vectors(path: Path) -> dict[str, Any]:
 
 
 def read_sids(name: str, documents: Sequence[str]) -> np.ndarray:
-    """(documents, levels), from JSON such as {"id": ["<a_3>", "<b_0>"]} or {"id": [3, 0]}."""
+    """(documents, levels), from JSON such as {"id": ["<a_3>", "<b_0>"]} or {"id": [3, 0]}.
+
+    Shorter SIDs are padded with a code that none has, so those that differ still do.
+    """
     path = find_file(name, "sids.file")
-    content = read_index(path)
-    sids = [_codes(sid) for sid in _in_order(content, documents, path)]
-    for document, sid in zip(documents, sids, strict=True):
-        if not sid or len(sid) != len(sids[0]):
-            raise UserError(
-                f"{path}: {document!r} has the SID {content[document]!r:.60}. Give each document "
-                f'equally many codes below {MOST_CODES:,}, as ["<a_3>", "<b_0>"] or [3, 0].'
-            )
-    return np.array(sids)
+    index = read_index(path)
+    sids = [
+        _codes(sid, f"{path}: {document!r} has the SID {sid!r:.60}", len(index))
+        for document, sid in zip(documents, _in_order(index, documents, path), strict=True)
+    ]
+    levels = max(map(len, sids))
+    padding = max(map(max, sids)) + 1
+    return np.array([sid + [padding] * (levels - len(sid)) for sid in sids])
 
 
 def read_index(path: Path) -> dict[str, Any]:
@@ -105,23 +103,35 @@ def read_index(path: Path) -> dict[str, Any]:
     return content
 
 
-def _codes(sid: Any) -> list[int]:
-    """None at all if any is malformed."""
+def _codes(sid: Any, described: str, documents: int) -> list[int]:
     if isinstance(sid, str):
         sid = re.findall(r"<[^<>]*>", sid)
-    if not isinstance(sid, list) or len(sid) > len(ascii_lowercase):
-        return []
-    pairs = zip(ascii_lowercase, sid, strict=False)
+    parts = list(map(str, sid)) if isinstance(sid, list) else []
+    # A SID of one level is a document's number, so it may be as large as the corpus.
+    most = max(MOST_PLAIN_CODES, documents + 1) if len(parts) == 1 else MOST_PLAIN_CODES
+    if any(part.isdecimal() and int(part) >= most for part in parts):
+        raise UserError(
+            f"{described}, which looks like token ids. Each code of each level becomes a new "
+            "token, so text cannot serve as a SID. Unset sids.file; or, if these are codes, "
+            'write them as ["<a_9000>", "<b_0>"].'
+        )
     found = [
-        re.fullmatch(rf"<{level}_(\d{{1,5}})>|(\d{{1,5}})", str(code)) for level, code in pairs
+        re.fullmatch(rf"<{level}_(\d+)>|(\d+)", part)
+        for level, part in zip(ascii_lowercase, parts, strict=False)
     ]
     codes = [int(match[1] or match[2]) for match in found if match]
-    return codes if len(codes) == len(sid) and max(codes, default=0) < MOST_CODES else []
+    if not codes or len(codes) < len(parts) or max(codes) >= MOST_CODES:
+        raise UserError(
+            f"{described}. Give 1 to 26 codes below {MOST_CODES:,}, "
+            'as ["<a_3>", "<b_0>"] or [3, 0].'
+        )
+    return codes
 
 
 def _in_order(rows: Mapping[str, Any], documents: Sequence[str], path: Path) -> list[Any]:
-    if missing := [document for document in documents if document not in rows]:
+    keys = respelt(documents, rows).values()
+    if missing := [key for key in keys if key not in rows]:
         raise UserError(
             f"{path} lacks {len(missing)} document(s), such as {missing[0]!r}. Add them."
         )
-    return [rows[document] for document in documents]
+    return [rows[key] for key in keys]

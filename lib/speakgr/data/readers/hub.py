@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from speakgr.data.readers.beir import read_beir, write_beir
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.documents import read_documents
 from speakgr.data.readers.places import download
+from speakgr.data.readers.records import peek
 from speakgr.data.readers.squad import parse_squad
 from speakgr.data.readers.subsets import Rows
 from speakgr.utils.files import replacing
@@ -52,14 +53,13 @@ class Named:
     queries: int
 
 
+PREFIX = "hf:"
 NQ = "google-research-datasets/natural_questions"
 NAMED = {
     "xquad": Named("google/xquad", "xquad.en", cut_xquad, 0.01, 240, 1190),
     "squad": Named("rajpurkar/squad", "plain_text", cut_squad, 0.04, 21_000, 98_000),
     "ms300k": Named("irds:msmarco-document", "", subsets.cut_ms300k, 8.5, 320_000, 368_000),
     "nq320k": Named(NQ, "default", subsets.cut_nq320k, 45, 110_000, 315_000),
-    "msmarco": Named("microsoft/ms_marco", "v2.1", subsets.cut_msmarco, 2, 319_872, 400_000),
-    "nq": Named(NQ, "default", subsets.cut_nq, 45, 110_000, 315_000),
 }
 
 
@@ -94,13 +94,11 @@ def load_named(name: str) -> Corpus:
     return replace(read_beir(folder, DataSettings()), in_paragraphs=True)
 
 
-def load_any(name: str, settings: DataSettings) -> Corpus:
-    """`owner/name`, then optionally `:subset` and `:split`: rows of documents, or SQuAD's."""
-    repository, subset, split, *_ = [*name.split(":"), "", ""]
-    remedy = "if you meant a file or folder, check its path (data.source)"
-    rows = download(repository, subset or None, split or None, remedy)
-    first = list(islice(rows, 1))
-    if first and {"id", "context", "question"} <= first[0].keys() and not settings.text_column:
-        return _paragraphs(chain(first, rows), repository.rpartition("/")[2])
-    numbered = enumerate(chain(first, rows), start=1)
-    return read_documents(((f"{name}, row {number}", row) for number, row in numbered), settings)
+def load_any(source: str, settings: DataSettings) -> Corpus:
+    """`hf:owner/name`, then optionally `:subset` and `:split`: rows of documents, or SQuAD's."""
+    repository, subset, split, *_ = [*source.removeprefix(PREFIX).split(":"), "", ""]
+    rows = download(repository, subset or None, split or None, "the name (data.source)")
+    first, records = peek((f"{source}, row {number}", row) for number, row in enumerate(rows, 1))
+    if {"id", "context", "question"} <= first.keys() and not settings.text_column:
+        return _paragraphs((row for _, row in records), repository.rpartition("/")[2])
+    return read_documents(records, settings)

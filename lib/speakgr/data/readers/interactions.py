@@ -8,9 +8,9 @@ from operator import itemgetter
 from pathlib import Path
 
 from speakgr.config import HISTORIES_SUFFIX, DataSettings, RecommendSettings, SidSettings
-from speakgr.data.readers.corpus import Corpus, check_size, warn_left_out
-from speakgr.data.readers.given import check_row_order, read_index
-from speakgr.data.readers.places import beginning, find_file, or_packed
+from speakgr.data.readers.corpus import Corpus, respelt, warn_left_out
+from speakgr.data.readers.given import read_index
+from speakgr.data.readers.places import beginning, files_under, find_file, or_packed
 from speakgr.data.readers.records import (
     SUFFIXES,
     Column,
@@ -83,19 +83,21 @@ def read_interactions(
             "as recommend.items, or an index as sids.file."
         )
     catalogue = _read_items(records, needs_text=not index)
-    if unknown := [item for item in steps.places if item not in catalogue.documents]:
+    spelling = respelt(steps.places, catalogue.documents)
+    if unknown := [item for item in spelling if spelling[item] not in catalogue.documents]:
         raise UserError(
             f"{steps.places[unknown[0]]}: the item {unknown[0]!r} is not in {items or index}, "
             f"which lacks {len(unknown)} in all. Add them there, or remove their events."
         )
     if index:
-        kept = {id_: id_ in indexed or id_ in steps.places for id_ in catalogue.documents}
-        unused = [catalogue.places["document", id_] for id_ in kept if not kept[id_]]
+        used = {*indexed, *spelling.values()}
+        unused = [
+            catalogue.places["document", id_] for id_ in catalogue.documents if id_ not in used
+        ]
         warn_left_out("item(s) with no SID and no event", unused)
-        catalogue = catalogue.only(filter(kept.get, kept))
-    elif sids.embeddings and suffix_of(Path(sids.embeddings)) == ".npy":
-        check_row_order(Path(sids.embeddings), list(catalogue.documents), refuse=True)
-    return Interactions(steps.histories, catalogue, index)
+        catalogue = catalogue.only(id_ for id_ in catalogue.documents if id_ in used)
+    histories = {user: [spelling[item] for item in own] for user, own in steps.histories.items()}
+    return Interactions(histories, catalogue, index)
 
 
 def read_histories(path: Path) -> Steps:
@@ -110,16 +112,16 @@ def _find_histories(source: str) -> Path:
     path = bundled("sample") / "shop" if source == "sample-shop" else locate(source)
     found = [path] if path else []
     if path and path.is_dir():
-        names = {file: unpacked(file).name for file in sorted(path.iterdir())}
-        found = [file for file in names if names[file].endswith(HISTORIES_SUFFIX)]
-        found = found or [file for file in names if names[file].endswith(".inter")]
+        files = files_under(path, "*")
+        found = [file for file in files if unpacked(file).name.endswith(HISTORIES_SUFFIX)]
+        found = found or [file for file in files if suffix_of(file) == ".inter"]
     if len(found) != 1 or suffix_of(found[0]) not in (*SUFFIXES, ".txt"):
         raise UserError(
             f"data.source: found no one file of histories at {source}, here or under SPEAKGR_DATA. "
             f"Give a {HISTORIES_SUFFIX}, .inter or .txt file, a table of user, item and time, or "
             "sample-shop."
         )
-    return check_size(found[0])
+    return found[0]
 
 
 def _in_order(events: Iterable[tuple[str, str, str]]) -> Steps:
@@ -132,7 +134,8 @@ def _in_order(events: Iterable[tuple[str, str, str]]) -> Steps:
 
 
 def _read_by_user(path: Path) -> Steps:
-    content, remedy = read_whole_json(path), 'Write it as {"user": [first item, second, …]}.'
+    content = read_whole_json(path)
+    remedy = 'Write it as {"user": [first item, second, …]}.'
     if not isinstance(content, dict):
         raise UserError(f"{path} holds no object. {remedy}")
     steps = Steps()
@@ -154,7 +157,8 @@ def _read_table(path: Path) -> Steps:
         return read_steps(records)
     rows = list(select(records, EVENT_COLUMNS | time_columns(first)))
     for place, row in rows:
-        row["user"], row["item"] = as_id(row["user"], place), as_id(row["item"], place)
+        row["user"] = as_id(row["user"], place)
+        row["item"] = as_id(row["item"], place)
         if not row["user"].strip() or not row["item"].strip():
             raise UserError(f"{place}: the user or the item is empty. Fill it in or remove it.")
     steps = _in_order((place, row["user"], row["item"]) for place, row in rows)
@@ -188,7 +192,8 @@ def _read_spaced(path: Path) -> Steps:
 
 def _read_items(records: Records, *, needs_text: bool) -> Corpus:
     """A description stands in for a missing title only: scraped ones are often mostly markup."""
-    catalogue, bare = Corpus(), []
+    catalogue = Corpus()
+    bare = []
     for place, row in select(records, ITEM_COLUMNS):
         title, brand, categories, text = (
             as_words(row.get(name), name, place) for name in list(ITEM_COLUMNS)[1:]

@@ -1,6 +1,5 @@
 """A dataset of ir_datasets, by its name."""
 
-from functools import partial
 from typing import Any
 
 from speakgr.config import DataSettings
@@ -41,19 +40,21 @@ def entries(source: str, kind: str) -> Records:
 
 def read_irds(source: str, settings: DataSettings) -> Corpus:
     """Its queries are for testing, unless its name has `train` or `dev` as a part."""
-    dataset, records = _load(source), partial(entries, source)
+    dataset = _load(source)
     if not dataset.has_docs():
         raise UserError(f"data.source: {source} has no documents. Name one of its parts.")
-    documents = ((place, _fields(entry, settings.text_column)) for place, entry in records("docs"))
+    documents = (
+        (place, _fields(entry, settings.text_column)) for place, entry in entries(source, "docs")
+    )
     corpus = read_documents(documents, settings)
     if dataset.has_queries() and dataset.has_qrels() and not settings.queries:
         split = next((part for part in source.split("/") if part in SPLIT_NAMES), "test")
         queries = (
             (place, {"id": query.query_id, "text": _text(query), "split": split})
-            for place, query in records("queries")
+            for place, query in entries(source, "queries")
         )
         add_queries(queries, corpus, settings.query_ids)
-        judgments = ((place, qrel._asdict()) for place, qrel in records("qrels"))
+        judgments = ((place, qrel._asdict()) for place, qrel in entries(source, "qrels"))
         add_judgments(judgments, corpus, settings.query_ids)
     return corpus
 

@@ -35,14 +35,17 @@ def split_front_matter(text: str) -> tuple[str, str]:
 def sections(text: str, title: str) -> list[Section]:
     """A heading with nothing under it joins the next section. What precedes any has the title."""
     starts = [0, *accumulate(map(len, re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", text)))]
-    found, heading, start, body = [], title, 0, 0
+    found = []
+    heading = title
+    start = body = 0  # of the section, and of what follows its heading
     for token, content in pairwise(MarkdownIt().disable("inline").parse(text)):
         if token.type == "heading_open" and token.level == 0 and token.map:
             first, after = (starts[line] for line in token.map)
             if text[body:first].strip():
                 found.append((heading, start, start + len(text[start:first].rstrip())))
                 start = first
-            heading, body = " ".join(content.content.split())[:HEADING_CHARACTERS], after
+            heading = " ".join(content.content.split())[:HEADING_CHARACTERS]
+            body = after
     if found and not text[body:].strip():
         heading, start, _ = found.pop()
     return [*found, (heading, start, len(text))]

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from speakgr.data.readers.corpus import check_size
 from speakgr.errors import UserError
 from speakgr.utils.files import PACKED, locate
 
+HIDDEN = (".", "~$")  # Word and Excel keep a file of the second kind beside one that is open
 log = logging.getLogger(__name__)
 
 
@@ -17,7 +17,7 @@ def find_file(name: str, setting: str) -> Path:
     path = locate(name)
     if path is None or not path.is_file():
         raise UserError(f"{setting}: {name} does not exist, or is not a file. Check the path.")
-    return check_size(path)
+    return path
 
 
 def or_packed(path: Path) -> Path:
@@ -26,12 +26,12 @@ def or_packed(path: Path) -> Path:
     return next(filter(Path.exists, others), path)
 
 
-def files_under(folder: Path) -> list[Path]:
-    """At any depth, in the same order everywhere, and without hidden ones."""
+def files_under(folder: Path, pattern: str = "**/*") -> list[Path]:
+    """Its files, by default at any depth, in the same order everywhere, and without hidden ones."""
     return [
         path
-        for path in sorted(folder.rglob("*"), key=Path.as_posix)
-        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        for path in sorted(folder.glob(pattern), key=Path.as_posix)
+        if not any(part.startswith(HIDDEN) for part in path.relative_to(folder).parts)
         and (path.is_symlink() or not path.is_dir())
     ]
 

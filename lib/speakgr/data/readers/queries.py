@@ -1,28 +1,27 @@
 """Queries and judgments from files of their own."""
 
 import csv
-import logging
-import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from speakgr.data.readers import trec
-from speakgr.data.readers.corpus import Corpus, Judgment, check_size
-from speakgr.data.readers.delimited import HEADER_LINES
+from speakgr.data.readers.corpus import Corpus, Judgment, respelt
+from speakgr.data.readers.delimited import DELIMITERS, NoHeaderError
 from speakgr.data.readers.documents import DOCUMENT_IDS, DSI_ID, DSI_PREFIX, ID_AND_TEXT
 from speakgr.data.readers.places import beginning
 from speakgr.data.readers.records import (
-    SUFFIXES,
     Column,
     Records,
+    as_answers,
     as_id,
+    as_list,
     as_text,
     peek,
     read_records,
+    read_whole_json,
     select,
 )
-from speakgr.data.readers.squad import answer_texts
 from speakgr.errors import UserError
 from speakgr.utils.files import read_lines, suffix_of
 
@@ -30,55 +29,56 @@ SPLIT_NAMES = {"train": "train", "test": "test"}
 SPLIT_NAMES |= dict.fromkeys(("dev", "val", "valid", "validation"), "validation")
 QUERY_IDS = ("query_id", "qid", "question_id")
 RELEVANT_IDS = (*DOCUMENT_IDS[1:-1], "document", "doc", *DSI_ID.names)
-RELEVANCE = ["relevance", "rel", "relevant", "is_relevant", "judgment", "judgement", "qrel"]
-RELEVANCE += [f"relevance_{kind}" for kind in ("score", "grade", "label", "level")]
-LABELS = ("score", "grade", "label")  # which may or may not be a relevance
-VERDICTS = {"true": 1, "yes": 1, "relevant": 1, "false": 0, "no": 0, "irrelevant": 0}
+RELEVANCE = Column(
+    (
+        *("relevance", "rel", "relevant", "is_relevant", "judgment", "judgement", "qrel"),
+        *("relevance_score", "relevance_grade", "relevance_label", "relevance_level"),
+        *("score", "grade", "label", "rating"),
+    )
+)
+VERDICTS = dict.fromkeys(("true", "yes", "relevant", "positive"), 1)
+VERDICTS |= dict.fromkeys(("false", "no", "irrelevant", "negative"), 0)
 QUERY_COLUMNS = {
     "id": Column(("id", *QUERY_IDS)),
     "text": Column(("text", "query", "question"), needed=True),
     "document": Column(RELEVANT_IDS),
     "answers": Column(("answer", "answers")),
     "split": Column(("split",)),
-    "relevance": Column(RELEVANCE),
-    "label": Column((*LABELS, "rating")),
+    "relevance": RELEVANCE,
     "text_id": DSI_ID,
 }
 JUDGMENT_COLUMNS = {
     "query": Column((*QUERY_IDS, "query"), needed=True),
     "document": Column(RELEVANT_IDS, needed=True),
-    "relevance": Column(("relevance", *LABELS, *RELEVANCE, "rating")),
+    "relevance": RELEVANCE,
 }
-HEADLESS_JUDGMENTS = {
-    "query doc_id relevance": r"[^\t]+\t[^\t]+\t-?\d+",
-    "query iteration doc_id relevance": r"[^\t]+\tQ?0\t[^\t]+\t-?\d+",
-}
-LAYOUT = "Write query id, document id and a whole number, in that order, separated by tabs."
-log = logging.getLogger(__name__)
 
 
 def query_records(path: Path) -> Records:
+    """TREC's topics, a table's rows, or the lines of a .txt file that is no table."""
     if trec.kind_of(path) == "topics":
         return trec.read_topics(path)
-    return read_records(path, QUERY_COLUMNS, ID_AND_TEXT)
+    try:
+        return peek(read_records(path, QUERY_COLUMNS, ID_AND_TEXT))[1]
+    except NoHeaderError:
+        if suffix_of(path) != ".txt" or "\t" in beginning(path):
+            raise
+    return ((place, {"text": line}) for place, line in read_lines(path))
 
 
 def add_queries(records: Records, corpus: Corpus, query_ids: str = "checked") -> None:
     """Add to `corpus` each query, with its document, answers and split where the rows have them.
 
-    A query may take several rows, one for each document that it is judged against.
+    A query may take several rows, one for each of its documents or answers.
     """
-    rows, unsplit, judgments = list(select(records, QUERY_COLUMNS)), None, list[Judgment]()
-    has_labels = any(_whole_number(row.get("label")) is not None for _, row in rows)
-    if rows and not has_labels and rows[0][1].keys() & {"label", "relevance"} == {"label"}:
-        log.warning("%s: the score or label is no whole number, and is not read.", rows[0][0])
+    listed = list(records)
     ids: dict[object, str] = {}
-    for number, (place, row) in enumerate(rows, start=1):
+    judgments: list[Judgment] = []
+    unsplit = None
+    for number, (place, row) in enumerate(select(iter(listed), QUERY_COLUMNS), start=1):
         text = as_text(row["text"], "text", place)
         if prefix := "text_id" in row and DSI_PREFIX.match(text):
             text = text[prefix.end() :]
-        if has_labels and "label" in row:
-            row.setdefault("relevance", row["label"])
         split = as_text(row.get("split"), "split", place).lower()
         if split and split not in SPLIT_NAMES:
             raise UserError(f"{place}: the split is {split!r}. Write train, dev or test.")
@@ -86,94 +86,116 @@ def add_queries(records: Records, corpus: Corpus, query_ids: str = "checked") ->
         is_named_by_text = "id" not in row and "relevance" in row and "document" in row
         if (key := (is_named_by_text or id_, text, split)) not in ids:
             ids[key] = str(len(ids) + 1) if query_ids == "by_position" else id_
-            corpus.add_query(ids[key], text, place, answer_texts(row.get("answers")))
+            corpus.add_query(ids[key], text, place)
             if split:
                 corpus.given_splits.setdefault(SPLIT_NAMES[split], []).append(ids[key])
             else:
                 unsplit = unsplit or place
-        relevant = row.get("document")
-        for document in relevant if isinstance(relevant, list) else [relevant]:
+        corpus.add_answers(ids[key], as_answers(row.get("answers")), place)
+        documents = as_list(row.get("document"))
+        for document in [row.get("document")] if documents is None else documents:
             if document not in (None, ""):
                 judgments.append((ids[key], as_id(document, place), _grade(row, place), place))
     if unsplit and corpus.given_splits:
         raise UserError(f"{unsplit}: this query has no split, and others have. Give it one.")
+    if judgments:
+        _refuse_unread_grades(listed)
     corpus.judge_known(judgments)
 
 
-def judgment_records(path: Path, corpus: Corpus) -> Records:
-    if suffix_of(path) in set(SUFFIXES) - {".tsv"} or _has_header(path):
-        return _with_grades(read_records(path, JUDGMENT_COLUMNS, HEADLESS_JUDGMENTS))
-    return _qrels(path, corpus)
+def _refuse_unread_grades(records: list[tuple[str, dict[str, Any]]]) -> None:
+    """A pair without a grade is relevant, which is a guess if another column could be the grade."""
+    place, first = records[0]
+    for key in [] if RELEVANCE.find(first) else first:
+        if key and not any(column.find([key]) for column in QUERY_COLUMNS.values()):
+            values = {_number(record.get(key)) for _, record in records}
+            if len(values) > 1 and all(value is not None and value <= 1 for value in values):
+                raise UserError(
+                    f"{place}: {key!r} could say which pairs are relevant. If it does, name it "
+                    "relevance; if not, remove it."
+                )
+
+
+def judgment_records(path: Path) -> Records:
+    """A table's rows, JSON such as {"query": {"document": 1}}, or qrels with no header."""
+    if suffix_of(path) == ".json" and _is_by_query(content := read_whole_json(path)):
+        return (
+            (f"{path}, key {query!r}", {"query": query, "document": document, "relevance": grade})
+            for query, grades in content.items()
+            for document, grade in grades.items()
+        )
+    try:
+        first, records = peek(read_records(path, JUDGMENT_COLUMNS))
+    except NoHeaderError:
+        return _qrels(path)
+    if len(first) > 2 and not RELEVANCE.find(first):
+        place, _ = next(records)
+        raise UserError(f"{place}: found no relevance among {list(first)}. {RELEVANCE.remedy}")
+    return records
+
+
+def _is_by_query(content: Any) -> bool:
+    """Whether this is an object of objects, in which no key is a column's name."""
+    return isinstance(content, dict) and all(
+        isinstance(grades, dict) and not JUDGMENT_COLUMNS["query"].find([query, *grades])
+        for query, grades in content.items()
+    )
+
+
+def _qrels(path: Path) -> Records:
+    """BEIR's three columns or TREC's four. A first line without a grade is a header."""
+    delimiters = DELIMITERS if suffix_of(path) == ".csv" else "\t"
+    for row, (place, line) in enumerate(read_lines(path)):
+        # Some of TREC's lines have one tab, among spaces.
+        delimiter = next((mark for mark in delimiters if line.strip().count(mark) > 1), None)
+        cells = next(csv.reader([line.strip()], delimiter=delimiter)) if delimiter else line.split()
+        if len(cells) not in (3, 4):
+            raise UserError(
+                f"{place}: found {len(cells)} column(s). Write query id, document id and a whole "
+                "number, in that order, separated by tabs."
+            )
+        query, document, relevance = (cell.strip() for cell in (cells[0], *cells[-2:]))
+        if row or _number(relevance) is not None or any(map(str.isdecimal, query + document)):
+            yield place, {"query": query, "document": document, "relevance": relevance}
 
 
 def add_judgments(records: Records, corpus: Corpus, query_ids: str = "checked") -> list[str]:
     """Add them to `corpus`, and return the queries that they judge."""
+    written = [
+        (as_id(row["query"], place), as_id(row["document"], place), _grade(row, place), place)
+        for place, row in select(records, JUDGMENT_COLUMNS)
+    ]
     # TREC's topic 051 is 51 in its judgments.
     spelling = {id_.lstrip("0"): id_ for id_ in corpus.queries if id_.isdecimal()}
-    judgments = []
-    for place, row in select(records, JUDGMENT_COLUMNS):
-        query, document = as_id(row["query"], place), as_id(row["document"], place)
-        # Our own TREC files percent-encode the white space in an id.
-        query = query if query in corpus.queries else spelling.get(query, unquote(query))
-        document = document if document in corpus.documents else unquote(document)
-        judgments.append((query, document, _grade(row, place), place))
-    places = {query: place for query, _, _, place in reversed(judgments)}
-    judged, count = list(dict.fromkeys(query for query, *_ in judgments)), len(corpus.queries)
-    unknown = [query for query in judged if query not in corpus.queries]
-    are_positions = all(query.isdecimal() and int(query) <= count for query in judged)
+    ids = {
+        query: id_ if id_ in corpus.queries else spelling.get(id_, id_)
+        for query, id_ in respelt((query for query, *_ in written), corpus.queries).items()
+    }
+    unknown = [(query, place) for query, _, _, place in written if ids[query] not in corpus.queries]
+    count = len(corpus.queries)
+    are_positions = all(query.isdecimal() and int(query) <= count for query in ids)
     if unknown and are_positions and query_ids == "checked":
+        query, place = unknown[0]
         raise UserError(
-            f"{places[unknown[0]]}: no query has the id {unknown[0]!r}. {len(unknown)} of the "
-            f"{len(judged)} judged ids are unknown, and none is above {count}, the number of "
-            "queries. If the judgments count the queries from 1, set data.query_ids=by_position. "
-            "If they do give ids, set data.query_ids=as_written."
+            f"{place}: no query has the id {query!r}, and no judged id is above {count}, the "
+            "number of queries. If the judgments count the queries from 1, set "
+            "data.query_ids=by_position. If they do give ids, set data.query_ids=as_written."
         )
-    corpus.judge_known(judgments)
-    return [query for query in judged if query in corpus.queries]
+    corpus.judge_known([(ids[one[0]], *one[1:]) for one in written])
+    return [id_ for id_ in ids.values() if id_ in corpus.queries]
 
 
 def _grade(row: dict[str, Any], place: str) -> int:
-    if (grade := _whole_number(row.get("relevance", 1))) is None:
-        raise UserError(f"{place}: the relevance is {row['relevance']!r}. Write a whole number.")
-    return grade
+    grade = _number(row.get("relevance", 1))
+    if grade is None or grade % 1:
+        raise UserError(
+            f"{place}: the relevance is {row['relevance']!r}. Write a whole number, above 0 for a "
+            "relevant pair; or rename the column, if it holds something else."
+        )
+    return int(grade)
 
 
-def _has_header(path: Path) -> bool:
-    """One that says more than BEIR's order does, in which the grade may have any name."""
-    query, document = JUDGMENT_COLUMNS["query"], JUDGMENT_COLUMNS["document"]
-    for number, line in enumerate(filter(str.strip, beginning(path).splitlines()[:HEADER_LINES])):
-        cells = re.split(r"[\t,;|]", line.strip())
-        if query.find(cells) and document.find(cells):
-            is_beirs = len(cells) == 3 and query.find(cells[:1]) and document.find(cells[1:2])
-            return number > 0 or not is_beirs or "\t" not in line
-    return False
-
-
-def _with_grades(records: Records) -> Records:
-    """A pair without a grade is relevant, which is a guess if another column could be the grade."""
-    relevance, (first, records) = JUDGMENT_COLUMNS["relevance"], peek(records)
-    if len(first) > 2 and not relevance.find(first):
-        place, _ = next(records)
-        raise UserError(f"{place}: found no relevance among {list(first)}. {relevance.remedy}")
-    return records
-
-
-def _qrels(path: Path, corpus: Corpus) -> Records:
-    """BEIR's three columns, with or without a header, or TREC's four."""
-    for row, (place, line) in enumerate(read_lines(check_size(path))):
-        has_tabs = line.strip().count("\t") > 1  # some of TREC's have one, among spaces
-        cells = next(csv.reader([line.strip()], delimiter="\t")) if has_tabs else line.split()
-        if len(cells) not in (3, 4):
-            raise UserError(f"{place}: found {len(cells)} column(s). {LAYOUT}")
-        query, document, relevance = (cell.strip() for cell in (cells[0], *cells[-2:]))
-        is_header = row == 0 and _whole_number(relevance) is None and query not in corpus.queries
-        if not is_header:
-            yield place, {"query": query, "document": document, "relevance": relevance}
-
-
-def _whole_number(value: object) -> int | None:
-    try:
-        number = float(str(value).replace("−", "-"))
-    except ValueError:
-        return VERDICTS.get(str(value).lower())
-    return int(number) if number.is_integer() else None
+def _number(value: object) -> float | None:
+    with suppress(ValueError):
+        return float(str(value).replace("−", "-"))
+    return VERDICTS.get(str(value).lower())

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
 
-from speakgr.data.readers.corpus import check_size, checked_text
+from speakgr.data.readers.corpus import checked_text
 from speakgr.data.readers.delimited import HEADER_LINES, Headless, read_delimited
 from speakgr.data.readers.places import beginning
 from speakgr.errors import UserError
@@ -24,6 +24,7 @@ JSON_LINES = (".jsonl", ".ndjson")
 SUFFIXES = (*DELIMITED, *JSON_LINES, ".json", ".parquet")
 NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 STRING = re.compile(r"""(['"])(?:\\.|(?!\1).)*\1""")
+ARRAY = re.compile(r"\barray\((\[.*?\])(?:,\s*dtype=[^)]*)?\)", re.DOTALL)
 Records = Iterator[tuple[str, Any]]  # each after its place
 log = logging.getLogger(__name__)
 
@@ -90,7 +91,9 @@ def _layout(
 
 
 def as_id(value: Any, place: str) -> str:
-    """Ids are strings; a whole number counts as its digits."""
+    """Ids are strings; a whole number counts as its digits, though pandas may write it as 1.0."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
     if type(value) not in (str, int):
         raise UserError(f"{place}: the id is {value!r:.40}. Write it as a string.")
     return str(value)
@@ -113,17 +116,34 @@ def as_words(value: Any, name: str, place: str) -> str:
     return checked_text(name, as_text(value, name, place), place)
 
 
-def as_list(value: Any) -> list[Any] | None:
-    """A CSV has no lists, so a cell may hold one as JSON, Python or NumPy writes it."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(*NOT_A_LITERAL):
-                found = as_list(parse(value.strip()))
-                if parse is ast.literal_eval and found and list(map(type, found)) == [str]:
-                    # NumPy writes ['a' 'b'], which Python takes for ['ab'].
-                    return [parse(match[0]) for match in STRING.finditer(value)]
-                return found
-    return value if isinstance(value, list) else None
+def parsed(cell: Any) -> Any:
+    """The list or object in a CSV's cell, as JSON, Python or NumPy writes it; or else the cell."""
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
+        return cell
+    with suppress(*NOT_A_LITERAL):
+        return json.loads(cell)
+    with suppress(*NOT_A_LITERAL):
+        found = ast.literal_eval(ARRAY.sub(r"\1", cell.strip()))
+        if isinstance(found, list) and list(map(type, found)) == [str]:
+            # NumPy writes ['a' 'b'], which Python takes for ['ab'].
+            return [ast.literal_eval(match[0]) for match in STRING.finditer(cell)]
+        return found
+    return cell
+
+
+def as_list(cell: Any) -> list[Any] | None:
+    return found if isinstance(found := parsed(cell), list) else None
+
+
+def as_answers(cell: Any) -> list[str]:
+    """The texts of one answer, a list, SQuAD's list of objects, or the hub's object of lists."""
+    found = parsed(cell)
+    if isinstance(found, dict) and "text" in found:
+        return as_answers(found["text"])
+    # A text such as "[1, 2]" is one answer.
+    if isinstance(found, list) and (found is cell or all(type(a) in (str, dict) for a in found)):
+        return [text for answer in found for text in as_answers(answer)]
+    return [] if cell is None or isinstance(cell, dict) or not str(cell).strip() else [str(cell)]
 
 
 def filled(value: Any, name: str, place: str) -> str:
@@ -139,18 +159,10 @@ def read_records(
     path: Path, columns: Mapping[str, Column], headless: Headless | None = None
 ) -> Records:
     """`columns` help to find the header of a CSV or TSV file."""
-    suffix = suffix_of(check_size(path))
+    suffix = suffix_of(path)
     if suffix in DELIMITED or (suffix not in SUFFIXES and not begins_as_json(path)):
-        needed = [column for column in columns.values() if column.needed]
-
-        def known(cells: list[str]) -> int:
-            names = [cell for cell in cells if len(cell) < 200]
-            if not all(column.find(names) for column in needed):
-                return 0
-            return sum(bool(column.find(names)) for column in columns.values())
-
-        wanted = " ".join(column.remedy for column in needed)
-        return read_delimited(path, known, wanted, headless or {})
+        wanted = " ".join(column.remedy for column in columns.values() if column.needed)
+        return read_delimited(path, partial(_known, columns), wanted, headless or {})
     if beginning(path).startswith("{'"):
         return _read_literals(path)
     if suffix in JSON_LINES:
@@ -158,6 +170,14 @@ def read_records(
     if suffix == ".parquet":
         return _read_parquet(path)
     return json_records(read_whole_json(path), path, columns)
+
+
+def _known(columns: Mapping[str, Column], names: Iterable[Any]) -> int:
+    """How many of `columns` these names head, or 0 if they lack one that is needed."""
+    names = [name for name in names if len(name) < 200]
+    if any(column.needed and not column.find(names) for column in columns.values()):
+        return 0
+    return sum(bool(column.find(names)) for column in columns.values())
 
 
 def begins_as_json(path: Path) -> bool:
@@ -181,27 +201,33 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def read_whole_json(path: Path) -> Any:
     """A JSON file; or a list of objects, if it proves to have one a line."""
-    text = read_text(check_size(path))
+    text = read_text(path)
     if re.match(r"\s*\{.*\}[ \t]*\n\s*\{", text):  # as `Dataset.to_json` writes
         text = "[" + re.sub(r"(?<=\})[ \t]*(?=\n\s*\S)", ",", text) + "]"
     return parse_json(text, path, decoder=json.JSONDecoder(object_pairs_hook=_without_repeats))
 
 
 def json_records(content: Any, path: Path, columns: Mapping[str, Column]) -> Records:
-    """One record; a list of them, alone or as the one list in an object; or an object by id."""
-    if isinstance(content, dict):
-        needed = [column.find(content) for column in columns.values() if column.needed]
-        if all(keys and not isinstance(content[keys[0]], dict | list) for keys in needed):
-            content = [content]
+    """The records of a JSON file.
+
+    It holds one record; a list of them, alone or as the one list in an object; an object of them
+    by id; or an object of columns, as pandas writes by default.
+    """
     if isinstance(content, dict):
         lists = [value for value in content.values() if isinstance(value, list)]
-        if len(lists) == 1 and all(isinstance(record, dict) for record in lists[0]):
+        plain = [key for key, value in content.items() if not isinstance(value, dict | list)]
+        if _known(columns, plain):
+            content = [content]
+        elif len(lists) == 1 and all(isinstance(record, dict) for record in lists[0]):
             content = lists[0]
         elif not lists:
-            for id_, value in content.items():
+            is_by_column = not plain and _known(columns, content)
+            for id_, value in (_by_row(content) if is_by_column else content).items():
                 fields = value if isinstance(value, dict) else {"text": value}
-                own = {key: field for key, field in fields.items() if _plain(key) != "id"}
-                yield f"{path}, key {id_!r}", {"id": id_} | own
+                if "id" in columns and not (is_by_column and columns["id"].find(fields)):
+                    fields = {key: fields[key] for key in fields if _plain(key) != "id"}
+                    fields["id"] = id_
+                yield f"{path}, key {id_!r}", fields
             return
     if not isinstance(content, list):
         raise UserError(
@@ -209,6 +235,11 @@ def json_records(content: Any, path: Path, columns: Mapping[str, Column]) -> Rec
         )
     for number, record in enumerate(content, start=1):
         yield f"{path}, record {number}", record
+
+
+def _by_row(table: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    labels = next(iter(table.values()))
+    return {label: {name: table[name].get(label) for name in table} for label in labels}
 
 
 def _read_literals(path: Path) -> Records:
@@ -231,7 +262,7 @@ def _read_parquet(path: Path) -> Records:
         rows = (row for batch in batches for row in batch.to_pylist())
         for number, row in enumerate(rows, start=1):
             yield f"{path}, row {number}", row
-    except (pyarrow.ArrowException, OSError) as error:
+    except (pyarrow.ArrowInvalid, NotImplementedError, OSError) as error:
         raise UserError(
             f"{path} is not a whole Parquet file ({error}). Export it again."
         ) from error

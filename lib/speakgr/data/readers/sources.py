@@ -1,6 +1,5 @@
 """Turn the name or path of a dataset into a corpus."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,21 +9,19 @@ from speakgr.data.readers import hub, irds, trec
 from speakgr.data.readers.beir import CORPUS_FILE, read_beir
 from speakgr.data.readers.corpus import Corpus, warn_left_out
 from speakgr.data.readers.documents import (
-    HEADLESS_DOCUMENTS,
     TEXT_SUFFIXES,
     document_columns,
     is_table,
     read_documents,
+    read_table,
     read_text_files,
 )
 from speakgr.data.readers.places import files_under, find_file, or_packed
 from speakgr.data.readers.queries import add_judgments, add_queries, judgment_records, query_records
 from speakgr.data.readers.records import (
-    SUFFIXES,
     Records,
     begins_as_json,
     json_records,
-    read_records,
     read_whole_json,
 )
 from speakgr.data.readers.squad import is_squad, parse_squad
@@ -33,11 +30,11 @@ from speakgr.utils.files import bundled, locate, suffix_of
 
 FORMATS = (
     "a CSV, TSV, JSON, JSON Lines or Parquet file, a folder of .txt or .md files, a BEIR folder, "
-    "a TREC collection, irds:NAME"
+    "a TREC collection, irds:NAME, hf:OWNER/NAME"
 )
-HUB_NAME = re.compile(r"(\w[\w.-]*)/[\w.-]+(:[\w.-]*){0,2}")
 XQUAD_SMALL_DOCUMENTS = 80  # the first 16 articles
 NAMES = ("sample", "xquad-small", *hub.NAMED)
+PAPERS_NAMES = {"msmarco": "ms300k", "nq": "nq320k"}
 
 
 def _local(source: str) -> Path | None:
@@ -80,7 +77,7 @@ def with_queries(corpus: Corpus, settings: DataSettings) -> Corpus:
         path = find_file(settings.judgments, "data.judgments")
         if not corpus.queries:
             raise UserError(f"{path} has no queries to judge. Give them as data.queries.")
-        if not add_judgments(judgment_records(path, corpus), corpus, settings.query_ids):
+        if not add_judgments(judgment_records(path), corpus, settings.query_ids):
             raise UserError(f"{path} holds no judgments. Add some, or unset data.judgments.")
     return corpus
 
@@ -90,16 +87,19 @@ def _read(source: str, settings: DataSettings) -> Corpus:
         return _read("xquad", settings).first(XQUAD_SMALL_DOCUMENTS)
     if source.startswith(irds.PREFIX):
         return irds.read_irds(source, settings)
-    path = _local(source)
-    if path is None and source in hub.NAMED:
-        return hub.load_named(source)
-    if is_hub_name(source):
+    if source.startswith(hub.PREFIX):
         return hub.load_any(source, settings)
-    if path is None:
-        raise UserError(
-            f"data.source: {source} does not exist, here or under SPEAKGR_DATA. Give {FORMATS}, "
-            f"a dataset's name on the hub, or one of {', '.join(NAMES)}."
-        )
+    if path := _local(source):
+        return _read_path(path, settings)
+    if source in hub.NAMED:
+        return hub.load_named(source)
+    remedy = f"Give {FORMATS}, or one of {', '.join(NAMES)}."
+    if source in PAPERS_NAMES:
+        remedy = f"For the papers' subset of that dataset, give {PAPERS_NAMES[source]}."
+    raise UserError(f"data.source: {source} does not exist, here or under SPEAKGR_DATA. {remedy}")
+
+
+def _read_path(path: Path, settings: DataSettings) -> Corpus:
     suffix = suffix_of(path)
     if path.is_dir() and or_packed(path / CORPUS_FILE).exists():
         return read_beir(path, settings)
@@ -107,8 +107,7 @@ def _read(source: str, settings: DataSettings) -> Corpus:
     if "documents" in kinds.values():
         return _read_trec(kinds, settings)
     if path.is_file() and is_table(path, settings):
-        headless = None if settings.text_column or settings.id_column else HEADLESS_DOCUMENTS
-        return read_documents(read_records(path, document_columns(settings), headless), settings)
+        return read_table(path, settings)
     if path.is_dir() or suffix in TEXT_SUFFIXES:
         return read_text_files(path, markdown=settings.markdown)
     if suffix != ".json" and not begins_as_json(path):
@@ -130,16 +129,5 @@ def _read_trec(kinds: dict[Path, str | None], settings: DataSettings) -> Corpus:
     if not settings.queries:
         add_queries(records("topics", trec.read_topics), corpus, settings.query_ids)
     if corpus.queries and not settings.judgments:
-        judgments = records("judgments", lambda path: judgment_records(path, corpus))
-        add_judgments(judgments, corpus, settings.query_ids)
+        add_judgments(records("judgments", judgment_records), corpus, settings.query_ids)
     return corpus
-
-
-def is_hub_name(source: str) -> bool:
-    """`owner/name`, unless that is a mistyped path, or a folder other than a dataset's copy."""
-    match = HUB_NAME.fullmatch(source)
-    if not match or suffix_of(Path(source)) in (*SUFFIXES, *TEXT_SUFFIXES, ".trec", ".xml"):
-        return False
-    if copy := locate(source.partition(":")[0]):
-        return (copy / "README.md").exists() and any(copy.rglob("*.parquet"))
-    return not Path(match[1]).exists()

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from speakgr.data.readers.corpus import Corpus, required
-from speakgr.data.readers.records import as_id
+from speakgr.data.readers.records import as_answers, as_id
 
 
 def is_squad(content: Any) -> bool:
@@ -31,15 +31,6 @@ def parse_squad(content: Any, source: str) -> Corpus:
             for question in questions if context.strip() else []:
                 query = as_id(required(question, "id", object, place), place)
                 text = required(question, "question", str, place)
-                corpus.add_query(query, text, place, answer_texts(question.get("answers")))
+                corpus.add_query(query, text, place, as_answers(question.get("answers")))
                 corpus.judgments[query] = {document: 1}
     return corpus
-
-
-def answer_texts(answers: Any) -> list[str]:
-    """From one answer, a list of them, SQuAD's list of objects, or the hub's object of lists."""
-    if isinstance(answers, dict):
-        return answer_texts(answers.get("text"))
-    if isinstance(answers, list):
-        return [text for answer in answers for text in answer_texts(answer)]
-    return [str(answers)] if answers is not None and str(answers).strip() else []

@@ -28,7 +28,8 @@ class Steps:
 
 
 def read_steps(records: Records) -> Steps:
-    steps, windows = Steps(), dict[str, list[list[str]]]()
+    steps = Steps()
+    windows: dict[str, list[list[str]]] = {}
     for place, row in select(records, STEP_COLUMNS):
         items = [as_id(item, place) for item in _window(row, "id", place)]
         items[-1] = re.sub(r"^(\d+)\.0$", r"\1", items[-1])  # as pandas can write a column

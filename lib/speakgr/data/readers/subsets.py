@@ -1,4 +1,4 @@
-"""Subsets of MS MARCO and Natural Questions: the field's usual two, and two of ours."""
+"""The subsets of MS MARCO and Natural Questions that papers on generative retrieval use."""
 
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -9,7 +9,6 @@ from tokenizers.pre_tokenizers import BertPreTokenizer
 
 from speakgr.data.readers.corpus import Corpus
 
-MSMARCO_DOCUMENTS = 319_872  # as many as the paper has
 WORDS = 512  # of a document, which is as far as doc2query reads
 VALIDATION_QUERIES = 1000  # neither dataset has any to spare, so they come from training's
 Rows = Callable[[str], Iterable[dict[str, Any]]]  # a split's name -> its rows
@@ -36,7 +35,9 @@ def cut_ms300k(rows: Rows) -> Corpus:
 
 def cut_nq320k(rows: Rows) -> Corpus:
     """As NCI (arXiv 2206.02743) has it: titles that BERT would spell alike are one article."""
-    corpus, normaliser, splitter = Corpus(), BertNormalizer(), BertPreTokenizer()
+    corpus = Corpus()
+    normaliser = BertNormalizer()
+    splitter = BertPreTokenizer()
     titles: dict[tuple[str, ...], str] = {}
     for split, name in [("train", "train"), ("validation", "test")]:
         for row in rows(split):
@@ -66,40 +67,7 @@ def _with_validation(corpus: Corpus) -> Corpus:
     return corpus
 
 
-def cut_msmarco(rows: Rows) -> Corpus:
-    """A document is a web page, with the passages of it that answer a training query.
-
-    The first pages are kept, with every query that one of them answers.
-    """
-    corpus = Corpus()
-    pages: dict[str, dict[str, None]] = {}
-    for split, name in [("train", "train"), ("validation", "test")]:
-        for row in rows(split):
-            columns = (row["passages"][key] for key in ("is_selected", "url", "passage_text"))
-            selected = [(url, text) for chosen, url, text in zip(*columns, strict=True) if chosen]
-            for url, text in selected if name == "train" else []:
-                if url in pages or len(pages) < MSMARCO_DOCUMENTS:
-                    pages.setdefault(url, {})[text] = None
-            if relevant := [url for url, _ in selected if url in pages]:
-                _add_query(corpus, name, str(row["query_id"]), row["query"], relevant)
-    corpus.documents.update((url, " ".join(passages)) for url, passages in pages.items())
-    return corpus
-
-
-def cut_nq(rows: Rows) -> Corpus:
-    """A document is the beginning of the first version of each article, by its title."""
-    corpus = Corpus()
-    for split, name in [("train", "train"), ("validation", "test")]:
-        for row in rows(split):
-            title, tokens = row["document"]["title"], row["document"]["tokens"]
-            if title not in corpus.documents:
-                pairs = zip(tokens["token"], tokens["is_html"], strict=True)
-                words = islice((token for token, is_html in pairs if not is_html), WORDS)
-                corpus.documents[title] = " ".join(words) or title
-            _add_query(corpus, name, row["id"], row["question"]["text"], [title])
-    return corpus
-
-
 def _add_query(corpus: Corpus, split: str, id_: str, text: str, relevant: list[str]) -> None:
-    corpus.queries[id_], corpus.judgments[id_] = text, dict.fromkeys(relevant, 1)
+    corpus.queries[id_] = text
+    corpus.judgments[id_] = dict.fromkeys(relevant, 1)
     corpus.given_splits.setdefault(split, []).append(id_)

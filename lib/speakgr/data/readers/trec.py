@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from speakgr.data.readers.corpus import check_size
 from speakgr.data.readers.places import beginning
 from speakgr.data.readers.records import Records
 from speakgr.errors import UserError
@@ -68,11 +67,12 @@ def _entries(path: Path, entry: str, tags: dict[str, str]) -> Iterator[tuple[str
     fields = {f"x-{tag}": field for field, names in tags.items() for tag in names.split()}
     either = "|".join(tag.removeprefix("x-") for tag in fields)
     named = re.compile(rf"(</?)(?=(html|{either})[\s/>])", re.IGNORECASE)
-    text = read_text(check_size(path))
+    text = read_text(path)
     for markup, plain in NOT_HTML.items():
         text = text.replace(markup, plain)
     before, *pieces = re.split(rf"(?i)(?=<(?:{entry})[\s>])", text)
-    line, parser = before.count("\n") + 1, etree.HTMLParser(huge_tree=True, remove_comments=True)
+    line = before.count("\n") + 1
+    parser = etree.HTMLParser(huge_tree=True, remove_comments=True)
     for piece in pieces:
         root = etree.fromstring(named.sub(r"\1x-", LESS_THAN.sub("&lt;", piece)), parser)
         found = _words(etree.iterwalk(root, events=("start", "end")), fields)
@@ -87,7 +87,8 @@ def _entries(path: Path, entry: str, tags: dict[str, str]) -> Iterator[tuple[str
 
 def _words(events: Iterator[tuple[str, Any]], fields: dict[str, str]) -> dict[str, str]:
     """Words belong to the innermost field that is open, or else to `rest`."""
-    parts, around = defaultdict[str, list[str]](list), ["rest"]
+    parts = defaultdict[str, list[str]](list)
+    around = ["rest"]
     for event, element in events:
         if event == "start":
             around.append(fields.get(element.tag, around[-1]))
