@@ -3,6 +3,7 @@
 Both callbacks add their figures to `trainer.state.log_history`.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -14,7 +15,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from speakgr.config import Config, SpeakSettings, checking_settings
 from speakgr.controller import Controller
 from speakgr.errors import UserError
-from speakgr.foreign import grown_vocabulary, load_whole, read_drift_text
+from speakgr.foreign import grown_vocabulary, load_whole, may_use_spare_rows, read_drift_text
 from speakgr.methods import Context, SpeakGR, Step
 from speakgr.model import SidModel, drift_text, load_original
 from speakgr.model.drift import Measured
@@ -23,6 +24,7 @@ from speakgr.model.whole import WholeModel
 from speakgr.utils.prompts import Prompt, encode_prompts
 
 AHEAD = {"rollout_every": 8}  # as in the laptop profile
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -36,15 +38,20 @@ def _without_dropout(model: Any) -> Iterator[None]:
             module.training = mode
 
 
+def _tokens(given: dict[str, Any]) -> int | None:
+    """The length of the Trainer's tokenizer, if it has one."""
+    tokenizer = given["processing_class"]
+    return len(tokenizer) if hasattr(tokenizer, "get_vocab") else None
+
+
 def _join(teacher: Measured, args: TrainingArguments, given: dict[str, Any]) -> Vocabulary:
     """Bring the teacher to the Trainer's device and precision. Returns the student's vocabulary."""
     if args.deepspeed or args.fsdp:
         raise UserError("These callbacks need whole weights. Train without DeepSpeed or FSDP.")
-    model, tokenizer = given["model"], given["processing_class"]
+    model = given["model"]
     teacher.lm.to(model.device)
     teacher.autocast = args.bf16
-    tokens = len(tokenizer) if hasattr(tokenizer, "get_vocab") else None
-    return grown_vocabulary(model, teacher.lm, teacher.vocabulary, tokens)
+    return grown_vocabulary(model, teacher.lm, teacher.vocabulary, _tokens(given))
 
 
 class SpeakCallback(TrainerCallback):
@@ -80,7 +87,8 @@ class SpeakCallback(TrainerCallback):
     ) -> None:
         if args.fp16:  # whose gradients are scaled, and ours would not be
             raise UserError("The speak loss does not work with fp16. Train with bf16, or float32.")
-        model, vocabulary = given["model"], _join(self.teacher, args, given)
+        model = given["model"]
+        vocabulary = _join(self.teacher, args, given)
         lm = model.get_base_model() if hasattr(model, "peft_config") else model
         with _without_dropout(lm):
             self.student = SidModel(lm, vocabulary, bfloat16=args.bf16)
@@ -116,7 +124,8 @@ class DriftCallback(TrainerCallback):
             raise UserError(f"every is {every}. Give a number of steps, 1 or more.")
         prose = read_drift_text(text)
         self.teacher, tokenizer = load_whole(original)
-        self.text, self.every = drift_text(self.teacher, tokenizer, *prose, 4, 128), every
+        self.text = drift_text(self.teacher, tokenizer, *prose, blocks=4, block_tokens=128)
+        self.every = every
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any
@@ -128,5 +137,8 @@ class DriftCallback(TrainerCallback):
     ) -> None:
         if state.global_step % self.every == 0 or state.global_step == state.max_steps:
             with _without_dropout(self.student.lm):
-                figures = self.text.measure(self.student).figures()
+                figures: dict[str, Any] = self.text.measure(self.student).figures()
+            if not _tokens(given) and may_use_spare_rows(self.student.lm, self.teacher):
+                log.warning("sid_mass is unknown. Give the Trainer a processing_class.")
+                figures["sid_mass"] = None
             state.log_history.append({"step": state.global_step, **figures})

@@ -127,6 +127,22 @@ def test_the_callbacks_see_an_adapter_on_the_head(tmp_path, settings):
     assert logged(stock, "speak_loss")[-1] > 0 < logged(stock, "fkl")[-1]
 
 
+def test_without_a_tokenizer_the_callback_does_not_report_no_leakage(tmp_path):
+    tokenizer = tiny_tokenizer()
+    for part in (tokenizer, tiny_model(270)):
+        part.save_pretrained(tmp_path / "base")
+    tokenizer.add_tokens(["<new>"])  # into a spare row
+    masses = []
+    for given in (tokenizer, None):
+        stock = trainer(
+            tmp_path, DriftCallback(tmp_path / "base"), model=tiny_model(270), max_steps=1
+        )
+        stock.callback_handler.processing_class = given
+        stock.train()
+        masses += logged(stock, "sid_mass")
+    assert masses[0] > 0 and masses[1] is None
+
+
 def test_a_resumed_trainer_takes_up_the_controller_where_it_was(tmp_path):
     weights = []
     for checkpoint in (None, tmp_path / "checkpoint-12"):

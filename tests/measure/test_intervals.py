@@ -60,6 +60,6 @@ def test_a_paired_interval_is_scipys():
         paired=True,
         n_resamples=2000,
         method="percentile",
-        rng=0,
+        random_state=np.random.default_rng(0),
     )
     assert bootstrap(np.divide, ours, other) == pytest.approx(list(plain.confidence_interval))

@@ -27,16 +27,17 @@ from speakgr.measure.benchmarks import check_lengths, replies
 from speakgr.measure.intervals import mean_interval
 from speakgr.measure.machine import describe_hardware
 from speakgr.methods import Method
-from speakgr.model import SidModel, adapter
+from speakgr.model import Rollout, SidModel, adapter
 from speakgr.model.drift import DriftText, cut_blocks
 from speakgr.runs.models import Speaker, model_checksums, open_original
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.stopping import holding_signals
 from speakgr.utils import processes
-from speakgr.utils.files import checksum, read_json, replacing, write_json, write_jsonl
+from speakgr.utils.files import checksum, replacing, write_jsonl
 from speakgr.utils.templates import Template
 
 KINDS = ("crn", "lora")  # each is also the name of its own config section
+TRAINED = (runs.ADAPTER_FOLDER, runs.MEASURES_FILE)  # either shows that training is over
 REPLY_TOKENS = 32  # a base model may leave a line and repeat the question before it answers
 PREAMBLE_TOKENS = 8  # left free before a longer answer
 log = logging.getLogger(__name__)
@@ -52,12 +53,6 @@ class Exam:
     template: Template
     text: DriftText
 
-    @property
-    def long_replies(self) -> list[list[int]]:
-        """The row, tokens and lines of each reply that may be more than one short line."""
-        sizes = ([row, self.rooms[row], pair.lines] for row, pair in enumerate(self.pairs))
-        return [size for size in sizes if size[1:] != [REPLY_TOKENS, 1]]
-
 
 def correct(
     config: Config,
@@ -70,8 +65,8 @@ def correct(
 ) -> dict[str, Any]:
     """`data.source` names the pairs. Does what `out` lacks, and returns its `corrections.json`."""
     _refuse_train_settings(config)
-    folder = Path(out)
-    config = as_made_before(with_overrides(config, {"task": "correction"}), folder)
+    run = runs.Run(out)
+    config = as_made_before(with_overrides(config, {"task": "correction"}), run.folder)
     variants = distinct([_variant(name, config) for name in methods])
     chosen = read_benchmarks(benchmarks, items, config.data.split_seed)
     pairs = read_pairs(config.data.source)
@@ -82,20 +77,17 @@ def correct(
         "pairs": checksum([[pair.question, pair.answers, pair.part] for pair in pairs]),
         "prose": checksum(exam.text.blocks),
     }
-    with runs.locked_unless_read_only(folder):
-        claim(folder, config, variants, checksums, describe_hardware(exam.base.device))
-        _measure(exam, folder / "base")
+    with runs.locked_unless_read_only(run.folder):
+        claim(run.folder, config, variants, checksums, describe_hardware(exam.base.device))
+        base_said = _measures(exam, run, "base")["said"]
         for variant in variants:
-            if not _is_trained(folder / variant.name):
-                _train(exam, variant, folder / variant.name)
-        recorded = runs.read_manifest(folder)["methods"]
-        names = [name for name in recorded if _is_trained(folder / name)]
-        for name in names:
-            _measure(exam, folder / name)
-        score_models(folder, names, partial(_load, exam), chosen, everything)
-        rows = [_row(exam, folder / name) for name in ["base", *names]]
+            if variant.name not in run.methods_with(*TRAINED):
+                _train(exam, run, variant, base_said)
+        names = run.methods_with(*TRAINED)
+        rows = [_row(exam, run, name, base_said) for name in ["base", *names]]
+        score_models(run.folder, names, partial(_load, exam), chosen, everything)
         results = {"template": exam.template.text, "rows": rows}
-        runs.write_table(folder / runs.CORRECTIONS_FILE, results)
+        run.write_table(runs.CORRECTIONS_FILE, results)
     return results
 
 
@@ -150,23 +142,17 @@ def _room(pair: Pair, template: Template, limit: float) -> int:
     return int(min(room, limit - len(taught.prompt)))
 
 
-def _is_trained(folder: Path) -> bool:
-    return (folder / adapter.FOLDER).exists() or (folder / runs.MEASURES_FILE).exists()
-
-
-def _train(exam: Exam, variant: Variant, folder: Path) -> None:
+def _train(exam: Exam, run: runs.Run, variant: Variant, base_said: list[str]) -> None:
     """From the checkpoint, or from the start."""
-    (folder / runs.BENCHMARKS_FILE).unlink(missing_ok=True)  # any scores were another model's
-    answered = zip(exam.pairs, _said(folder.with_name("base")), strict=True)
-    trained = [(pair, said) for pair, said in answered if pair.part == "trained"]
-    right = [
-        tuition.encode_answer(exam.template, pair.question, pair.answers[0]) for pair, _ in trained
-    ]
-    wrong = {
-        row: tuition.encode_as_written(exam.template, pair.question, said)
-        for row, (pair, said) in enumerate(trained)
-        if not says(said, pair.answers)
-    }
+    run.forget(variant.name)
+    folder = run.folder / variant.name
+    right: list[Rollout] = []
+    wrong = {}
+    for pair, said in zip(exam.pairs, base_said, strict=True):
+        if pair.part == "trained":
+            if not says(said, pair.answers):
+                wrong[len(right)] = tuition.encode_as_written(exam.template, pair.question, said)
+            right.append(tuition.encode_answer(exam.template, pair.question, pair.answers[0]))
     student = tuition.new_student(exam.base, variant.sections[0], variant.config)
     state = tuition.new_state(student)
     checkpoint = folder / runs.CHECKPOINT_FILE
@@ -180,55 +166,53 @@ def _train(exam: Exam, variant: Variant, folder: Path) -> None:
         write_jsonl(folder / runs.HISTORY_FILE, state.history)
         trained_part = student.correction or student.adapter
         assert trained_part
-        with replacing(folder / adapter.FOLDER) as draft:  # which marks the training as finished
+        with replacing(folder / runs.ADAPTER_FOLDER) as draft:
             trained_part.save(draft)
+        checkpoint.unlink(missing_ok=True)
 
 
 def _load(exam: Exam, folder: Path) -> Speaker:
     """As a user would: the original, and what was saved apart from it."""
     model = exam.base if folder.name == "base" else tuition.frozen_copy(exam.base)
     if folder.name.startswith("lora"):
-        model.adapter = adapter.load_adapter(model.lm, folder / adapter.FOLDER, gated=False)
+        model.adapter = adapter.load_adapter(model.lm, folder / runs.ADAPTER_FOLDER, gated=False)
     elif folder.name.startswith("crn"):
-        model.correction = load_correction(model.lm, folder / adapter.FOLDER)
+        model.correction = load_correction(model.lm, folder / runs.ADAPTER_FOLDER)
     return model, exam.template.tokenizer
 
 
-def _measure(exam: Exam, folder: Path) -> None:
-    """Store a model's answers, drift and cost, unless it has taken this very exam."""
-    path = folder / runs.MEASURES_FILE
-    stored = read_json(path, has="said") if path.exists() else {"said": []}
-    if len(stored["said"]) == len(exam.pairs) and stored.get("long", []) == exam.long_replies:
-        return
-    runs.require_writable(folder.parent)
-    log.info("Measuring %s.", folder.name)
-    model, tokenizer = _load(exam, folder)
-    row: dict[str, Any] = {"method": folder.name, "parameters": 0, "train_seconds": None}
-    if model is not exam.base:
-        (folder / runs.CHECKPOINT_FILE).unlink(missing_ok=True)
-        row["parameters"] = _size(model) - _size(exam.base)
-        row["train_seconds"] = sum(record["seconds"] for record in runs.read_history(folder))
-    drift = exam.text.measure(model)
-    row |= drift.figures() | {"intervals": {"fkl": mean_interval(drift.block_fkl)}}
+def _measures(exam: Exam, run: runs.Run, name: str) -> dict[str, Any]:
+    """A model's drift and cost, as `row`, and what it `said` to each question."""
+
+    def measure() -> dict[str, Any]:
+        log.info("Measuring %s.", name)
+        model, tokenizer = _load(exam, run.folder / name)
+        drift = exam.text.measure(model)
+        steps = [] if name == "base" else run.history(name)
+        row = {
+            "method": name,
+            "parameters": _size(model) - _size(exam.base),
+            "train_seconds": sum(step["seconds"] for step in steps) or None,
+            **drift.figures(),
+            "intervals": {"fkl": mean_interval(drift.block_fkl)},
+        }
+        texts = replies(model, tokenizer, prompts, exam.rooms, [tuition.end_token(exam.template)])
+        return {"row": row, "said": [*map(first_lines, texts, lines)]}
+
     prompts = [exam.template.encode(pair.question) for pair in exam.pairs]
-    texts = replies(model, tokenizer, prompts, exam.rooms, [tuition.end_token(exam.template)])
-    said = [first_lines(text, pair.lines) for text, pair in zip(texts, exam.pairs, strict=True)]
-    write_json(path, {"row": row, "said": said, "long": exam.long_replies})
+    lines = [pair.lines for pair in exam.pairs]
+    return run.cached(name, runs.MEASURES_FILE, measure, key=[prompts, exam.rooms, lines])
 
 
 def _size(model: SidModel) -> int:
     return sum(weight.numel() for weight in model.parameters())
 
 
-def _said(folder: Path) -> list[str]:
-    return read_json(folder / runs.MEASURES_FILE, has="said")["said"]
-
-
-def _row(exam: Exam, folder: Path) -> dict[str, Any]:
-    """Also lists, in the variant's folder, each answer that changed."""
-    path = folder / runs.MEASURES_FILE
-    answers = _said(folder), _said(folder.with_name("base"))
-    with intact(path, "Delete it, and give the same command to measure again."):
-        if folder.name != "base" and not runs.is_read_only(folder.parent):
-            write_jsonl(folder / runs.CHANGES_FILE, changes(exam.pairs, *answers))
-        return read_json(path)["row"] | {"parts": marks_by_part(exam.pairs, *answers)}
+def _row(exam: Exam, run: runs.Run, name: str, base_said: list[str]) -> dict[str, Any]:
+    """A model's figures. Each answer that it changed is listed in its folder."""
+    measures = _measures(exam, run, name)
+    with intact(run.folder / name / runs.MEASURES_FILE, runs.AGAIN):
+        marked = exam.pairs, measures["said"], base_said
+        if name != "base" and not runs.is_read_only(run.folder):
+            write_jsonl(run.folder / name / runs.CHANGES_FILE, changes(*marked))
+        return measures["row"] | {"parts": marks_by_part(*marked)}

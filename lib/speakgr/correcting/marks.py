@@ -1,9 +1,10 @@
 """What a correction fixed and what it broke, part by part."""
 
 import re
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+from collections.abc import Sequence
 from typing import Any
+
+import pandas as pd
 
 from speakgr.data.pairs import PARTS, Pair
 from speakgr.measure.answers import says
@@ -16,50 +17,48 @@ def first_lines(text: str, count: int) -> str:
     return lines[0] if lines else text
 
 
-def mark(pairs: Sequence[Pair], said: Sequence[str]) -> list[bool]:
-    return [says(text, pair.answers) for pair, text in zip(pairs, said, strict=True)]
+def _marked(pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]) -> pd.DataFrame:
+    """A row for each question. `gain` is 1 if its answer was fixed, and −1 if it was broken."""
+    return pd.DataFrame(
+        {
+            "part": pair.part,
+            "topic": pair.topic,
+            "question": pair.question,
+            "right": pair.answers[0],
+            "before": old.strip(),
+            "after": new.strip(),
+            "score": int(says(new, pair.answers)),
+            "gain": says(new, pair.answers) - says(old, pair.answers),
+        }
+        for pair, new, old in zip(pairs, said, base_said, strict=True)
+    )
 
 
 def marks_by_part(
     pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]
 ) -> dict[str, dict[str, Any]]:
-    """A part without questions is left out."""
-    marked = list(zip(pairs, mark(pairs, said), mark(pairs, base_said), strict=True))
-    parts = {part: [entry for entry in marked if entry[0].part == part] for part in PARTS}
-    return {part: _summary(entries) for part, entries in parts.items() if entries}
+    """Each part's share right, and its changes from the base's. An empty part is left out."""
+    parts = _marked(pairs, said, base_said).groupby("part")
+    return {part: _summary(parts.get_group(part)) for part in PARTS if part in parts.groups}
 
 
-def _summary(entries: list[tuple[Pair, bool, bool]]) -> dict[str, Any]:
-    ours = [int(now) for _, now, _ in entries]
-    base = [int(before) for _, _, before in entries]
-    topics = dict.fromkeys(pair.topic for pair, *_ in entries if pair.topic)
+def _summary(marks: pd.DataFrame) -> dict[str, Any]:
     return {
-        "questions": len(entries),
-        "right": fmean(ours),
-        "interval": proportion_interval(ours),
-        "fixed": sum(now > before for now, before in zip(ours, base, strict=True)),
-        "broken": sum(now < before for now, before in zip(ours, base, strict=True)),
-        "p": paired_p_value(ours, base),
-        "topics": {
-            name: fmean(ok for pair, ok, _ in entries if pair.topic == name) for name in topics
-        },
+        "questions": len(marks),
+        "right": float(marks.score.mean()),
+        "interval": proportion_interval(marks.score),
+        "fixed": sum(marks.gain > 0),
+        "broken": sum(marks.gain < 0),
+        "p": paired_p_value(marks.score, marks.score - marks.gain),
+        "topics": marks[marks.topic != ""].groupby("topic", sort=False).score.mean().to_dict(),
     }
 
 
 def changes(
     pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]
-) -> list[Mapping[str, str]]:
+) -> list[dict[str, str]]:
     """Each question that was fixed or broken, with both answers."""
-    columns = zip(pairs, said, base_said, mark(pairs, said), mark(pairs, base_said), strict=True)
-    return [
-        {
-            "change": "fixed" if now else "broken",
-            "part": pair.part,
-            "question": pair.question,
-            "right": pair.answers[0],
-            "before": old.strip(),
-            "after": new.strip(),
-        }
-        for pair, new, old, now, before in columns
-        if now != before
-    ]
+    marks = _marked(pairs, said, base_said)
+    marks["change"] = marks.gain.map({1: "fixed", -1: "broken"})
+    columns = ["change", "part", "question", "right", "before", "after"]
+    return marks[columns].dropna().to_dict("records")

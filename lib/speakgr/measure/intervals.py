@@ -1,6 +1,7 @@
 """Intervals at 95%, and a paired test."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,11 +11,9 @@ RESAMPLES = 2000
 PERMUTATIONS = 9999
 AT_ONCE = 100  # random draws held in memory together
 QUANTILES = [0.025, 0.975]
+SIDES = np.array([-1, 1])
 # How the names of figures that lie in [0, 1] end.
-PROPORTIONS = (
-    *("@1", "@5", "@10", "top1_agreement", "sid_mass", "exact_match", "f1", "average"),
-    *("reworded", "unseen", "trained"),
-)
+PROPORTION = re.compile(r"(@\d+|agreement|mass|match|f1|average|reworded|unseen|trained)$")
 
 
 def proportion_interval(*groups: Sequence[float]) -> list[float]:
@@ -28,16 +27,16 @@ def proportion_interval(*groups: Sequence[float]) -> list[float]:
     size = share * (1 - share) / variance if variance > 1e-15 else sum(map(len, groups))
     pull = stats.norm.ppf(0.975) ** 2 / size
     margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    low, high = (share + pull / 2 + np.array([-margin, margin])) / (1 + pull)
-    return np.clip([low, high], [0, share], [share, 1]).tolist()  # against rounding, at 0 and 1
+    bounds = (share + pull / 2 + margin * SIDES) / (1 + pull)
+    return bounds.clip([0, share], [share, 1]).tolist()  # against rounding, at 0 and 1
 
 
 def seed_interval(name: str, values: Sequence[float]) -> list[float]:
     """Student's interval for a figure's mean over two or more seeds, cut to the figure's range."""
     margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
     least = -math.inf if name.endswith(("_difference", "_reduction")) else 0
-    most = 1 if name.endswith((*PROPORTIONS, "_reduction")) else math.inf
-    return np.clip(np.mean(values) + np.array([-margin, margin]), least, most).tolist()
+    most = 1 if PROPORTION.search(name) or name.endswith("_reduction") else math.inf
+    return np.clip(np.mean(values) + margin * SIDES, least, most).tolist()
 
 
 def bootstrap(statistic: Callable[..., np.ndarray], *samples: Sequence[float]) -> list[float]:
@@ -59,7 +58,7 @@ def mean_interval(*groups: Sequence[float]) -> list[float]:
 
 def paired_p_value(ours: Sequence[float], other: Sequence[float]) -> float:
     """Two-sided: how often flipping each pair at random gives a mean difference so large."""
-    differences = np.subtract(ours, other)
+    differences = np.array(ours) - np.array(other)
     differences = differences[differences != 0]
     observed = abs(differences.sum()) * (1 - 1e-9)
     rng = np.random.default_rng(0)
