@@ -1,6 +1,7 @@
 """How a comparison is timed, weighed and checked."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -11,8 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch.profiler import ProfilerActivity, profile
-
-from speakgr.measure.machine import seconds
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler would announce each start and stop
 OPERATORS = {  # by a part of their names
@@ -98,5 +97,22 @@ def where_time_goes(work: Callable[[], object], device: torch.device) -> tuple[f
         if event.key.startswith("aten::"):
             on_cpu = device.type == "cpu"
             spent[kind] += event.self_cpu_time_total if on_cpu else event.self_device_time_total
-    shares = (f"{kind} {time / spent.total():.0%}" for kind, time in spent.most_common())
+    shares = (f"{kind} {took / spent.total():.0%}" for kind, took in spent.most_common())
     return operations, ", ".join(shares)
+
+
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    """The time that `work` takes, with whatever it queues on the device."""
+    wait = torch.get_device_module(device).synchronize
+    wait()
+    started = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - started
+
+
+def matmul_rate(device: torch.device, *, bfloat16: bool = False) -> float:
+    """Operations a second on large square matrices, at the best of a few tries."""
+    size = 1024 if device.type == "cpu" else 8192
+    matrix = torch.rand(size, size, device=device).to(torch.bfloat16 if bfloat16 else torch.float32)
+    return 2 * size**3 / min(seconds(lambda: matrix @ matrix, device) for _ in range(8))

@@ -11,7 +11,7 @@ from torch import Tensor
 from speakgr.config import Config
 from speakgr.model import Retriever
 
-INSTALL = "pip install trl"
+INSTALL = "pip install 'trl>=1.20'"
 
 
 def has_trl() -> bool:

@@ -16,9 +16,10 @@ from speakgr.data.readers.corpus import Corpus
 from speakgr.data.splits import Splits
 from speakgr.data.stages import Batches, stage_examples
 from speakgr.decoding import build_trie
-from speakgr.measure.machine import seconds, watch_memory
+from speakgr.measure.machine import watch_memory
 from speakgr.model.embedding import load_embedder
 from speakgr.runs.indexing import assign_sids
+from speakgr_bench.gauges import seconds
 
 SIZES = (32_000, 320_000)
 SIDS = SidSettings(embedder="hashed", levels=5, codes=256, collisions="resolve")

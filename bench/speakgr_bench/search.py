@@ -48,7 +48,12 @@ def compare_search(inputs: Inputs, documents: int, repeats: int) -> list[Finding
     findings = []
     for beams, size in QUERIES_FOR_BEAMS.items():
         name = f"search, {beams} beams, {documents:,} SIDs (s a query)"
-        require_same(name, ours(0, beams), theirs(0, beams), bfloat16=retriever.model.autocast)
+        # An untrained model's beams nearly tie, and in bfloat16 rounding decides which are pruned.
+        retriever.model.autocast = False
+        require_same(name, ours(0, beams), theirs(0, beams))
+        retriever.model.autocast = inputs.teacher.autocast
+        for warm_up in (ours, theirs):
+            warm_up(0, beams)
         works: dict[str, Callable[[int], object]]
         works = {"ours": partial(ours, beams=beams), "stock": partial(theirs, beams=beams)}
         works |= {"prefix": by_prefix} if beams == PEER_BEAMS else {}

@@ -16,7 +16,6 @@ from speakgr.config import with_overrides
 from speakgr.data.pseudo_queries import make_pseudo_queries
 from speakgr.data.stages import Batches, stage_examples
 from speakgr.experiment.inputs import Inputs
-from speakgr.measure.machine import matmul_rate, seconds
 from speakgr.methods import SFT, SpeakGR, Step
 from speakgr.methods.batch import Batch
 from speakgr.model import Rollout, SidModel, stop_ids
@@ -25,7 +24,15 @@ from speakgr.model.rollouts import kl_to
 from speakgr.model.vocabulary import Vocabulary
 from speakgr.training.loop import start_training, take_step
 from speakgr_bench import stock
-from speakgr_bench.gauges import Finding, interleave, peak_bytes, require_same, where_time_goes
+from speakgr_bench.gauges import (
+    Finding,
+    interleave,
+    matmul_rate,
+    peak_bytes,
+    require_same,
+    seconds,
+    where_time_goes,
+)
 from speakgr_bench.peers import INSTALL, Trl, has_trl
 
 GROUPED_BATCHES = 50  # are sorted by length together, as by Trainer's `group_by_length`

@@ -31,6 +31,7 @@ def test_the_bench_prints_its_ratios_as_json(capsys, monkeypatch):
 
     rounds = [[None]]
     monkeypatch.setattr("speakgr_bench.gauges.seconds", clock)
+    monkeypatch.setattr("speakgr_bench.steps.matmul_rate", lambda *_, **__: 1e9)
     monkeypatch.setattr("speakgr_bench.suite.REPEATS", 2)
     assert main(["bench", "--profile", "smoke", "--device", "cpu", "--json"]) == 0
     printed = capsys.readouterr()
@@ -126,3 +127,17 @@ def test_random_weights_have_the_models_shape_and_all_its_text_rows(monkeypatch)
     assert (teacher.vocabulary.text_size, teacher.hidden_size) == (9000, 32)
     text = "A bicycle wheel is strong"
     assert (len(tokenizer.encode(text)), tokenizer.decode(tokenizer.encode(text))) == (5, text)
+
+
+def test_in_bfloat16_the_search_is_checked_in_float32(monkeypatch):
+    right, precisions = stock.search, []
+
+    def search(retriever, *arguments):
+        precisions.append(retriever.model.autocast)
+        sids, scores = right(retriever, *arguments)
+        return sids, scores * (1.13 if retriever.model.autocast else 1)  # another beam was pruned
+
+    monkeypatch.setattr(stock, "search", search)
+    monkeypatch.setattr("speakgr_bench.suite.REPEATS", 1)
+    bench(load_config("smoke", {"device": "cpu", "model.bfloat16": True}), ["search"])
+    assert precisions == [False, True, True] * 2

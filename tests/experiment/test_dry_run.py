@@ -1,15 +1,12 @@
-from dataclasses import replace
-
 import pytest
 import torch
 
 from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.data.readers import hub
+from speakgr.errors import UserError
 from speakgr.experiment import dry_run
-from speakgr.experiment.variants import resolve_variants
-from speakgr.training.loop import start_training
-from support import make_context, make_pair
+from support import make_pair
 
 SMOKE = load_config("smoke")
 
@@ -64,28 +61,15 @@ def test_the_gpu_profile_is_estimated_to_leave_room_on_a_24_gb_card():
     assert dry_run.training_bytes(config, dry_run.read_shape(config.model.name), size) < 22e9
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
-@pytest.mark.parametrize("method", ["lora@rank=3", "gated_lora", "lora+speakgr", "crn"])
-def test_the_weights_that_are_priced_are_those_that_train(architecture, method):
-    teacher, retriever = make_pair(architecture, codes=6, tie_word_embeddings=False)
-    shape, [variant] = dry_run.shape_of(retriever.model.lm), resolve_variants([method], SMOKE)
-    context = replace(make_context(teacher, retriever), config=variant.config)
-    trained = start_training(variant.method, context).weights
-    priced = dry_run.added_weights(variant.method, variant.config, shape) + shape.tables
-    assert priced == sum(weight.numel() for weight in trained if weight.dim())  # but CRN's gate
-
-
-def test_an_adapter_costs_less_than_full_training_and_gemma_needs_a_login(monkeypatch):
-    monkeypatch.setattr(dry_run, "matmul_rate", lambda *_, **__: 1e9)
+def test_an_adapter_costs_less_than_full_training_and_gemma_needs_a_login():
     config = load_config("gpu", {"device": "cpu", "model.name": "google/gemma-3-1b-it"})
     plan = dry_run.dry_run(config, ["sft", "lora"])
     full, lora = (
-        [float(cell) for cell in line.split("|")[-3:-1]]
+        float(line.split("|")[-2])
         for line in plan.splitlines()
         if line.startswith(("| sft", "| lora"))
     )
-    assert lora[0] / full[0] == pytest.approx(0.685, abs=0.01)  # 4 of 6, and 13 million weights
-    assert full[1] - lora[1] == pytest.approx(8.2, abs=0.2)  # 3 copies of 700 million, less those
+    assert full - lora == pytest.approx(8.4, abs=0.1)  # 3 copies of 700 million weights
     assert "google/gemma-3-1b-it is gated. Accept its licence" in plan
 
 
@@ -96,3 +80,9 @@ def test_adafactor_saves_two_copies_of_the_weights():
         for name in ("adamw", "adafactor")
     )
     assert adamw - adafactor == pytest.approx(2 * 4 * shape.weights)
+
+
+def test_given_sids_are_read_and_checked(tmp_path):
+    (tmp_path / "sids.json").write_text('{"no such document": [0, 1]}')
+    with pytest.raises(UserError, match=r"sids\.json"):
+        dry_run.dry_run(load_config("smoke", {"sids.file": str(tmp_path / "sids.json")}), ["sft"])

@@ -2,7 +2,6 @@
 
 import platform
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -81,20 +80,3 @@ def watch_memory(device: torch.device) -> Iterator[Callable[[], float]]:
         yield lambda: peak / 2**20
     finally:
         done.set()
-
-
-def seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The time that `work` takes, with whatever it queues on the device."""
-    wait = torch.get_device_module(device).synchronize
-    wait()
-    started = time.perf_counter()
-    work()
-    wait()
-    return time.perf_counter() - started
-
-
-def matmul_rate(device: torch.device, *, bfloat16: bool = False) -> float:
-    """Operations a second on large square matrices, at the best of a few tries."""
-    size = 1024 if device.type == "cpu" else 8192
-    matrix = torch.rand(size, size, device=device).to(torch.bfloat16 if bfloat16 else torch.float32)
-    return 2 * size**3 / min(seconds(lambda: matrix @ matrix, device) for _ in range(8))

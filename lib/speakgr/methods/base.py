@@ -52,6 +52,7 @@ class Method:
     clashes: Mapping[str, str] = {}  # the roles that it cannot train beside, each with the reason
     keeps_rate_constant: bool = False  # after the warm-up, as merging methods do
     needs_whole_weights: bool = False  # and so cannot train with FSDP
+    freezes_backbone: bool = False  # and so needs little memory for gradients and moments
     converses: bool = False  # its student gets the chat format and a search token
     trains_on: bool = True  # a model that has learnt already, as `speakgr add` asks
     only_finishes: bool = False  # it trains as SFT does, so a finished SFT model can stand in

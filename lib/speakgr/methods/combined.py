@@ -26,6 +26,7 @@ class Combined(Method):
         )
         self.keeps_rate_constant = any(part.keeps_rate_constant for part in parts)
         self.needs_whole_weights = any(part.needs_whole_weights for part in parts)
+        self.freezes_backbone = any(part.freezes_backbone for part in parts)
         self.converses = any(part.converses for part in parts)
         self.trains_on = all(part.trains_on for part in parts)
         for first, second in permutations(parts, 2):

@@ -13,7 +13,7 @@ class Crn(Method):
     sections = ("crn",)
     roles = (CHOOSES_WEIGHTS,)
     clashes = CANNOT_DRIFT
-    needs_whole_weights = True
+    needs_whole_weights = freezes_backbone = True
 
     def prepare(self, context: Context) -> list[dict[str, Any]]:
         model, settings = context.student, context.config.crn

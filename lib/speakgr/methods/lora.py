@@ -46,7 +46,7 @@ class Lora(Method):
 
     sections = ("lora",)
     roles = (CHOOSES_WEIGHTS, FOLDS_ADAPTER)
-    needs_whole_weights = True
+    needs_whole_weights = freezes_backbone = True
 
     def prepare(self, context: Context) -> list[dict[str, Any]]:
         return add_adapter(context)
@@ -66,7 +66,7 @@ class GatedLora(Method):
     sections = ("lora",)
     roles = (CHOOSES_WEIGHTS,)
     clashes = CANNOT_DRIFT
-    needs_whole_weights = True
+    needs_whole_weights = freezes_backbone = True
 
     def prepare(self, context: Context) -> list[dict[str, Any]]:
         return add_adapter(context, gated=True)
