@@ -9,8 +9,8 @@ from pathlib import Path
 
 import papermill
 
-from speakgr.report.sweeps import choose, read_sweep, sweep_table
-from speakgr.tables import markdown
+from speakgr.runs import open_run
+from speakgr.tables import frame_table, markdown
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--profile", default="course", choices=["course", "laptop", "smoke"])
@@ -33,5 +33,13 @@ for seed, folder in folders.items():
         {"profile": arguments.profile, "seed": seed, "methods": methods, "out": str(folder)},
     )
 
-sweep = read_sweep(list(folders.values()), methods)
-print(markdown(sweep_table(sweep, choose(sweep))))
+# Means over the seeds, with 95% intervals. The test figures play no part in the choice.
+sweep = open_run(*folders.values())
+for part in ("validation", "test"):
+    table = sweep.table(part).query("method in @methods")
+    shown = table.filter(regex=r"^(method|mrr@10|fkl)(_low|_high)?$")
+    print(f"{part.capitalize()}:\n{markdown(frame_table(shown))}\n")
+
+validation = sweep.table("validation").set_index("method").loc[methods]
+as_good = validation[validation["mrr@10"] >= 0.97 * validation.loc["sft", "mrr@10"]]
+print(f"Of those with 97% of SFT's validation MRR@10, {as_good['fkl'].idxmin()} drifts least.")

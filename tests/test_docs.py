@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from speakgr.cli import main
-from speakgr.course import corrections, reference_run
+from speakgr.course import reference_run
 from speakgr.measure.intervals import paired_p_value
 from speakgr.model.pretrained import load_pretrained
 from speakgr.report import write_report
@@ -216,7 +216,7 @@ def baseline_tables():
     rivals, office = reference_run("rivals"), reference_run("office")
     reread = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reread", "fkl": "FKL"}
     harness = read_json(rivals.folder / "harness.json")["rows"]
-    corrected = [corrections.reference(name) for name in ("exam", "wikidata", "exam-chat")]
+    corrected = [reference_run(name) for name in ("exam", "wikidata", "exam-chat")]
     return {
         "choosing": [
             standings_table(standings(rivals.folder, rivals.methods, rivals.benchmarks)),

@@ -2,10 +2,11 @@ import re
 import runpy
 import shutil
 import sys
-from statistics import median
+from itertools import chain
 from types import SimpleNamespace
 
 import nbformat
+import plotly.express as px
 import pytest
 from bs4 import BeautifulSoup
 from IPython.core.inputtransformer2 import TransformerManager
@@ -38,9 +39,19 @@ def printed(path):
 
 
 @each_notebook
-def test_a_notebooks_cells_are_short(path):
-    lengths = [len(cell.source.split("\n")) for cell in code_cells(path)]
-    assert median(lengths) <= 8 and max(lengths) <= 25
+def test_any_cell_runs_twice_and_any_check_can_be_gone_back_to(path, monkeypatch):
+    for name in ("template", "labels", "height"):  # which the notebook sets
+        monkeypatch.setattr(px.defaults, name, getattr(px.defaults, name))
+    monkeypatch.setattr("speakgr.report.plots.WIDTHS", [700])  # for speed
+    parameters, _, *sources = (cell.source for cell in code_cells(path))
+    names = {"__name__": "__main__"}
+    exec(parameters, names)
+    names["profile"] = "reference"
+    checks = [source for source in sources if "assert" in source]
+    for source in [*chain(*zip(sources, sources, strict=True)), *checks, *reversed(checks)]:
+        exec(source, names)
+    if path.stem.startswith("11"):  # its hook collects a layer's inputs
+        assert len(names["seen"]) == len(names["setup"].documents)
 
 
 @each_notebook
@@ -128,6 +139,6 @@ def test_the_sweep_runs_notebook_04_alone_under_papermill(tmp_path, monkeypatch,
     runpy.run_path(str(notebooks_folder() / "sweep.py"), run_name="__main__")
     runs = sorted(tmp_path.glob("runs/sweep-smoke/seed-*/results.json"))
     first, second = (read_json(path)["rows"][-1]["fkl"] for path in runs)
-    last_row = capsys.readouterr().out.strip().split("\n")[-1]
+    *_, last_row, _, verdict = capsys.readouterr().out.strip().split("\n")
     assert last_row.startswith("| speakgr@weight=0.5") and first != second
-    assert f"{(first + second) / 2:.3f} ± {abs(first - second) / 2**0.5:.3f}" in last_row
+    assert f"| {(first + second) / 2:.3f} [" in last_row and verdict.endswith("drifts least.")

@@ -126,7 +126,7 @@ def test_the_report_shows_the_methods_that_are_chosen(width, report, page):
     expect(trade_off.locator(".point")).to_have_count(2)
     show(page, width)
     assert_named_apart(trade_off, ["sft", "replay"])
-    expect(page.locator(".js-plotly-plot:visible")).to_have_count(3)  # neither has a speak loss
+    expect(page.locator(".js-plotly-plot:visible")).to_have_count(7)  # neither has a speak loss
     shown = set(page.locator("td:first-child:visible").all_inner_texts())
     assert shown == {"base", "bm25", "dense", "sft", "replay"}
 
@@ -136,7 +136,7 @@ def test_for_colab_a_widgets_figure_waits_for_plotly(page, monkeypatch):
     shown = []
     monkeypatch.setattr(plotly.io.renderers, "default", "colab")
     monkeypatch.setattr(widgets, "display_html", lambda html, raw: shown.append(html))
-    explore(figures.simulation, epsilon=[0.5, 1.0])
+    explore(lambda key: figures.curves(reference_run(), key, "lambda"), key=["fkl"])
     headers = {"Access-Control-Allow-Origin": "*"}
     page.route("**/plotly-*", lambda route: route.fulfill(body=get_plotlyjs(), headers=headers))
     page.set_viewport_size({"width": PHONE, "height": 900})

@@ -1,12 +1,23 @@
 """Results as tables of text, for the terminal, the report and the docs alike."""
 
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from speakgr.runs.results import Row
+from speakgr import runs
+from speakgr.runs import Row
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Table = list[list[str]]  # the first row is the header
 
+SMOKE_WARNING = (
+    "This run used a tiny model with random weights. It shows that the code works; "
+    "its figures and its text mean nothing."
+)
+NEVER_MERGED = " (never merged)"
+MAIN_MEASURE = {"retrieval": "mrr@10", "recommendation": "ndcg@10"}
 RETRIEVAL = {"recall@1": "Recall@1", "recall@10": "Recall@10", "mrr@10": "MRR@10"}
 NEXT_ITEM = {"recall@5": "Recall@5", "recall@10": "Recall@10", "ndcg@10": "NDCG@10"}
 RANKING = {"retrieval": RETRIEVAL, "recommendation": NEXT_ITEM}
@@ -30,24 +41,34 @@ ANSWERS = {
     "f1_ratio": "Share of base's F1",
 }
 AVERAGE = {"average": "Average", "average_difference": "Average − base's"}
+# Any other number has three decimals.
 FORMATS = {
-    **dict.fromkeys((*COST, "seeds"), ",.0f"),
-    **dict.fromkeys(("top1_agreement", "mrr@10_ratio", "fkl_reduction", "f1_ratio"), ".1%"),
-    "perplexity": ",.1f",
-    "sid_mass": ".1e",
-    **dict.fromkeys(("mrr@10_difference", "f1_difference", "average_difference"), "+z.3f"),
-    "difference": "+z.3f",
-    **dict.fromkeys(("cost", "dtip_fkl", "dtip_average"), ".2f"),
+    name: style
+    for style, names in {
+        ",.0f": (*COST, "seeds"),
+        ",.1f": ("perplexity",),
+        ".2f": ("cost", "dtip_fkl", "dtip_average"),
+        ".4f": ("leakage",),
+        ".1%": ("top1_agreement", "mrr@10_ratio", "fkl_reduction", "f1_ratio", "shared_mass"),
+        ".2%": ("leakage_share",),
+        ".1e": ("sid_mass",),
+        "+z.3f": ("difference", "mrr@10_difference", "f1_difference", "average_difference"),
+    }.items()
+    for name in names
 }
 
 
 def ranking_columns(task: str, rows: Sequence[Row]) -> dict[str, str]:
-    rereads = any("reread_mrr@10" in row for row in rows)
-    return RANKING[task] | ({"reread_mrr@10": "MRR@10, reread"} if rereads else {})
+    return RANKING[task] | present({"ndcg@10": "NDCG@10", "reread_mrr@10": "MRR@10, reread"}, rows)
 
 
 def drift_columns(rows: Sequence[Row]) -> dict[str, str]:
-    return DRIFT | (OTHER_DRIFT if any("chat_fkl" in row for row in rows) else {})
+    return DRIFT | present(OTHER_DRIFT, rows)
+
+
+def present(columns: dict[str, str], rows: Sequence[Row]) -> dict[str, str]:
+    """The columns for which some row has a figure."""
+    return {key: columns[key] for key in columns if any(row.get(key) is not None for row in rows)}
 
 
 def results_table(
@@ -66,6 +87,33 @@ def results_table(
             cells = [_cell(name, figures.get(name), bounds.get(name)) for name in columns]
             table.append([row["method"], *cells])
     return table
+
+
+def frame_table(frame: "DataFrame") -> Table:
+    """Under its columns' own names. `fkl_low` and `fkl_high` go in brackets after `fkl`."""
+    names = [name for name in frame if not name.endswith(("_low", "_high"))]
+    table = [names]
+    frame = frame.astype(dict.fromkeys(frame.select_dtypes("integer"), str))
+    for row in frame.astype(object).where(frame.notna(), None).to_dict("records"):
+        bounds = {name: [row.get(f"{name}_low"), row.get(f"{name}_high")] for name in names}
+        table.append([_cell(name, row[name], bounds[name]) for name in names])
+    return table
+
+
+def never_merged(folder: Path) -> set[str]:
+    """The finished methods that could have merged and never did, and so are plain fine-tuning."""
+    run = runs.Run(folder)
+    merged = {name: {step.get("merged") for step in run.history(name)} for name in run.finished}
+    return {name for name, values in merged.items() if values == {False}}
+
+
+def marked(table: Table, *folders: Path) -> Table:
+    """`table`, with a mark on each method that never merged in one of these runs."""
+    names = {name for folder in folders for name in never_merged(folder)}
+    return [
+        [first + NEVER_MERGED * (first.partition(", ")[0] in names), *rest]
+        for first, *rest in table
+    ]
 
 
 def answers_table(rows: Sequence[Row]) -> Table:
@@ -123,10 +171,15 @@ def standings_table(rows: Sequence[Row]) -> Table:
     measure = rows[0]["measure"]
     columns = {
         measure: (RETRIEVAL | NEXT_ITEM)[measure],
-        **{"difference": "− SFT's", "p": "p", "fkl": "FKL", "dtip_fkl": "DTIP, FKL"},
-        **{"average": "Benchmarks", "dtip_average": "DTIP, benchmarks", "cost": "Time / SFT's"},
+        "difference": "− SFT's",
+        "p": "p",
+        "fkl": "FKL",
+        "dtip_fkl": "DTIP, FKL",
+        "average": "Benchmarks",
+        "dtip_average": "DTIP, benchmarks",
+        "cost": "Time / SFT's",
     }
-    shown = [key for key in columns if any(row.get(key) is not None for row in rows)]
+    shown = present(columns, rows)
 
     def cell(row: Row, key: str) -> str:
         if key == "p" and row.get("p", 1) < 0.001:
@@ -136,7 +189,7 @@ def standings_table(rows: Sequence[Row]) -> Table:
         return _cell(key, row.get(key), bounds) + star
 
     lines = ([row["method"], *(cell(row, key) for key in shown)] for row in rows)
-    return [["Method", *(columns[key] for key in shown)], *lines]
+    return [["Method", *shown.values()], *lines]
 
 
 def corrections_table(rows: Sequence[Row]) -> Table:
@@ -153,23 +206,19 @@ def corrections_table(rows: Sequence[Row]) -> Table:
 
 def shares_table(shares: dict[str, dict[str, Any]]) -> Table:
     """Each has a `mean`, its `interval`, and how many it is the mean `of`."""
-    lines = (
-        [
-            name[0].upper() + name[1:],
-            _cell(name, found["mean"], found["interval"]),
-            str(found["of"]),
-        ]
-        for name, found in shares.items()
-    )
-    return [["Measure", "Mean", "Turns"], *lines]
+    table = [["Measure", "Mean", "Turns"]]
+    for name, found in shares.items():
+        mean = _cell(name, found["mean"], found["interval"])
+        table.append([name[0].upper() + name[1:], mean, str(found["of"])])
+    return table
 
 
-def _cell(name: str, value: Any, interval: list[float] | None) -> str:
-    if value is None:
-        return "–"
+def _cell(name: str, value: Any, interval: list[Any] | None) -> str:
+    if value is None or isinstance(value, str):
+        return "–" if value is None else value
     style = FORMATS.get(name, ".3f")
-    bounds = f" [{interval[0]:{style}}, {interval[1]:{style}}]" if interval else ""
-    return f"{value:{style}}{bounds}"
+    low, high = interval or (None, None)
+    return f"{value:{style}}" + ("" if low is None else f" [{low:{style}}, {high:{style}}]")
 
 
 def records_table(records: Sequence[dict[str, Any]]) -> Table:

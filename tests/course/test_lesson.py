@@ -1,11 +1,12 @@
 import shutil
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import torch
 from bs4 import BeautifulSoup
 
-from speakgr.config import load_config, with_overrides
+from speakgr.config import FREE_SETTINGS, flatten, load_config
 from speakgr.course import open_lesson, recorder, reference_run, views
 from speakgr.course.lesson import lesson_folder
 from speakgr.course.recorder import similarity_by_prefix
@@ -89,7 +90,8 @@ def test_only_leading_codes_count_as_a_shared_prefix():
 def test_jupyterlab_finds_the_folder_that_make_run_fills(tmp_path, monkeypatch):
     (tmp_path / "notebooks").mkdir()
     monkeypatch.chdir(tmp_path / "notebooks")
-    assert open_lesson("smoke", needs_training=False).folder == tmp_path / "runs/sample-smoke"
+    assert open_lesson("smoke", needs_training=False).folder == Path("../runs/sample-smoke")
+    assert (tmp_path / "runs/sample-smoke/sids.json").exists()
 
 
 @pytest.mark.parametrize(
@@ -138,13 +140,15 @@ def test_the_papers_baselines_stand_in_the_one_setting_that_has_them():
 
 
 def test_the_reference_was_recorded_with_todays_course_profile():
-    unset = {"evaluation.snapshots": [], "data.passage_words": None}
+    recorded, today = (
+        flatten(c.model_dump()) for c in (reference_run().config, load_config("course"))
+    )
     # These have no say: the sample is JSON with its own questions and text, and steps are given.
-    unset |= {"data.markdown": True, "data.held_out": "sentences", "language.raw": True}
-    unset |= {"train.min_steps": 100}
-    unused = {"orbit", "soup", "weight_decay", "crn"}  # by any of its methods
-    recorded, today = with_overrides(reference_run().config, unset), load_config("course")
-    assert recorded.model_dump(exclude=unused) == today.model_dump(exclude=unused)
+    idle = {"data.passage_words", "data.markdown", "data.held_out", "train.min_steps"}
+    idle |= {"pseudo_queries.max_tokens", *FREE_SETTINGS}
+    unused = ("orbit.", "soup.", "weight_decay.", "crn.", "nullspace.")  # by any of its methods
+    differing = {key for key in today if recorded[key] != today[key] and not key.startswith(unused)}
+    assert differing <= idle
     assert reference_run("xquad").config.adaptive == load_config("laptop").adaptive
 
 

@@ -1,10 +1,11 @@
 import json
 import shutil
 
+import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
-from speakgr.course import corrections, figures, open_lesson, reference_run, views
+from speakgr.course import open_lesson, rate_sweep, reference_run, views
 from speakgr.errors import UserError
 from speakgr.stored import remove_documents
 from speakgr.utils.files import bundled, read_json
@@ -18,8 +19,7 @@ def soup(view):
 
 def test_every_position_of_every_control_works_on_the_reference():
     run = reference_run()
-    shown = [views.documents_under(run, prefix) for prefix in views.branches(run)]
-    shown += [views.side_by_side(run, prompt) for prompt in run.prompts]
+    shown = [views.side_by_side(run, prompt) for prompt in run.prompts]
     shown += [views.rollouts(run, prompt) for prompt in run.prompts]
     for method in run.methods:
         shown += [views.at_step(run, method, step) for step in run.snapshots(method)]
@@ -54,17 +54,13 @@ def test_users_text_stays_text(tmp_path):
     data.write_text(json.dumps({"data": articles}))
     run = open_lesson("smoke", str(data), out=tmp_path / "run", methods="sft@steps=[1,0,0]")
     shown = [
-        views.documents_under(run, "everything"),
+        views.table(pd.DataFrame({"text": [MARKUP]}), MARKUP),
         views.beams(run, run.methods[0], MARKUP),
         views.side_by_side(run, MARKUP),
         views.asked(run, MARKUP),
-        views.sourced(run, MARKUP),
     ]
     for page in map(soup, shown):
         assert MARKUP in page.get_text() and not page.select("img")
-    tree = figures.sid_tree(run).data[0]
-    assert not any("<" in text or "&quot;" in text for text in [*tree.labels, *tree.hovertext])
-    assert len(tree.ids) == len(set(tree.ids)) and set(tree.parents) <= {"", *tree.ids}
 
 
 def test_a_removed_document_is_listed_nowhere(smoke_run, tmp_path):
@@ -74,7 +70,7 @@ def test_a_removed_document_is_listed_nowhere(smoke_run, tmp_path):
 
     def shown():
         pages = [views.beams(run, "sft", text) for text in (query, f"{query} Typed.")]
-        pages += [views.asked(run, query), views.documents_under(run, "everything")]
+        pages += [views.asked(run, query)]
         return [soup(page).get_text() for page in pages]
 
     before, found = shown(), run.recorded("searches", "sft")[run.shown_queries[query]]
@@ -98,42 +94,31 @@ def test_the_question_box_shows_the_whole_passage():
     assert passage in soup(views.asked(run, query)).get_text()
 
 
-@pytest.mark.parametrize("part", ["unseen", "all"])
-@pytest.mark.parametrize("change", ["fixed", "broken", "all"])
-def test_every_changed_answer_can_be_seen(part, change):
-    run = corrections.reference("exam", "crn")
-    rows = soup(corrections.changed(run, "crn", part, change)).select("tr")[1:]
-    listed = [tuple(cell.get_text() for cell in row.select("td")[:2]) for row in rows]
-    assert sorted(listed) == sorted(
-        (kind, name)
-        for name, counts in run.rows["crn"]["parts"].items()
-        for kind in ("fixed", "broken")
-        for _ in range(counts[kind])
-        if part in (name, "all") and change in (kind, "all")
-    )
+def test_a_data_frame_is_shown_with_its_intervals_counts_and_gaps():
+    frame = pd.DataFrame({"n": [1, 2], "fkl": [0.5, None], "fkl_low": [0.25, None], "fkl_high": 1})
+    cells = [
+        cell.get_text()
+        for cell in soup(views.table(frame.astype({"fkl_high": float}), "")).select("th, td")
+    ]
+    assert cells == ["n", "fkl", "1", "0.500 [0.250, 1.000]", "2", "–"]
 
 
-def test_advice_shows_what_the_run_measured():
-    run = reference_run("rivals")
-    cells = soup(views.advice(run, {"need it": "speakgr"})).select("td")
-    need, method, removed, difference, _ = (cell.get_text() for cell in cells)
-    versus = run.rows["speakgr"]["versus_sft"]
-    assert (need, method, removed) == ("need it", "speakgr", f"{versus['fkl_reduction']:.0%}")
-    assert difference.startswith(f"{versus['mrr@10_difference']:+.3f} [")
+def test_the_sweep_has_both_methods_at_three_rates():
+    sweep = rate_sweep().set_index("method")
+    low, high = reference_run("xquad-small"), reference_run("xquad-small-high-rate")
+    assert len(sweep) == 6
+    assert sweep.loc["sft, 1e-4", "fkl"] == low.rows["sft@lr=1e-4"]["fkl"]
+    assert sweep.loc["speakgr, 1e-3", "mrr@10"] == high.rows["speakgr"]["mrr@10"]
+    assert low.sids == high.sids and low.rows["base"]["fkl"] == high.rows["base"]["fkl"]
 
 
-def test_the_sweep_draws_both_methods_at_three_rates():
-    sft, speakgr = figures.both_by_rate().data
-    assert sft.text == speakgr.text == (" 1e-4", " 3e-4", " 1e-3")
-    high = reference_run("xquad-small-high-rate").rows["speakgr"]
-    assert (speakgr.x[-1], speakgr.y[-1]) == (high["fkl"], high["mrr@10"])
-    runs = [reference_run(name) for name in figures.RATE_SWEEP]
-    assert runs[0].sids == runs[1].sids and runs[0].rows["base"] == runs[1].rows["base"]
-
-
-def test_the_layer_picker_follows_both_controls():
-    run = reference_run("course", "sft")
-    recorded = run.recorded("mechanism", "sft")
-    norms, drift = figures.one_layer(run, 7, "all but the first").data
-    assert list(norms.y) == recorded["by_position"]["teacher_norm"][7][1:]
-    assert drift.name.endswith(f"CKA {recorded['layers']['all but the first']['cka'][7]:.2f}")
+def test_data_frames_hold_the_mechanisms_measures():
+    run = reference_run("course", "sft,speakgr")
+    recorded = run.recorded("mechanism", "speakgr")
+    layers = run.layers().set_index(["method", "positions", "layer"])
+    cka = recorded["layers"]["all but the first"]["cka"][7]
+    assert layers.loc[("speakgr", "all but the first", 7), "cka"] == cka
+    own = run.positions(7).query("method == 'speakgr'")
+    assert own["drift"].tolist() == recorded["by_position"]["drift"][7]
+    assert run.mechanism().iloc[1]["leakage"] == recorded["leakage"]
+    assert reference_run("spectrum").spectrum().groupby("method").size().tolist() == [16] * 3

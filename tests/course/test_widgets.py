@@ -1,11 +1,12 @@
 from html import escape
 
 import nbformat
+import plotly.graph_objects as go
 import pytest
 from nbclient import NotebookClient
 from nbclient.output_widget import OutputWidget
 
-from speakgr.course import explore, figures, widgets
+from speakgr.course import explore, widgets
 from speakgr.headless import FOR_PAGES
 from speakgr.headless.kernel import shared_kernel
 from speakgr.headless.website import PLOTLY
@@ -49,7 +50,7 @@ def test_for_the_pages_the_first_slider_gets_a_frame_for_each_value(monkeypatch)
     monkeypatch.setenv(FOR_PAGES, "1")
 
     def view(first, second):
-        return figures.distributions("A toy", given=[first, second])
+        return go.Figure(go.Bar(y=[first, second]))
 
     explore(view, first=widgets.slider([1, 2, 3], start=2), second=[7, 8])
     assert [frame.data[0].y for frame in shown[-1].frames] == [(1, 7), (2, 7), (3, 7)]

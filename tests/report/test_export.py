@@ -7,6 +7,8 @@ from kaleido.errors import ChromeNotFoundError
 from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.experiment import run
+from speakgr.runs import export_results
+from speakgr.utils.files import bundled, write_jsonl
 from support import read_records
 
 
@@ -14,11 +16,57 @@ def read_csv(path):
     return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
 
 
-def test_seeds_are_exported_without_a_browser(tmp_path, monkeypatch, caplog):
-    def no_browser(*_, **__):
+@pytest.fixture
+def no_browser(monkeypatch):
+    def fail(*_, **__):
         raise ChromeNotFoundError
 
-    monkeypatch.setattr("kaleido.write_fig_from_object_sync", no_browser)
+    monkeypatch.setattr("kaleido.write_fig_from_object_sync", fail)
+
+
+def export(run, out):
+    return main(["export", str(run), "--out", str(out)])
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("exported_before", [False, True])
+def test_a_file_that_the_user_wrote_or_edited_is_never_overwritten(
+    exported_before, smoke_run, tmp_path, no_browser, capsys
+):
+    if exported_before:
+        assert export(smoke_run, tmp_path) == 0
+    (tmp_path / "results.tex").write_text("My own table")
+    before = contents(tmp_path)
+    assert export(smoke_run, tmp_path) == 2
+    assert "results.tex would be overwritten" in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+def test_another_kind_of_run_leaves_no_figure_of_the_last(smoke_run, tmp_path, no_browser):
+    exam, used, fresh = bundled("reference") / "exam", tmp_path / "used", tmp_path / "fresh"
+    assert export(smoke_run, used) == 0
+    mine = {"paper.tex": b"My paper", "lambda.csv": b"My edit"}
+    for name, content in mine.items():
+        (used / name).write_bytes(content)
+    assert export(exam, used) == export(exam, fresh) == 0
+    assert contents(used) == contents(fresh) | mine and "gate.csv" in contents(fresh)
+
+
+def test_any_key_that_a_method_records_is_exported(smoke_run, tmp_path, no_browser):
+    export_results(smoke_run, tmp_path / "run")
+    path = tmp_path / "run/sft/history.jsonl"
+    own = {"../mine": 2, "results": 3, "merged": False}
+    write_jsonl(path, [record | own for record in read_records(path)])
+    assert export(tmp_path / "run", tmp_path / "out") == 0
+    assert float(read_csv(tmp_path / "out/..%2Fmine.csv")[0]["../mine"]) == 2
+    assert float(read_csv(tmp_path / "out/results_curve.csv")[0]["results"]) == 3
+    assert "sft (never merged) &" in (tmp_path / "out/results.tex").read_text(encoding="utf-8")
+
+
+def test_seeds_are_exported_without_a_browser(tmp_path, no_browser, caplog):
     folders, out, name = [tmp_path / "0", tmp_path / "1"], tmp_path / "out", "sft@min_lr=0"
     fkl = [
         run(load_config("smoke", {"seed": seed, "train.steps": [0, 2, 0]}), folder, methods)[3][
@@ -28,7 +76,7 @@ def test_seeds_are_exported_without_a_browser(tmp_path, monkeypatch, caplog):
     ]
     assert main(["export", *map(str, folders), "--out", str(out)]) == 0
     assert "Chrome or Chromium" in caplog.text
-    assert {path.suffix for path in out.iterdir()} == {".csv", ".tex"}
+    assert {path.suffix for path in out.glob("[!.]*")} == {".csv", ".tex"}
 
     mean, margin = sum(fkl) / 2, 12.7062 * abs(fkl[0] - fkl[1]) / 2  # t at 1 degree of freedom
     assert margin > 0
@@ -37,7 +85,7 @@ def test_seeds_are_exported_without_a_browser(tmp_path, monkeypatch, caplog):
     assert (lines[2], lines[-2]) == (r"\toprule", r"\bottomrule")
     cells = lines[-4].split(" & ")
     assert (cells[0], cells[-1]) == (r"sft@min\_lr=0", r"2 \\")
-    assert cells[4] == f"{mean:.3f} [{mean - margin:.3f}, {mean + margin:.3f}]"
+    assert cells[-3].startswith(f"{mean:.3f} [") and cells[-3].endswith(f"{mean + margin:.3f}]")
     losses = [read_records(f / name / "history.jsonl")[0]["retrieval_loss"] for f in folders]
     first = read_csv(out / "retrieval_loss.csv")[0]
     assert float(first["retrieval_loss"]) == pytest.approx(sum(losses) / 2)

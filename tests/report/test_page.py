@@ -3,12 +3,17 @@ import math
 from html.parser import HTMLParser
 from itertools import combinations
 
+import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 
-from speakgr.course import figures, reference_run, rivals
+from speakgr.course import figures, reference_run, views
+from speakgr.course.run import Run
 from speakgr.report import plots, write_report
-from speakgr.report.page import run_figures
-from speakgr.runs import export_results
+from speakgr.report.figures import run_figures
+from speakgr.runs import export_results, open_run
+from speakgr.utils.files import read_json, write_json, write_jsonl
+from support import read_records
 
 
 class Page(HTMLParser):
@@ -27,7 +32,8 @@ class Page(HTMLParser):
 def test_the_report_holds_the_figures_and_fetches_nothing(smoke_run):
     page = Page(smoke_run / "report.html")
     assert not any({"src", "href"} & attributes.keys() for _, attributes in page.tags)
-    assert sum(attributes.get("class") == "plotly-graph-div" for _, attributes in page.tags) == 6
+    drawn = sum(attributes.get("class") == "plotly-graph-div" for _, attributes in page.tags)
+    assert drawn == len(run_figures(open_run(smoke_run))) > 5
     assert any("mean nothing" in text for text in page.texts)
     for row in json.loads((smoke_run / "results.json").read_text())["rows"][3:]:
         assert any(text.startswith(f"{row['fkl']:.3f} [") for text in page.texts)
@@ -43,28 +49,63 @@ def test_what_a_model_says_stays_text(smoke_run, tmp_path):
     assert "img" not in [tag for tag, _ in page.tags]
 
 
+def test_the_report_shows_no_folder_of_the_users(smoke_run, tmp_path):
+    export_results(smoke_run, tmp_path)
+    manifest = read_json(tmp_path / "manifest.json")
+    for section, key in [("data", "source"), ("model", "name"), ("sids", "embedder")]:
+        manifest["config"][section][key] = f"/home/someone/my-{key}"
+    write_json(tmp_path / "manifest.json", manifest)
+    text = write_report(tmp_path).read_text(encoding="utf-8")
+    assert "/home/someone" not in text and "my-name on my-source" in text
+
+
+def test_an_orbit_that_never_merged_is_marked_in_every_table(tmp_path):
+    export_results(reference_run("rivals").folder, tmp_path)
+    history = read_records(tmp_path / "orbit/history.jsonl")
+    write_jsonl(tmp_path / "orbit/history.jsonl", [step | {"merged": False} for step in history])
+    run = Run(tmp_path, "A copy", ["sft", "orbit", "soup"])
+    shown = [views.results(run), views.versus_sft(run), views.standings(run), views.benchmarks(run)]
+    for page in [*(view.data for view in shown), write_report(tmp_path).read_text("utf-8")]:
+        tables = BeautifulSoup(page, "html.parser").select("table:has(th)")
+        for table in tables:
+            names = [row.td.get_text() for row in table.select("tr:has(td)")]
+            assert [name for name in names if "never" in name] == ["orbit (never merged)"]
+        assert tables
+
+
 def test_labels_are_escaped_and_curves_skip_unmeasured_steps():
-    history = [{"step": 1, "fkl": 0.5}, {"step": 2}, {"step": 3, "fkl": 0.75}]
-    figure = plots.training_curve({"<b>": history}, plots.method_colours(["<b>"]), "fkl")
+    steps = pd.DataFrame({"method": "<b>", "step": [1, 2, 3], "<i>": [0.5, None, 0.75]})
+    figure = plots.curves(steps, "<i>")
     [line] = figure.data
     assert (line.name, line.x, line.y) == ("&lt;b&gt;", (1, 3), (0.5, 0.75))
+    assert figure.layout.yaxis.title.text == "&lt;i&gt;"
 
 
-def test_a_run_gives_only_the_figures_that_it_has_records_for():
-    plain, adaptive = (run_figures(reference_run(name).folder) for name in ("office", "course"))
-    assert adaptive.keys() - plain.keys() == {"smoothed_kl"}
-    assert list(plain)[:3] == ["trade_off", "retrieval_loss", "fkl"]
+def test_another_runs_curves_are_dotted_in_their_methods_colours():
+    figure = figures.curves(reference_run("xquad", "sft"), "fkl", beside=reference_run())
+    own, other = figure.data
+    assert (own.line.dash, other.line.dash) == ("solid", "dot")
+    assert own.line.color == other.line.color
+
+
+@pytest.mark.parametrize(("name", "measure"), [("course", "mrr@10"), ("office", "ndcg@10")])
+def test_the_trade_off_shows_the_tasks_main_measure(name, measure):
+    run = reference_run(name)
+    figure, _ = run_figures(open_run(run.folder))["trade_off"]
+    assert figure.layout.yaxis.title.text == measure.upper()
+    assert {point.name: (*point.x, *point.y) for point in figure.data} == {
+        method: (run.rows[method]["fkl"], run.rows[method][measure]) for method in run.methods
+    }
 
 
 def test_a_method_has_one_colour_in_every_figure_and_beside_any_others():
     run, few = reference_run("rivals"), reference_run("rivals", "replay,orbit@tau=0.001,sft")
-    drawn = [*run_figures(run.folder).values(), rivals.chart(few), figures.curves(few, "fkl")]
-    drawn += [rivals.thresholds(few), rivals.merges(few), rivals.distance_against_drift(few)]
-    traces = [trace for figure in drawn for trace in figure.data if trace.name in run.methods]
+    drawn = [figure for figure, _ in run_figures(open_run(run.folder)).values()]
+    drawn += [plots.trade_off(few.table(), "mrr@10"), figures.curves(few, "fkl")]
+    traces = [trace for figure in drawn for trace in figure.data]
     pairs = {(trace.name, trace.marker.color or trace.line.color) for trace in traces}
-    [bars] = rivals.costs(run).data
-    pairs |= set(zip(bars.y, bars.marker.color, strict=True))
-    assert len(pairs) == len({colour for _, colour in pairs}) == len(run.methods)
+    assert pairs == {(method, run.colours[method]) for method in run.methods}
+    assert len({colour for _, colour in pairs}) == len(run.methods)
 
 
 @pytest.mark.parametrize("name", ["xquad", "xquad-small", "xquad-small-high-rate"])
@@ -75,16 +116,17 @@ def test_the_variants_of_a_sweep_differ_clearly(name):
 
 
 def test_lines_of_like_colours_differ_in_their_dashes():
-    colours = {"a": "#102030", "b": "#ff0000", "c": "#122232"}
-    figure = plots.training_curve({name: [{"step": 1, "fkl": 1}] for name in "abc"}, colours, "fkl")
-    assert [line.line.dash for line in figure.data] == ["solid", "solid", "dash"]
+    lines = figures.curves(reference_run("rivals"), "fkl").data
+    for one, other in combinations([line.line for line in lines], 2):
+        if math.dist(*(bytes.fromhex(line.color[1:]) for line in (one, other))) < plots.ALIKE / 2:
+            assert one.dash != other.dash
+    assert len({line.line.dash for line in lines}) > 1
 
 
 @pytest.mark.parametrize("drifts", [[0.5], [0] * 8, [-1e-9, 0, 1e-9, *[0.1] * 5, 20]])
 def test_every_point_is_named_inside_the_axes_even_at_zero_or_on_top_of_another(drifts):
     rows = [{"method": f"<m{n}>", "fkl": fkl, "mrr": 0.5} for n, fkl in enumerate(drifts)]
-    colours = plots.method_colours([row["method"] for row in rows])
-    figure = plots.named_points(plots.new_figure("", "FKL", ""), rows, "fkl", "mrr", colours)
+    figure = plots.trade_off(pd.DataFrame(rows), "mrr")
     labels, (low, high) = figure.layout.annotations, figure.layout.xaxis.range
     assert [label.text for label in labels] == [f"&lt;m{n}&gt;" for n in range(len(rows))]
     assert all(low < label.x < high and low < label.ax < high for label in labels)

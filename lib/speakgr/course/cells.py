@@ -8,24 +8,17 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import pandas as pd
 import plotly.graph_objects as go
 import torch
 
-from speakgr.course.run import model_name
+from speakgr.course.run import hide_progress_bars, model_name
 from speakgr.data.readers.sources import load_corpus
 from speakgr.headless.parameters import REFERENCE, lesson_config
 from speakgr.measure.machine import choose_device
-from speakgr.report.plots import as_text, in_a_row, method_colours, new_figure
+from speakgr.report import plots
 
 MEAN_POOLED = "sentence-transformers/all-MiniLM-L6-v2"  # as notebook 01 pools
-LABELS = {  # a key of a step's record -> its panel's title and unit
-    "retrieval_loss": ("Retrieval loss", "Nats per SID token"),
-    "speak_loss": ("Speak loss", "Nats per token"),
-    "fkl": ("Drift on the cell's text", "FKL (nats per token)"),
-    "smoothed_kl": ("Moving average, K", "Nats per token"),
-    "lambda": ("Coefficient of the speak loss", "λ"),
-    "distance": ("Distance, before any merge", "Share of signs flipped"),
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,15 +41,13 @@ class Setup:
 
     def curves(self, **histories: Sequence[Mapping[str, float]]) -> go.Figure:
         """Each history has a record for every step. Each key of the records gets a panel."""
-        panels: dict[str, go.Figure] = {}
-        for method, colour in method_colours(list(histories)).items():
-            for key in histories[method][0]:
-                title, unit = LABELS.get(key, (as_text(key), ""))
-                panel = panels.setdefault(key, new_figure(title, "Step", unit))
-                values = [record[key] for record in histories[method]]
-                look = {"name": as_text(method), "mode": "lines+markers", "line_color": colour}
-                panel.add_scatter(x0=1, y=values, **look).update_yaxes(rangemode="tozero")
-        return in_a_row(f"Your steps on {model_name(self.model)}", list(panels.values()))
+        steps = pd.DataFrame(
+            {"method": method, "step": step, **record}
+            for method, history in histories.items()
+            for step, record in enumerate(history, start=1)
+        )
+        title = f"Your steps on {model_name(self.model)}"
+        return plots.curves(steps, *steps.columns.drop(["method", "step"]), title=title)
 
 
 def cell_setup(
@@ -65,9 +56,7 @@ def cell_setup(
     overrides: Mapping[str, Any] | Sequence[str] | str | None = None,
 ) -> Setup:
     """The profile's model and device. `reference` downloads nothing, so it gets the tiny model."""
-    from transformers.utils.logging import disable_progress_bar
-
-    disable_progress_bar()
+    hide_progress_bars()
     config = lesson_config(profile, model=model, overrides=overrides)
     name = "tiny" if profile == REFERENCE else config.model.name
     has_embedder = name != "tiny" and config.sids.embedder == MEAN_POOLED
@@ -81,9 +70,11 @@ def _tiny_encoder() -> str:
 
     from speakgr.model.pretrained import tiny_tokenizer
 
-    folder, tokenizer = tempfile.mkdtemp(), tiny_tokenizer()
+    folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    tokenizer.pad_token, tokenizer.chat_template = tokenizer.eos_token, None
+    tokenizer = tiny_tokenizer()
+    tokenizer.pad_token = tokenizer.eos_token
+    tokenizer.chat_template = None
     sizes = {"hidden_size": 32, "intermediate_size": 64, "max_position_embeddings": 1024}
     config = AutoConfig.for_model(
         "bert", vocab_size=len(tokenizer), num_hidden_layers=1, num_attention_heads=1, **sizes

@@ -40,7 +40,8 @@ def _verdict(attempt: Callable[..., Any], cases: list[Case]) -> str:
             return "Not answered yet: the function returns nothing."
         if (count := torch.as_tensor(given).numel()) != 1:
             return f"Not yet: it returns {count} numbers, and should return one."
-        given, answer = float(given), float(case.answer)
+        given = float(given)
+        answer = float(case.answer)
         if not _equals(given, answer):
             slips = (hint for hint, slip in case.slips.items() if _equals(given, float(slip)))
             hint = next(slips, case.hint)

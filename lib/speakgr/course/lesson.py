@@ -5,14 +5,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from speakgr import runs
 from speakgr.config import Config, default_folder, with_overrides
-from speakgr.course.run import Run
+from speakgr.course.run import ITEMS, Run, benchmark_files, hide_progress_bars
 from speakgr.errors import UserError
 from speakgr.headless.parameters import REFERENCE, lesson_config, read_overrides, split_methods
-from speakgr.report.page import SMOKE_WARNING
 from speakgr.runs import MANIFEST_FILE, MEASURES_FILE, kind_of
+from speakgr.tables import SMOKE_WARNING
 from speakgr.utils.files import bundled, read_json
 
+RATE_SWEEP = {  # each rate's reference run, and its methods at that rate
+    "1e-4": ("xquad-small", "sft@lr=1e-4,speakgr@lr=1e-4"),
+    "3e-4": ("xquad-small", "sft,speakgr"),
+    "1e-3": ("xquad-small-high-rate", "sft,speakgr"),
+}
 log = logging.getLogger(__name__)
 
 
@@ -43,13 +51,11 @@ def open_lesson(
             "Give other data; notebook 09 takes histories."
         )
 
-    from transformers.utils.logging import disable_progress_bar
-
     from speakgr.course.versions import in_versions
     from speakgr.experiment import run
     from speakgr.experiment.variants import resolve_variants
 
-    disable_progress_bar()
+    hide_progress_bars()
     if config.model.name == "tiny":
         log.warning(SMOKE_WARNING)
     if profile == "course" and config.data.source not in ("sample", "sample-shop") and requests:
@@ -99,29 +105,56 @@ def open_shop(
     )
 
 
+def open_exam(
+    profile: str = "course",
+    data: str | None = None,
+    model: str | None = None,
+    seed: int | None = None,
+    out: str | Path | None = None,
+    methods: str | Sequence[str] = "crn",
+    overrides: Mapping[str, Any] | Sequence[str] | str | None = None,
+) -> Run:
+    """`open_lesson` for correction. With no `data` it is the sample's exam, beside `out`."""
+    # One command gives its settings to every notebook, and `train` is for the others.
+    own = {k: v for k, v in read_overrides(overrides).items() if not k.startswith("train.")}
+    config = lesson_config(profile, data, model, seed, own)
+    if profile == REFERENCE:
+        return reference_run("exam", methods)
+
+    from speakgr.correcting.experiment import correct
+
+    hide_progress_bars()
+    folder = lesson_folder(config, out, beside="" if data else "exam")
+    correct(config, folder, split_methods(methods), benchmark_files(config), ITEMS)
+    return Run(folder, "Your run", split_methods(methods))
+
+
 def lesson_folder(config: Config, out: str | Path | None, beside: str = "") -> Path:
-    """A folder holds one task, so another task's sample gets a neighbour, named by `beside`."""
-    here, default = Path.cwd(), default_folder(config)
+    """Where a notebook's run lies. The path is relative if `out` is, since messages show it.
+
+    A folder holds one task, so another task's sample gets a neighbour, named by `beside`.
+    """
+    default = default_folder(config)
     given = Path(str(out)).expanduser() if out else default
-    places = [here / given]
+    places = [given]
     # JupyterLab starts a kernel in the notebook's own folder, and `make run` one above it.
-    if here.name == "notebooks" and ".." not in given.parts:
-        places = [*places * bool(out), here.parent / given]
+    if Path.cwd().name == "notebooks" and ".." not in given.parts:
+        places = [*places * bool(out), ".." / given]
         if len(given.parts) == 1:
-            places.append(here.parent / default.parent / given)
+            places.append(".." / default.parent / given)
     if beside:
-        places = [place.with_name(f"{place.name}-{beside}") for place in places]
+        places = [place.parent / f"{place.name}-{beside}" for place in places]
     return next((place for place in places if (place / MANIFEST_FILE).exists()), places[-1])
 
 
 def reference_run(name: str = "course", methods: str | Sequence[str] | None = None) -> Run:
     """One of the runs in `data/reference`, with all its methods or with those named."""
     root = bundled("reference")
-    names = sorted(path.parent.relative_to(root).as_posix() for path in root.rglob("results.json"))
+    names = sorted(path.parent.relative_to(root).as_posix() for path in root.rglob(MANIFEST_FILE))
     if name not in names:
         raise UserError(f"There is no reference run {name!r}. Choose from {', '.join(names)}.")
     folder = root / name
-    held = [row["method"] for row in read_json(folder / "results.json")["rows"] if row["steps"]]
+    held = runs.Run(folder).finished
     wanted = held if methods is None else split_methods(methods)
     if missing := [method for method in wanted if method not in held]:
         first = missing[0] if isinstance(missing[0], str) else "method of your own"
@@ -130,6 +163,18 @@ def reference_run(name: str = "course", methods: str | Sequence[str] | None = No
             f"{', '.join(held)}, or train it under another profile."
         )
     return Run(folder, "Our reference run", wanted)
+
+
+def rate_sweep() -> pd.DataFrame:
+    """The test figures of SFT and SpeakGR at three learning rates, from our runs on `xquad-small`.
+
+    A row's `method` is, for example, `sft, 1e-4`.
+    """
+    tables = []
+    for rate, (name, methods) in RATE_SWEEP.items():
+        table = reference_run(name, methods).table().dropna(subset="steps")
+        tables.append(table.assign(method=table["method"].map(kind_of) + f", {rate}"))
+    return pd.concat(tables)
 
 
 def notes() -> Path:

@@ -1,9 +1,11 @@
 """A run folder as the notebooks see it: the reader's own, or one of our recorded ones."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import pandas as pd
 
 from speakgr import runs
 from speakgr.config import Config
@@ -11,9 +13,9 @@ from speakgr.data.collection import Collection
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.sources import load_corpus
 from speakgr.errors import UserError
+from speakgr.report.plots import method_colours
 from speakgr.runs.results import BASELINES, Row, main_rate
 from speakgr.stored import QUERIES, read_removed, read_stored
-from speakgr.utils.files import read_json, write_json
 
 if TYPE_CHECKING:
     from speakgr.course.recorder import Recorder
@@ -27,49 +29,116 @@ def benchmark_files(config: Config) -> list[str]:
     return ["sample"] if config.data.source == "sample" or config.model.name == "tiny" else []
 
 
+def hide_progress_bars() -> None:
+    """Those that transformers shows each time it loads or saves a model."""
+    from transformers.utils.logging import disable_progress_bar
+
+    disable_progress_bar()
+
+
 def model_name(model: str) -> str:
     name = Path(model).name
     return "a tiny random model (its figures mean nothing)" if name == "tiny" else name
 
 
-@dataclass(repr=False)
-class Run:
-    folder: Path
-    title: str  # says whose figures these are, wherever they are shown
-    methods: list[str]
-    live: bool = False  # has weights, and so can answer what was not recorded
+class Run(runs.Run):
+    """Shows `methods` alone. `title` says whose figures these are, wherever they are shown."""
+
+    def __init__(self, folder: Path, title: str, methods: list[str], live: bool = False) -> None:
+        super().__init__(folder)
+        self.title = title
+        self.methods = methods
+        self.live = live  # has weights, and so can answer what was not recorded
 
     def __repr__(self) -> str:
         return f"{self.title}: {self.recipe}"
 
-    @cached_property
-    def config(self) -> Config:
-        return runs.read_config(self.folder)
-
     @property
     def recipe(self) -> str:
         model = model_name(self.config.model.name)
-        rates = sorted({main_rate(self.settings(method)) for method in self.methods})
-        rate = f", learning rate {' and '.join(f'{rate:g}' for rate in rates)}" if rates else ""
-        if len(rates) > 2:
-            rate = f", learning rates {rates[0]:g} to {rates[-1]:g}"
+        data = Path(self.config.data.source).name
+        if self.task == "correction":
+            return f"{model}, {data}"
         things = "items" if self.config.recommends else "documents"
-        return f"{model}, {len(self.sids)} {things} ({Path(self.config.data.source).name}){rate}"
+        recipe = f"{model}, {len(self.sids)} {things} ({data})"
+        if rates := [main_rate(self.settings(method)) for method in self.methods]:
+            recipe += f", learning rate {min(rates):g}"
+            recipe += f" to {max(rates):g}" if max(rates) > min(rates) else ""
+        return recipe
 
-    @cached_property
+    @property
+    def colours(self) -> dict[str, str]:
+        return method_colours(["base", *self.methods])
+
+    @property
     def rows(self) -> dict[str, Row]:
-        rows = {row["method"]: row for row in self.read("results.json")["rows"]}
-        return {
-            name: rows[name]
-            for name in [*filter(rows.get, BASELINES[self.config.task]), *self.methods]
-        }
+        rows = super().rows
+        names = [*BASELINES.get(self.task, ["base"]), *self.methods]
+        return {name: rows[name] for name in names if name in rows}
+
+    def table(self) -> pd.DataFrame:
+        """The test table of `open_run`, for the baselines and these methods."""
+        table = runs.open_run(self.folder).table().set_index("method")
+        return table.loc[list(self.rows)].reset_index()
+
+    def curves(self) -> pd.DataFrame:
+        """A row for each method and step, with the figures of that step's snapshot."""
+        records = []
+        for method in self.methods:
+            snapshots = self.snapshots(method) if self._has_snapshots else {}
+            for record in self.history(method):
+                records.append({"method": method} | record | snapshots.get(record["step"], {}))
+        return pd.DataFrame(records).drop(
+            columns=["snapshot", "samples", "passage"], errors="ignore"
+        )
+
+    @property
+    def _has_snapshots(self) -> bool:
+        return bool(self.config.evaluation.snapshots) and self.task != "correction"
+
+    def mechanism(self) -> pd.DataFrame:
+        """A row for each method: its excess loss on test text, split in two, and what it shares."""
+        found = self._frame("mechanism", lambda own: [own])
+        excess = found["leakage"] + found["within_text"]
+        return found[["method", "leakage", "within_text", "shared_mass"]].assign(
+            # Where the student predicts the text better than its teacher, there is no share.
+            leakage_share=(found["leakage"] / excess).where(found["within_text"] > 0),
+            last_layer_drift=[layers["all"]["drift"][-1] for layers in found["layers"]],
+        )
+
+    def layers(self) -> pd.DataFrame:
+        """A row for each method, choice of `positions` and `layer`: `drift` (1 − cosine), `cka`,
+        and the `longest` state's norm in the teacher and in the student."""
+
+        def rows(found: dict[str, Any]) -> pd.DataFrame:
+            choices = {name: pd.DataFrame(own) for name, own in found["layers"].items()}
+            return pd.concat(choices, names=["positions", "layer"]).reset_index()
+
+        return self._frame("mechanism", rows)
+
+    def positions(self, layer: int) -> pd.DataFrame:
+        """A row for each method and each first `position` of a block: `drift`, `teacher_norm`."""
+
+        def rows(found: dict[str, Any]) -> pd.DataFrame:
+            columns = {key: values[layer] for key, values in found["by_position"].items()}
+            return pd.DataFrame(columns).reset_index(names="position")
+
+        return self._frame("mechanism", rows)
+
+    def spectrum(self) -> pd.DataFrame:
+        """A row for each method and band of directions: its `energy`, `change` and `effect`."""
+        return self._frame("spectrum", pd.DataFrame)
+
+    def _frame(self, what: str, rows: Callable[[Any], Any]) -> pd.DataFrame:
+        frames = (pd.DataFrame(rows(self.recorded(what, m))).assign(method=m) for m in self.methods)
+        return pd.concat(frames, ignore_index=True)
 
     @cached_property
     def answers(self) -> list[Row]:
         """The rows of `speakgr answers`, scored now if need be; none if there are no answers."""
         if not self.live:
             return self._own(self.read(runs.ANSWERS_FILE)["rows"])
-        if not self.corpus.answers.keys() & set(self.read("splits.json")["test"]):
+        if not self.corpus.answers.keys() & set(self.read(runs.SPLITS_FILE)["test"]):
             return []
         from speakgr.exam import measure_answers
 
@@ -79,11 +148,12 @@ class Run:
     def benchmarks(self) -> dict[str, Any]:
         """What `speakgr benchmarks` writes, scored now if need be."""
         if not self.live:
-            return self.read(runs.BENCHMARKS_FILE)
-        from speakgr.benchmarking import measure_benchmarks
+            board = self.read(runs.BENCHMARKS_FILE)
+        else:
+            from speakgr.benchmarking import measure_benchmarks
 
-        files = benchmark_files(self.config)
-        board = measure_benchmarks(self.folder, files, self.methods, ITEMS, self.config.device)
+            files = benchmark_files(self.config)
+            board = measure_benchmarks(self.folder, files, self.methods, ITEMS, self.config.device)
         return board | {"rows": self._own(board["rows"])}
 
     def _own(self, rows: list[Row]) -> list[Row]:
@@ -121,7 +191,7 @@ class Run:
     @cached_property
     def shown_queries(self) -> dict[str, str]:
         """The ids, by text, of a few test queries from all over the corpus."""
-        test = self.read("splits.json")["test"]
+        test = self.read(runs.SPLITS_FILE)["test"]
         return {self.corpus.queries[id_]: id_ for id_ in test[:: -(-len(test) // SHOWN_QUERIES)]}
 
     @property
@@ -130,16 +200,7 @@ class Run:
 
     @property
     def prompts(self) -> list[str]:
-        return [sample["prompt"] for sample in self.read("base/samples.json")]
-
-    def read(self, name: str) -> Any:
-        return read_json(self.folder / name)
-
-    def settings(self, method: str) -> dict[str, Any]:
-        return self.read(f"{method}/{runs.SETTINGS_FILE}")["settings"]
-
-    def history(self, method: str) -> list[dict[str, Any]]:
-        return runs.read_history(self.folder / method)
+        return [sample["prompt"] for sample in self.read(f"base/{runs.SAMPLES_FILE}")]
 
     def snapshots(self, method: str) -> dict[int, dict[str, Any]]:
         """By step. The last step always has one, even if none was taken in training."""
@@ -151,12 +212,10 @@ class Run:
         """What `Recorder`'s method of that name finds, computed once and then loaded."""
         if method not in ["base", *self.methods]:
             raise UserError(f"This run has no method {method!r}. Choose from {self.methods}.")
-        path = self.folder / method / runs.RECORDED_FOLDER / f"{what}.json"
-        if not path.exists():
-            record = getattr(self.recorder, what)
-            with runs.locked(self.folder):
-                write_json(path, record(method))
-        return read_json(path)
+        name = f"{runs.RECORDED_FOLDER}/{what}.json"
+        if (found := self.stored(method, name)) is not None:
+            return found
+        return self.cached(method, name, partial(getattr(self.recorder, what), method))
 
     @cached_property
     def recorder(self) -> "Recorder":

@@ -76,15 +76,16 @@ def _framed(figure: go.Figure) -> str:
 def _with_slider(figure: go.Figure, widget: Any, figures: dict[Any, go.Figure]) -> go.Figure:
     """`figures` as plotly's frames, whose slider needs no kernel."""
     jump = {"mode": "immediate", "frame": {"duration": 0}, "transition": {"duration": 0}}
-    frames, steps = [], []
+    frames = []
+    steps = []
     for value, other in figures.items():
-        name, layout = as_text(str(value)), other.layout
-        changing = {key: layout[key] for key in ("title", "shapes", "annotations")}
+        name = as_text(str(value))
+        changing = {key: other.layout[key] for key in ("title", "shapes", "annotations")}
         frames.append({"name": name, "data": other.data, "layout": changing})
         steps.append({"label": name, "method": "animate", "args": [[name], jump]})
     control = {"steps": steps, "active": widget.index, "y": 1, "yanchor": "bottom", "pad_b": 30}
     control["currentvalue"] = {"prefix": f"{widget.description}: "}
-    copy = type(figure)(figure.data, figure.layout, frames)  # a view may return a figure it keeps
+    copy = go.Figure(figure.data, figure.layout, frames)  # a view may return a figure it keeps
     return copy.update_layout(sliders=[control], margin_t=150)
 
 
@@ -103,9 +104,11 @@ def text_box(suggestions: Sequence[str], *, free: bool) -> ipywidgets.ValueWidge
 
 def chat_box(conversation: Any) -> ipywidgets.VBox:
     """For what `load_chat` gives. A reply appears as it is written."""
-    page, typed = ipywidgets.HTML(), ipywidgets.Text(continuous_update=False, **LOOK)
-    typed.placeholder, again = "Say something, and press Enter", ipywidgets.Button()
-    again.description, transcript = "New conversation", list[str]()
+    page = ipywidgets.HTML()
+    hint = "Say something, and press Enter"
+    typed = ipywidgets.Text(placeholder=hint, continuous_update=False, **LOOK)
+    again = ipywidgets.Button(description="New conversation")
+    transcript: list[str] = []
 
     def write(text: str) -> None:
         transcript.append(escape(text))

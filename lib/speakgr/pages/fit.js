@@ -1,8 +1,8 @@
 // Fits each of our figures to the width that it is given, which only the browser knows: titles
-// wrap, panels stack, and the figure grows by its legend. `report/plots.py` fills `layout.meta`.
+// wrap, panels stack, and the figure grows by its legend. Ours have `plots.TEMPLATE`.
 window.speakgrFit ??= (() => {
   const BREAK = "<br />"; // ours, to be undone at the next width; an author's is <br>
-  const PANEL = 250, PHONE = 560, GAP = 100, LINE = 19, SLIDER = 85; // pixels
+  const PANEL = 250, PHONE = 560, GAP = 100, LINE = 19, SLIDER = 85, AROUND = 140; // pixels
   const pen = document.createElement("canvas").getContext("2d");
 
   function wrap(text, size, width) {
@@ -18,40 +18,54 @@ window.speakgrFit ??= (() => {
     return (text ?? "").replaceAll(BREAK, "").split("<br>").map(wrapOne).join("<br>");
   }
 
+  const isOurs = (plot) => plot.layout?.template?.layout?.meta === "speakgr";
+  const numbered = (axis, panel) => axis + (panel ? panel + 1 : "");
+
+  // What the author drew, which the first fit notes in `meta`, since fitting changes it.
+  function asDrawn(layout) {
+    const count = Object.keys(layout).filter((key) => /^xaxis\d*$/.test(key)).length || 1;
+    const domains = Array.from({ length: count }, (_, panel) => layout[numbered("xaxis", panel)]?.domain);
+    return { area: (layout.height ?? 400) - AROUND, domains, ...layout.meta };
+  }
+
   function layoutFor(plot, width) {
-    const { meta, title, sliders, annotations } = plot.layout;
-    const count = meta.panels ?? 1, isStacked = count > 1 && width < count * PANEL + 80;
+    const { title, sliders } = plot.layout, meta = asDrawn(plot.layout);
+    const count = meta.domains.length, isStacked = count > 1 && width < count * PANEL + 80;
+    // plotly express names each facet first of all. Tied to its panel, the name moves with it.
+    const isFacet = (label, index) => count > 1 && index < count && label.yanchor === "bottom" && label.xanchor === "center";
+    const places = (meta.labels?.findLast(([least]) => least <= width) ?? meta.labels?.[0])?.[1] ?? [];
+    const annotations = (plot.layout.annotations ?? []).map((label, index) => {
+      const panel = { x: 0.5, xref: `${numbered("x", index)} domain`, yref: `${numbered("y", index)} domain` };
+      return { ...label, ...(isFacet(label, index) ? panel : places[index]) };
+    });
     const [rows, columns] = isStacked ? [count, 1] : [1, count];
     const heading = wrap(title?.text, 14, width - 20);
     const above = 24 + LINE * heading.split("<br").length + (sliders ? SLIDER : 0);
-    const top = above + (meta.panels ? 24 : 0);
+    const top = above + (annotations.some(isFacet) ? 24 : 0);
     const each = isStacked ? 200 : meta.area, area = rows * each + (rows - 1) * GAP;
     const legend = Number(plot.querySelector(".legend .bg")?.getAttribute("height") ?? 0);
-    const changes = { width, "title.text": heading, "margin.t": top };
+    const changes = { meta, annotations, width, "title.text": heading, "margin.t": top };
     changes.dragmode = width < PHONE ? false : "zoom"; // a finger should scroll the page
     let below = 0;
     for (let panel = 0; panel < count; panel++) {
-      const [x, y] = ["xaxis", "yaxis"].map((axis) => axis + (panel ? panel + 1 : ""));
+      const [x, y] = ["xaxis", "yaxis"].map((axis) => numbered(axis, panel));
       const label = wrap(plot.layout[x]?.title?.text, 13, (width - 90) / columns);
       changes[`${x}.title.text`] = label;
       below = Math.max(below, 40 + LINE * label.split("<br").length);
       if (count > 1) {
+        changes[`${y}.showticklabels`] = isStacked || !plot.layout[y].matches;
         const end = 1 - (panel * (each + GAP)) / area;
         changes[`${x}.domain`] = isStacked ? [0, 1] : meta.domains[panel];
         changes[`${y}.domain`] = isStacked ? [Math.max(0, end - each / area), end] : [0, 1];
       }
     }
     if (sliders) changes["sliders[0].pad.b"] = top - above + 14;
-    if (meta.labels) {
-      const [, places] = meta.labels.findLast(([least]) => least <= width) ?? meta.labels[0];
-      changes.annotations = annotations.map((label, index) => ({ ...label, ...places[index] }));
-    }
     return { ...changes, height: top + area + below + legend };
   }
 
   function fit(plot) {
     const width = plot.clientWidth;
-    if (!width || !plot.layout?.meta?.area) return;
+    if (!width || !isOurs(plot)) return;
     const changes = layoutFor(plot, width);
     const name = plot.data.map((trace) => trace.name && wrap(trace.name, 12, width - 70));
     const state = JSON.stringify([changes, name]);
@@ -67,7 +81,7 @@ window.speakgrFit ??= (() => {
 
   function adopt() {
     for (const plot of document.querySelectorAll(".js-plotly-plot")) {
-      if (plot.adopted || !plot.layout?.meta?.area || !plot.on) continue;
+      if (plot.adopted || !isOurs(plot) || !plot.on) continue;
       const soon = () => requestAnimationFrame(() => fit(plot));
       plot.adopted = new ResizeObserver(soon);
       plot.adopted.observe(plot);

@@ -1,102 +1,105 @@
 """Tables and figures for a paper, from one run or the mean of several seeds."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 import plotly.graph_objects as go
 
 from speakgr.errors import UserError
-from speakgr.report import plots
-from speakgr.runs import open_run, read_config
-from speakgr.runs.results import Row
-from speakgr.tables import RANKING, ranking_columns, results_table
-from speakgr.utils.files import write_text
+from speakgr.report.figures import run_figures
+from speakgr.runs import Row, Run, open_run
+from speakgr.tables import RANKING, marked, present, ranking_columns, results_table
+from speakgr.utils.files import read_json, replacing, write_json
 
-EXAM = {name: name.capitalize() for name in ("trained", "reworded", "unseen")}
+RECORD = ".speakgr-export.json"  # the checksum of each file that an export wrote
+EXAM = {"trained": "Trained", "reworded": "Reworded", "unseen": "Unseen"}
 # A page has room for a few intervals. The CSV has them all.
 WITH_INTERVALS = ("mrr@10", "ndcg@10", "reworded", "fkl")
-Figure = tuple[go.Figure, pd.DataFrame]  # and its numbers
 log = logging.getLogger(__name__)
 
 
 def write_export(folders: Sequence[str | Path], out: str | Path) -> list[Path]:
-    """Write `results.csv`, `results.tex`, and each figure as CSV, SVG and PDF. Returns them."""
-    results, out = open_run(*folders), Path(out)
-    rows, table, task = results.rows(), results.table(), read_config(results.folders[0]).task
-    if not rows:
+    """Write `results.csv`, `results.tex`, and each figure as CSV, SVG and PDF. Returns them.
+
+    They replace the whole of an earlier export in `out`, and no other file.
+    """
+    out = Path(out)
+    paths = [*map(Path, folders)]
+    run = open_run(*paths)
+    if not (rows := run.rows()):
         raise UserError(f"{folders[0]} has no finished method yet. Let it run, and try again.")
-    curves = results.curves()
-    colours = plots.method_colours(list(curves["method"].unique()))
-    figures = dict(_curves(curves, colours))
-    if task in RANKING:
-        figures["trade_off"] = _trade_off(rows, table, colours, list(RANKING[task])[-1])
-    frames = {"results": table} | {name: numbers for name, (_, numbers) in figures.items()}
-    texts = {
-        f"{name}.csv": f.to_csv(index=False, lineterminator="\n") for name, f in frames.items()
+    figures = run_figures(run)
+    frames = {"results": run.table()} | {name: frame for name, (_, frame) in figures.items()}
+    files = {
+        f"{name}.csv": frame.to_csv(index=False, lineterminator="\n").encode()
+        for name, frame in frames.items()
     }
-    texts["results.tex"] = _latex(rows, ranking_columns(task, rows) if task in RANKING else EXAM)
-    for name, text in texts.items():
-        write_text(out / name, text)
-    images = _draw({name: figure for name, (figure, _) in figures.items()}, out) if figures else []
-    return [*(out / name for name in texts), *images]
+    files["results.tex"] = _latex(rows, paths).encode()
+    images = {f"{name}.{kind}": figures[name][0] for name in figures for kind in ("svg", "pdf")}
+    ours = _ours(out, [*files, *images])
+    files |= _draw(images)
+
+    # The record allows both versions meanwhile, so that a stopped export can be given again.
+    new = {name: [sha256(content).hexdigest()] for name, content in files.items()}
+    write_json(out / RECORD, {name: ours.get(name, []) + new.get(name, []) for name in ours | new})
+    for name in ours.keys() - files.keys():
+        (out / name).unlink()
+    for name, content in files.items():
+        with replacing(out / name) as draft:
+            draft.write_bytes(content)
+    write_json(out / RECORD, new)
+    return [out / name for name in files]
 
 
-def _latex(rows: Sequence[Row], scores: dict[str, str]) -> str:
-    columns = scores | {"fkl": "FKL", "perplexity": "Perplexity"}
-    columns = {key: name for key, name in columns.items() if any(key in row for row in rows)}
-    spread = "the test items, by bootstrap"
-    if "seeds" in rows[0]:
-        columns["seeds"], spread = "Seeds", "seeds, from Student's t"
+def _ours(out: Path, wanted: Sequence[str]) -> dict[str, list[str]]:
+    """The record of the files that are as an export left them. Refuses any other that is wanted."""
+    record = read_json(out / RECORD) if (out / RECORD).exists() else {}
+    ours = {}
+    for path in sorted(out.glob("*")):
+        if path.name not in {*record, *wanted}:
+            continue
+        if path.is_file() and sha256(path.read_bytes()).hexdigest() in record.get(path.name, []):
+            ours[path.name] = record[path.name]
+        elif path.name in wanted:
+            raise UserError(
+                f"{path} would be overwritten, and it is not as an export left it. "
+                "Nothing was written. Rename or delete it, or choose another --out."
+            )
+    return ours
+
+
+def _latex(rows: Sequence[Row], folders: Sequence[Path]) -> str:
+    task = Run(folders[0]).task
+    columns = ranking_columns(task, rows) if task in RANKING else EXAM
+    columns = present(columns | {"fkl": "FKL", "perplexity": "Perplexity", "seeds": "Seeds"}, rows)
     shown = [
         row | {"intervals": {key: row["intervals"].get(key) for key in WITH_INTERVALS}}
         for row in rows
     ]
-    header, *lines = results_table(shown, columns, intervals=True)
+    header, *lines = marked(results_table(shown, columns, intervals=True), *folders)
     frame = pd.DataFrame(lines, columns=header).replace("–", "--")
     tabular = frame.to_latex(index=False, escape=True, column_format="l" + "r" * len(columns))
+    spread = "seeds, from Student's t" if "seeds" in columns else "the test items"
     return f"% Needs \\usepackage{{booktabs}}. Brackets: 95% intervals over {spread}.\n{tabular}"
 
 
-def _trade_off(
-    rows: Sequence[Row], table: pd.DataFrame, colours: dict[str, str], measure: str
-) -> Figure:
-    blank: Row = {measure: None, "fkl": None}
-    points = [blank | row for row in rows]
-    for point in points:  # a method with one seed among several has no bars
-        point["intervals"] = {name: [point[name]] * 2 for name in blank} | point["intervals"]
-    figure = plots.recall_against_drift(points, colours, measure)
-    names = [f"{name}{end}" for name in blank for end in ("", "_low", "_high")]
-    return figure, table.reindex(columns=["method", *names]).dropna(subset=measure)
-
-
-def _curves(curves: pd.DataFrame, colours: dict[str, str]) -> Iterator[tuple[str, Figure]]:
-    """Each curve is the mean over the seeds that have reached that step."""
-    for key in curves.columns.intersection(list(plots.CURVE_LABELS)):
-        steps = curves.dropna(subset=key).groupby(["method", "step"], sort=False)[key]
-        means = steps.agg(**{key: "mean", "seeds": "count"}).reset_index()
-        histories = {
-            name: own.to_dict("records") for name, own in means.groupby("method", sort=False)
-        }
-        yield key, (plots.training_curve(histories, colours, key), means)
-
-
-def _draw(figures: dict[str, go.Figure], out: Path) -> list[Path]:
+def _draw(images: dict[str, go.Figure]) -> dict[str, bytes]:
+    """Each image's content, by its file's name."""
     import kaleido
     from kaleido.errors import ChromeNotFoundError
 
-    jobs = [
-        {"fig": figure, "path": out / f"{name}.{kind}"}
-        for name, figure in figures.items()
-        for kind in ("svg", "pdf")
-    ]
-    try:  # without MathJax, which would be fetched, and which no label needs
-        kaleido.write_fig_from_object_sync(jobs, kopts={"mathjax": False}, cancel_on_error=True)
-    except ChromeNotFoundError:
-        log.warning(
-            "The figures' numbers are written, but drawing them needs Chrome or Chromium. "
-            "Install one, or run `plotly_get_chrome`, and export again."
-        )
-        return []
-    return [job["path"] for job in jobs]
+    with TemporaryDirectory() as folder:
+        jobs = [{"fig": figure, "path": Path(folder, name)} for name, figure in images.items()]
+        try:  # without MathJax, which would be fetched, and which no label needs
+            kaleido.write_fig_from_object_sync(jobs, kopts={"mathjax": False}, cancel_on_error=True)
+        except ChromeNotFoundError:
+            log.warning(
+                "The figures' numbers are written, but drawing them needs Chrome or Chromium. "
+                "Install one, or run `plotly_get_chrome`, and export again."
+            )
+            return {}
+        return {name: Path(folder, name).read_bytes() for name in images}

@@ -8,82 +8,82 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.io import to_html
 from plotly.offline import get_plotlyjs
 
+from speakgr import runs
+from speakgr.config import stored_config
 from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries
 from speakgr.report import plots
-from speakgr.runs import SETTINGS_FILE, SIDS_FILE, read_config, read_history, read_manifest
-from speakgr.runs.results import Row, main_rate
-from speakgr.tables import COST, DRIFT, VERSUS, ranking_columns, results_table
-from speakgr.utils.files import read_json, write_text
+from speakgr.report.figures import run_figures
+from speakgr.runs import Row
+from speakgr.runs.results import main_rate
+from speakgr.tables import (
+    COST,
+    DRIFT,
+    SMOKE_WARNING,
+    VERSUS,
+    Table,
+    marked,
+    ranking_columns,
+    results_table,
+)
+from speakgr.utils.files import write_text
 
 PAGES = Environment(
     loader=PackageLoader("speakgr", "pages"), autoescape=True, undefined=StrictUndefined
 )
-SMOKE_WARNING = (
-    "This run used a tiny model with random weights. It shows that the code works; "
-    "its figures and its text mean nothing."
-)
-CURVES = ("retrieval_loss", "fkl", "speak_loss", "lambda", "smoothed_kl")
 
 
 def write_report(run: str | Path, destination: str | Path | None = None) -> Path:
     """Write the report of a run folder, or of its exported results, and return its path."""
-    folder = Path(run)
-    manifest, rows = read_manifest(folder), read_json(folder / "results.json", has="rows")["rows"]
+    results = runs.open_run(run)
+    [opened] = results.runs
+    manifest = opened.public_manifest  # the page is for others, and shows none of our folders
+    config = stored_config(manifest["config"])
+    rows = list(opened.rows.values())
     trained = [row["method"] for row in rows if row["steps"]]
-    records = {name: read_json(folder / name / SETTINGS_FILE) for name in trained}
-    settings = {name: record["settings"] for name, record in records.items()}
-    machines = [manifest["hardware"], *(record["hardware"] for record in records.values())]
-    splits = read_json(folder / "splits.json", has="test")
-    config = read_config(folder)
-    trade_off, *curves = map(figure_html, run_figures(folder).values())
+    machines = [manifest["hardware"], *(opened.record(name)["hardware"] for name in trained)]
+    splits = opened.read(runs.SPLITS_FILE, has="test")
+    trade_off, *curves = (figure_html(figure) for figure, _ in run_figures(results).values())
     page = PAGES.get_template("report.html").render(
         manifest=manifest,
         config=config,
-        warning=SMOKE_WARNING if manifest["config"]["model"]["name"] == "tiny" else None,
+        warning=SMOKE_WARNING if config.model.name == "tiny" else None,
         note=PSEUDO_NOTE if has_pseudo_queries(splits["test"]) else None,
-        documents=len(read_json(folder / SIDS_FILE)),
-        is_cut="passages" in manifest["checksums"],
+        documents=len(opened.read(runs.SIDS_FILE)),
         splits=splits,
-        diagnostics=read_json(folder / "sid_diagnostics.json", has="final"),
+        diagnostics=opened.read(runs.DIAGNOSTICS_FILE, has="final"),
         colours=plots.method_colours(trained),
-        rates=[{"method": name, "rate": main_rate(found)} for name, found in settings.items()],
-        tables=_tables(rows, ranking_columns(config.task, rows)),
+        rates=[{"method": name, "rate": main_rate(opened.settings(name))} for name in trained],
+        tables=_tables(rows, ranking_columns(config.task, rows), opened.folder),
         trade_off=trade_off,
         curves=curves,
         speech={
-            name: read_json(folder / name / "samples.json", has=0) for name in ["base", *trained]
+            name: opened.read(f"{name}/{runs.SAMPLES_FILE}", has=0) for name in ["base", *trained]
         },
-        machines={str(machine): machine for machine in machines}.values(),
+        machines={str(machine): machine for machine in machines if machine}.values(),
         plotly=get_plotlyjs(),
     )
-    path = Path(destination) if destination else folder / "report.html"
+    path = Path(destination or opened.folder / runs.REPORT_FILE)
     write_text(path, page)
     return path
 
 
-def _tables(rows: list[Row], ranking: dict[str, str]) -> dict[str, list[list[str]]]:
-    return {
-        "test": results_table(rows, ranking | DRIFT, intervals=True),
-        "versus": results_table(rows, VERSUS, "versus_sft", intervals=True),
-        "reranked": results_table(rows, ranking, "reranked", intervals=True),
-        "other_text": results_table(rows, DRIFT, "other_text"),
-        "validation": results_table(rows, ranking | DRIFT, "validation"),
-        "cost": results_table(rows, COST),
+def _tables(rows: list[Row], ranking: dict[str, str], folder: Path) -> dict[str, Table]:
+    """By their captions."""
+    tables = {
+        "Test queries and test text": results_table(rows, ranking | DRIFT, intervals=True),
+        "Paired with SFT at the same training settings": results_table(
+            rows, VERSUS, "versus_sft", intervals=True
+        ),
+        "With the embedder ordering documents that share a SID": results_table(
+            rows, ranking, "reranked", intervals=True
+        ),
+        "Drift on text of another kind": results_table(rows, DRIFT, "other_text"),
+        "Validation queries and tuning text: choose settings here": results_table(
+            rows, ranking | DRIFT, "validation"
+        ),
+        "Cost; the time leaves out drift probes and checkpoints": results_table(rows, COST),
     }
-
-
-def run_figures(folder: Path) -> dict[str, go.Figure]:
-    """`trade_off`, and then each of `CURVES` that some trained method recorded."""
-    rows = read_json(folder / "results.json", has="rows")["rows"]
-    trained = [row["method"] for row in rows if row["steps"]]
-    settings = {name: read_json(folder / name / SETTINGS_FILE)["settings"] for name in trained}
-    histories = {name: read_history(folder / name) for name in trained}
-    colours = plots.method_colours(trained)
-    curves = {key: plots.training_curve(histories, colours, key) for key in CURVES}
-    plots.mark_targets(curves["smoothed_kl"], settings, colours)
-    recall = "recall@10" if read_config(folder).recommends else "recall@1"
-    trade_off = plots.recall_against_drift(rows, colours, recall)
-    return {"trade_off": trade_off} | {key: curve for key, curve in curves.items() if curve.data}
+    return {caption: marked(table, folder) for caption, table in tables.items()}
 
 
 def figure_html(figure: go.Figure | dict[str, Any]) -> str:

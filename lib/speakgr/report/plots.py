@@ -1,203 +1,242 @@
-"""Figures, with one colour for each method throughout. `pages/fit.js` fits them to a screen."""
+"""The curve and the trade-off, each drawn from a data frame, with one colour for each method.
+
+The report, the export and the course all draw through these two. `pages/fit.js` fits any figure
+with our template to a screen.
+"""
 
 import math
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from hashlib import sha256
 from html import escape
 from importlib.resources import files
 from itertools import count, cycle
-from typing import Any
+from typing import TYPE_CHECKING
 
 import plotly.graph_objects as go
-import plotly.io
-from plotly.subplots import make_subplots
 
+from speakgr.measure.pareto import pareto_front
 from speakgr.report.labels import Point, place_names
-from speakgr.runs.results import Row
-from speakgr.tables import NEXT_ITEM, RETRIEVAL
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 GREY = "#777777"
 PAPER = "rgba(255, 255, 255, 0.8)"  # behind a label
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = {"sft": "#D55E00", "speakgr": "#0072B2", "adaptive": "#009E73"}
-COLOURS |= {"orbit": "#E69F00", "soup": "#CC79A7", "lora": "#56B4E9", "crn": "#000000"}
+COLOURS = {
+    "base": GREY,
+    "sft": "#D55E00",
+    "speakgr": "#0072B2",
+    "adaptive": "#009E73",
+    "orbit": "#E69F00",
+    "soup": "#CC79A7",
+    "lora": "#56B4E9",
+    "crn": "#000000",
+}
 SALT = 568  # one that sets far apart the variants which the course shows together
 ALIKE = 70  # colours nearer than this, in RGB, are taken for each other
 DASHES = ("solid", "dash", "dashdot", "longdash")  # for lines whose colours are alike
-CURVE_LABELS = {
-    "retrieval_loss": ("Retrieval loss", "Nats per SID token"),
-    "recall@1": ("Retrieval on validation queries", "Recall@1"),
-    "fkl": ("Drift on the tuning text", "FKL (nats per token)"),
-    "perplexity": ("Perplexity on the tuning text", "Perplexity"),
-    "speak_loss": ("Speak loss on rollouts", "Nats per token"),
-    "lambda": ("The speak loss's coefficient", "λ"),
-    "smoothed_kl": ("Moving average of the speak loss", "K (nats per token)"),
-    "distance": ("Distance before any merge", "In ORBIT's measure"),
-    "sign_dissimilarity": ("Distance from the original", "Share of signs flipped"),
-    "l2_distance": ("Distance from the original", "L2 distance"),
+# What an axis says. Any other key stands for itself.
+LABELS = {
+    "loss": "Loss",
+    "retrieval_loss": "Retrieval loss (nats per token)",
+    "recall@1": "Recall@1",
+    "mrr@10": "MRR@10",
+    "ndcg@10": "NDCG@10",
+    "fkl": "FKL (nats per token)",
+    "perplexity": "Perplexity",
+    "benchmark_average": "Mean benchmark score",
+    "speak_loss": "Speak loss (nats per token)",
+    "lambda": "Coefficient λ",
+    "smoothed_kl": "K, the smoothed speak loss",
+    "distance": "Distance, before any merge",
+    "sign_dissimilarity": "Share of signs flipped",
+    "l2_distance": "L2 distance from the original",
 }
-AXIS = {"gridcolor": "#EBF0F8", "zerolinecolor": "#EBF0F8", "automargin": True}
-AXIS |= {"title": {"font_size": 13, "standoff": 8}}
-STYLE = {
-    "xaxis": AXIS,
-    "yaxis": AXIS,
-    "font_color": "#2A3F5F",
-    "title": {"font_size": 14, "x": 0, "y": 1, "yanchor": "top", "pad": {"l": 8, "t": 24}},
-    "legend": {"orientation": "h", "xref": "container", "x": 0, "yref": "container", "y": 0},
-    "margin": {"l": 50, "r": 15, "t": 50, "b": 50},
-    "hoverlabel_namelength": -1,
+AXIS = {
+    "gridcolor": "#EBF0F8",
+    "zerolinecolor": "#EBF0F8",
+    "automargin": True,
+    "exponentformat": "none",
+    "title": {"font_size": 13, "standoff": 8},
 }
-# A template of our own: plotly copies and checks its large ones for every figure.
-LAYOUT = {"template": {"layout": STYLE}, "height": 400, "showlegend": True}
+# Small, since plotly copies and checks a template for every figure.
+TEMPLATE = {
+    "layout": {
+        "meta": "speakgr",  # by which fit.js knows our figures
+        "xaxis": AXIS,
+        "yaxis": AXIS,
+        "colorway": [GREY, "#6A3D9A", "#7F8C00", "#B2182B"],  # for what is not a method
+        "font_color": "#2A3F5F",
+        "title": {"font_size": 14, "x": 0, "y": 1, "yanchor": "top", "pad": {"l": 8, "t": 24}},
+        "legend": {
+            "orientation": "h",
+            "xref": "container",
+            "x": 0,
+            "yref": "container",
+            "y": 0,
+            "tracegroupgap": 0,
+        },
+        "margin": {"l": 50, "r": 15, "t": 50, "b": 50},
+        "hoverlabel_namelength": -1,
+    },
+    "data": {"bar": [{"error_y_thickness": 1}]},
+}
+HEIGHT = 400
 AROUND = 140  # pixels of a figure's height that go to its title, its x axis and a short legend
 CONFIG = {"displaylogo": False, "showSendToCloud": False}
 FIT = (files("speakgr") / "pages/fit.js").read_text(encoding="utf-8")
 WIDTHS = (260, 350, 500, 700, 900)  # of the figures for which points' names are placed
 FEW = 6  # more methods than this are a crowd
-Histories = Mapping[str, Sequence[dict[str, Any]]]
 
 
-class Figure(go.Figure):
-    """Tells `fit.js` its plot's height, and brings that script along to a notebook."""
+def curves(steps: "DataFrame", *keys: str, title: str = "") -> go.Figure:
+    """A panel for each key, with a line for each method that records it.
 
-    def to_dict(self) -> dict[str, Any]:
-        content = super().to_dict()
-        layout = content["layout"]
-        layout["meta"] = layout.get("meta", {}) | {"area": layout.get("height", 450) - AROUND}
-        return content
-
-    def _ipython_display_(self) -> None:
-        from IPython.display import display_html
-
-        plotly.io.show(self, config=CONFIG)
-        display_html(f"<script>{FIT}</script>", raw=True)
-
-
-def as_text(label: str) -> str:
-    """plotly reads labels as HTML, but does not decode an escaped quotation mark."""
-    return escape(label, quote=False)
-
-
-def method_colours(methods: Sequence[str]) -> dict[str, str]:
-    """A colour follows from the name alone, so it is the same beside any other methods."""
-    return {method: COLOURS.get(method) or _colour_from(method) for method in methods}
-
-
-@cache
-def _colour_from(name: str) -> str:
-    """The first of the name's hashes that is a strong colour, and unlike any of `COLOURS`."""
-
-    def suits(colour: str) -> bool:
-        red, green, blue = channels = bytes.fromhex(colour[1:])
-        is_strong = max(channels) - min(channels) > 80 and 3 * red + 6 * green + blue < 1450
-        return is_strong and not _look_alikes(colour, [*COLOURS.values(), GREY])
-
-    hashes = (sha256(f"{SALT} {attempt} {name}".encode()).hexdigest() for attempt in count())
-    return next(filter(suits, (f"#{digits[:6]}" for digits in hashes)))
-
-
-def _look_alikes(colour: str, others: Sequence[str]) -> int:
-    known = [bytes.fromhex(c[1:]) for c in [colour, *others] if re.fullmatch(r"#[\da-fA-F]{6}", c)]
-    return sum(math.dist(known[0], other) < ALIKE for other in known[1:])
-
-
-def new_figure(title: str, x: str, y: str) -> go.Figure:
-    return Figure(layout=LAYOUT | {"title": title, "xaxis_title": x, "yaxis_title": y})
-
-
-def in_a_row(title: str, panels: Sequence[go.Figure]) -> go.Figure:
-    """Figures side by side, under one title and one legend. On a narrow screen they stack."""
-    row = make_subplots(
-        1, len(panels), horizontal_spacing=0.1, figure=new_figure(as_text(title), "", "")
-    )
-    named, domains = set(), [axis.domain for axis in row.select_xaxes()]
-    for column, panel in enumerate(panels, start=1):
-        for trace in panel.data:
-            trace.update(legendgroup=trace.name, showlegend=trace.name not in named)
-            row.add_trace(trace, 1, column)
-            named.add(trace.name)
-        row.update_xaxes(panel.layout.xaxis, row=1, col=column)
-        row.update_yaxes(panel.layout.yaxis, row=1, col=column)
-        axis = column if column > 1 else ""  # tied to its panel, so that it moves with it
-        place = {"xref": f"x{axis} domain", "x": 0.5, "yref": f"y{axis} domain", "y": 1}
-        text = panel.layout.title.text
-        row.add_annotation(place, text=text, yanchor="bottom", showarrow=False, font_size=13)
-    meta = {"panels": len(panels), "domains": domains}
-    return row.update_layout(margin_t=80, meta=meta, legend_tracegroupgap=0)
-
-
-def error_bars(rows: Sequence[Row], name: str) -> dict[str, Any]:
-    below = [row[name] - row["intervals"][name][0] for row in rows]
-    above = [row["intervals"][name][1] - row[name] for row in rows]
-    return {"array": above, "arrayminus": below, "thickness": 1}
-
-
-def named_points(
-    figure: go.Figure,
-    rows: Sequence[Row],
-    x: str,
-    y: str,
-    colours: Mapping[str, str],
-    *,
-    intervals: bool = False,
-    levels: Sequence[float] = (),
-    front: Sequence[str] = (),
-) -> go.Figure:
-    """Add a point for each row, with its name beside it and a line through those of `front`.
-
-    The y axis takes in `levels` too. Drift crowds near 0, so many methods get a log scale.
+    `steps` has a row for each `method` and `step`. Rows that name another run in the column
+    `dotted` get dotted lines of their own.
     """
-    if not rows:
-        return figure
-    xs, ys = (
-        [end for row in rows for end in [row[key], *(row["intervals"][key] if intervals else [])]]
-        for key in (x, y)
+    colours = method_colours(steps["method"].unique())
+    dashes = _dashes(colours)
+    # In a file, a long legend takes its room from the plot.
+    figure = _new_figure(title, height=HEIGHT + 10 * max(len(colours) - FEW, 0))
+    if len(keys) > 1:
+        figure.set_subplots(1, len(keys), horizontal_spacing=0.1)
+    steps = steps.reindex(columns=["method", "dotted", "step", *keys])
+    steps["dotted"] = steps["dotted"].astype(object).fillna("")
+    for column, key in enumerate(keys, start=1):
+        recorded = steps.dropna(subset=key)
+        for (method, dotted), own in recorded.groupby(["method", "dotted"], sort=False):
+            name = as_text(f"{method}, {dotted}" if dotted else method)
+            is_sparse = len(own) < max(own["step"].max(), 10)
+            dash = "dot" if dotted else dashes[method]
+            figure.add_scatter(
+                x=own["step"].tolist(),
+                y=own[key].tolist(),
+                xaxis=f"x{column}",
+                yaxis=f"y{column}",
+                name=name,
+                meta=method,  # by which the report hides a method
+                legendgroup=name,
+                showlegend=all(trace.name != name for trace in figure.data),
+                mode="lines+markers" if is_sparse and not dotted else "lines",
+                line={"color": colours[method], "dash": dash, "width": 1.5},
+            )
+        figure.layout[f"xaxis{column}"].title = "Step" if len(recorded) else "This run has none"
+        figure.layout[f"yaxis{column}"].update(title=label(key), rangemode="tozero")
+    return figure
+
+
+def mark_targets(
+    figure: go.Figure, targets: Mapping[str, float], column: int | str = "all"
+) -> go.Figure:
+    """Draw each method's ε across a panel of `curves`."""
+    for method, colour in method_colours(targets).items():
+        figure.add_hline(
+            targets[method],
+            col=column,
+            name=method,
+            line={"color": colour, "dash": "dot", "width": 1},
+            annotation={"text": f"ε = {targets[method]:g}", "name": method, "bgcolor": PAPER},
+            annotation_position="top left",  # where the curve is still near zero
+        )
+    return figure
+
+
+def trade_off(
+    table: "DataFrame",
+    y: str,
+    x: str = "fkl",
+    *,
+    title: str = "",
+    intervals: bool = True,
+    front: bool = False,
+) -> go.Figure:
+    """A named point for each method of `table`, with the Pareto front if that is asked for.
+
+    Less is better of `fkl`, and more of any other key. A row with no `x`, such as BM25's, is a
+    level line, and one with no `y`, such as base's, an upright one.
+    """
+    ends = [f"{key}{end}" for key in (x, y) for end in ("", "_low", "_high")]
+    rows = table.set_index("method").reindex(columns=ends).astype(float)
+    for key in (x, y):
+        for end in (f"{key}_low", f"{key}_high"):
+            rows[end] = rows[end].fillna(rows[key]) if intervals else rows[key]
+    points = rows.dropna()
+    figure = _new_figure(
+        title,
+        xaxis_title=f"{label(x)}; {'left' if x == 'fkl' else 'right'} is better",
+        yaxis_title=label(y),
+        height=HEIGHT + 14 * len(points),
     )
-    is_log = x == "fkl" and len(rows) > FEW and max(xs) > 0
-    floor = _log_axis(figure, xs) if is_log else -math.inf
+    levels = rows[y].drop(points.index).dropna()
+    uprights = rows[x].drop(points.index).dropna() if x != "fkl" else {}  # base's FKL is 0
+    for add_line, places in [(figure.add_hline, levels), (figure.add_vline, uprights)]:
+        for (name, place), dash in zip(places.items(), cycle(("dot", "dash", "dashdot"))):
+            line = {"color": GREY, "dash": dash, "width": 1}
+            add_line(place, line=line, name=as_text(name), showlegend=True)
+    if points.empty:
+        return figure
 
-    def along(value: float) -> float:
-        return math.log10(max(value, floor)) if is_log else value
-
-    x_range = _padded([*map(along, xs), *([0] if x == "fkl" and not is_log else [])])
-    y_range = _padded([*ys, *levels])
-    figure.update_layout(xaxis_range=x_range, yaxis_range=y_range, height=400 + 14 * len(rows))
-    drawn = {row["method"]: (max(row[x], floor), row[y]) for row in rows}
+    across = points[ends[:3]]
+    if x == "fkl" and len(points) > 3 and points[x].max() > 0:  # drift crowds near 0
+        points[ends[:3]] = across.clip(lower=_log_axis(figure, across.stack().tolist()))
+        across = points[ends[:3]].map(math.log10)
+    figure.update_layout(
+        xaxis_range=_padded([*across.stack(), *uprights]),
+        yaxis_range=_padded([*points[ends[3:]].stack(), *levels]),
+    )
     if front:
-        line = dict(zip("xy", zip(*map(drawn.__getitem__, front), strict=True), strict=True))
-        figure.add_scatter(**line, name="Pareto front", mode="lines", line_color="#cccccc")
-
-    points = [(along(row[x]), row[y]) for row in rows]
-    # A long name breaks before each setting.
-    names = [name.replace("@", "\n@") if len(name) > 24 else name for name in drawn]
-    height = figure.layout.height - AROUND
-    places = {w: place_names(names, points, x_range, y_range, w - 80, height) for w in WIDTHS}
-    for index, (row, name, (left, up)) in enumerate(zip(rows, names, points, strict=True)):
-        method, colour = row["method"], colours[row["method"]]
-        # A point that later ones would cover is larger, and shows as a ring around them.
-        near = (0.02 * (x_range[1] - x_range[0]), 0.01 * (y_range[1] - y_range[0]))
-        covers = sum(
-            abs(a - left) < near[0] and abs(b - up) < near[1] for a, b in points[index + 1 :]
-        )
-        bars = (
-            {"error_x": error_bars([row], x), "error_y": error_bars([row], y)} if intervals else {}
-        )
+        sign = -1 if x == "fkl" else 1
+        best = points.loc[
+            pareto_front({name: (sign * p[x], p[y]) for name, p in points.iterrows()})
+        ]
         figure.add_scatter(
-            x=[drawn[method][0]],
+            x=list(best[x]), y=list(best[y]), name="Pareto front", mode="lines", line_color="#ccc"
+        )
+    _add_points(figure, points, x, y, list(zip(across[x], points[y], strict=True)))
+    return figure
+
+
+def _add_points(
+    figure: go.Figure, points: "DataFrame", x: str, y: str, spots: Sequence[Point]
+) -> None:
+    """Each with its error bars and its name. `spots` are the points in the axes' own units."""
+    ranges = figure.layout.xaxis.range, figure.layout.yaxis.range
+    width, height = (high - low for low, high in ranges)
+    # A long name breaks before each setting.
+    names = [name.replace("@", "\n@") if len(name) > 24 else name for name in points.index]
+    area = figure.layout.height - AROUND
+    places = {screen: place_names(names, spots, *ranges, screen - 80, area) for screen in WIDTHS}
+    figure.update_layout(meta={"labels": list(places.items())})
+    for index, (method, colour) in enumerate(method_colours(points.index).items()):
+        row = points.iloc[index]
+        left, up = spots[index]
+        # A point that later ones would cover is larger, and shows as a ring around them.
+        covers = sum(
+            abs(a - left) < 0.02 * width and abs(b - up) < 0.01 * height
+            for a, b in spots[index + 1 :]
+        )
+        bars = {
+            axis: {
+                "array": [row[f"{key}_high"] - row[key]],
+                "arrayminus": [row[key] - row[f"{key}_low"]],
+                "width": 0,
+                "thickness": 0.7,
+            }
+            for axis, key in [("error_x", x), ("error_y", y)]
+        }
+        figure.add_scatter(
+            x=[row[x]],
             y=[up],
-            **{key: bar | {"width": 0, "thickness": 0.7} for key, bar in bars.items()},
+            **bars,
             name=as_text(method),
             meta=method,
             showlegend=False,
-            hovertemplate=f"{row[x]:.3f}, {row[y]:.3f}",
-            marker={
-                "size": 10 + 8 * covers,
-                "color": colour,
-                "line": {"color": "white", "width": 1},
-            },
             mode="markers",
+            marker={"size": 10 + 8 * covers, "color": colour},
+            marker_line={"color": "white", "width": 1},
         )
         figure.add_annotation(
             places[700][index],  # the width of a figure that is written to a file
@@ -205,7 +244,7 @@ def named_points(
             y=up,
             axref="x",
             ayref="y",
-            text=as_text(name).replace("\n", "<br>"),
+            text=as_text(names[index]).replace("\n", "<br>"),
             name=method,
             font={"size": 11, "color": colour},
             bgcolor=PAPER,
@@ -214,7 +253,18 @@ def named_points(
             arrowwidth=0.7,
             standoff=4 + 4 * covers,
         )
-    return figure.update_layout(meta={"labels": list(places.items())})
+
+
+def _log_axis(figure: go.Figure, values: Sequence[float]) -> float:
+    """Make the x axis logarithmic. Returns where it draws 0: a step before the least value."""
+    least = min(value for value in values if value > max(values) / 1e4)
+    ticks = (digit * 10.0**power for power in range(-9, 3) for digit in (1, 2, 5))
+    texts = {tick: f"{tick:g}" for tick in ticks if tick >= least}
+    if min(values) < least:
+        texts[least / 2] = "0"
+    title = figure.layout.xaxis.title.text.replace(")", ", log scale)")
+    figure.update_xaxes(type="log", tickvals=[*texts], ticktext=[*texts.values()], title=title)
+    return least / 2
 
 
 def _padded(values: Sequence[float]) -> Point:
@@ -222,71 +272,49 @@ def _padded(values: Sequence[float]) -> Point:
     return min(values) - margin, max(values) + margin
 
 
-def _log_axis(figure: go.Figure, values: Sequence[float]) -> float:
-    """Returns where to draw 0, which a log scale lacks: a step before the least other value."""
-    least = min(value for value in values if value > max(values) / 1e4)
-    powers = range(math.floor(math.log10(least)), math.ceil(math.log10(max(values))) + 1)
-    ticks = {digit * 10.0**power for power in powers for digit in (1, 3)}
-    texts = {tick: f"{tick:g}" for tick in sorted(ticks) if tick >= least}
-    texts |= {least / 2: "0"} if min(values) < least else {}
-    title = figure.layout.xaxis.title.text.replace("per token)", "per token, log scale)")
-    figure.update_xaxes(
-        type="log", tickvals=list(texts), ticktext=list(texts.values()), title=title
-    )
-    return least / 2
+def _new_figure(title: str, **layout: object) -> go.Figure:
+    return go.Figure(layout=dict(layout, template=TEMPLATE, title=as_text(title), showlegend=True))
 
 
-def recall_against_drift(
-    rows: Sequence[Row], colours: Mapping[str, str], recall: str = "recall@1"
-) -> go.Figure:
-    """A point for each trained method. Rankers without a model are level lines."""
-    x, y = "FKL on test text (nats per token)", f"{(RETRIEVAL | NEXT_ITEM)[recall]} on the test set"
-    figure = new_figure("Upper left is better", x, y)
-    trained = [row for row in rows if row["method"] in colours]
-    levels = {r["method"]: r[recall] for r in rows if r not in trained and r[recall] is not None}
-    for (name, level), dash in zip(levels.items(), cycle(("dot", "dash", "dashdot"))):
-        line = {"color": GREY, "dash": dash, "width": 1}
-        figure.add_hline(level, line=line, name=as_text(name), showlegend=True)
-    return named_points(
-        figure, trained, "fkl", recall, colours, intervals=True, levels=[*levels.values()]
-    )
+def label(key: str) -> str:
+    return LABELS.get(key) or as_text(key)
 
 
-def training_curve(histories: Histories, colours: Mapping[str, str], key: str) -> go.Figure:
-    """`key` by step, for each method that records it."""
-    title, unit = CURVE_LABELS[key]
-    figure = new_figure(title, "Step", unit)
-    drawn: list[str] = []
-    for method, history in histories.items():
-        records = [record for record in history if key in record]
-        if records:
-            alikes = 0 if method in COLOURS else _look_alikes(colours[method], drawn)
-            drawn.append(colours[method])
-            figure.add_scatter(
-                x=[record["step"] for record in records],
-                y=[record[key] for record in records],
-                name=as_text(method),
-                meta=method,
-                mode="lines" if len(records) == len(history) else "lines+markers",
-                line={"color": colours[method], "width": 1.5, "dash": DASHES[alikes % len(DASHES)]},
-            )
-    figure.layout.height += 10 * max(len(drawn) - FEW, 0)  # in a file, the legend takes from it
-    return figure.update_yaxes(rangemode="tozero")
+def as_text(text: str) -> str:
+    """`text`, safe as a label. plotly reads HTML, but does not decode a quotation mark."""
+    return escape(text, quote=False)
 
 
-def mark_targets(
-    figure: go.Figure,
-    settings: Mapping[str, Mapping[str, Any]],
-    colours: Mapping[str, str],
-    column: int | str = "all",
-) -> None:
-    """Draw the ε of each method that has one."""
-    for method, found in settings.items():
-        if epsilon := found.get("adaptive.epsilon"):
-            line = {"color": colours[method], "dash": "dot", "width": 1}
-            # On the left, where the curve is still near zero.
-            label = {"annotation_text": f"ε = {epsilon:g}", "annotation_position": "top left"}
-            label["annotation_bgcolor"] = PAPER
-            figure.add_hline(
-                epsilon, line=line, col=column, name=method, annotation_name=method, **label
-            )
+def method_colours(methods: Iterable[str]) -> dict[str, str]:
+    """A colour follows from the name alone, so it is the same beside any other methods.
+
+    A remark after a comma and a space, as in `sft, 1e-4`, is no part of the name.
+    """
+    return {method: _colour_of(method.partition(", ")[0]) for method in methods}
+
+
+@cache
+def _colour_of(name: str) -> str:
+    """One of `COLOURS`, or else the first of the name's hashes that is strong and unlike them."""
+
+    def suits(colour: str) -> bool:
+        red, green, blue = channels = bytes.fromhex(colour[1:])
+        is_strong = max(channels) - min(channels) > 80 and 3 * red + 6 * green + blue < 1450
+        return is_strong and not _look_alikes(colour, COLOURS.values())
+
+    hashes = (sha256(f"{SALT} {attempt} {name}".encode()).hexdigest() for attempt in count())
+    return COLOURS.get(name) or next(filter(suits, (f"#{digits[:6]}" for digits in hashes)))
+
+
+def _look_alikes(colour: str, others: Iterable[str]) -> int:
+    own = bytes.fromhex(colour[1:])
+    return sum(math.dist(own, bytes.fromhex(other[1:])) < ALIKE for other in others)
+
+
+def _dashes(colours: Mapping[str, str]) -> dict[str, str]:
+    """A method's line differs in its dashes from the earlier ones of a like colour."""
+    dashes: dict[str, str] = {}
+    for method, colour in colours.items():
+        alikes = 0 if method in COLOURS else _look_alikes(colour, map(colours.__getitem__, dashes))
+        dashes[method] = DASHES[alikes % len(DASHES)]
+    return dashes

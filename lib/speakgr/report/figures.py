@@ -1,0 +1,54 @@
+"""The figures of a run, or of the mean of several seeds, for the report and the export alike."""
+
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+import plotly.graph_objects as go
+
+from speakgr import runs
+from speakgr.report import plots
+from speakgr.tables import MAIN_MEASURE
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from speakgr.runs.opened import Results
+
+# A history's numbers that are bookkeeping, or that say again what FKL says.
+NOT_DRAWN = (
+    *("seed", "step", "lr", "grad_norm", "seconds", "peak_memory_mb", "merged"),
+    *("top1_agreement", "sid_mass"),
+)
+
+
+def run_figures(results: "Results") -> dict[str, tuple[go.Figure, "DataFrame"]]:
+    """Each figure with its numbers: the trade-off, and a curve for each key that was recorded."""
+    figures = {}
+    if measure := MAIN_MEASURE.get(results.runs[0].task):
+        names = [f"{key}{end}" for key in (measure, "fkl") for end in ("", "_low", "_high")]
+        table = results.table().reindex(columns=["method", *names]).dropna(subset=measure)
+        figures["trade_off"] = plots.trade_off(table, measure, title="On the test set"), table
+    steps = results.curves()
+    for key in steps.select_dtypes("number").columns.difference(NOT_DRAWN, sort=False):
+        if key == "loss" and "retrieval_loss" in steps:  # the sum of curves that are drawn
+            continue
+        # The mean is over the seeds that have reached that step.
+        by_step = steps.dropna(subset=key).groupby(["method", "step"], sort=False)[key]
+        means = by_step.agg(**{key: "mean", "seeds": "count"}).reset_index()
+        title = "On the tuning text" if key in ("fkl", "perplexity") else ""
+        figure = plots.curves(means, key, title=title)
+        if key == "smoothed_kl":
+            plots.mark_targets(figure, targets(results.runs[0]))
+        figures[_file_name(key)] = figure, means
+    return figures
+
+
+def targets(run: runs.Run) -> dict[str, float]:
+    """The ε of each finished method that has one."""
+    found = {method: run.settings(method).get("adaptive.epsilon") for method in run.finished}
+    return {method: epsilon for method, epsilon in found.items() if epsilon}
+
+
+def _file_name(key: str) -> str:
+    """A method may record any key, even one with a slash or the name of another of our files."""
+    return quote(key, safe="@") + "_curve" * (key in ("results", "trade_off"))
