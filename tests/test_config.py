@@ -15,22 +15,26 @@ def test_overrides_beat_the_file_and_the_file_beats_the_profile(tmp_path):
     assert config.train.warmup_steps == 2
 
 
+def test_each_setting_has_one_default():
+    assert load_config("laptop").values() == setting_defaults()
+
+
 def test_the_papers_recipe_follows_its_backbone_and_data_unless_overridden():
     def chosen(**overrides):
         config = load_config("paper", overrides)
         return config.adaptive.stage_2_weight, config.evaluation.beams
 
-    assert chosen(data={"source": "msmarco"}) == (None, 10)
-    assert chosen(model={"name": "Qwen/Qwen3-1.7B"}, data={"source": "nq"}) == (0.25, 100)
+    assert chosen(data={"source": "ms300k"}) == (None, 10)
+    assert chosen(model={"name": "Qwen/Qwen3-1.7B"}, data={"source": "nq320k"}) == (0.25, 100)
     assert chosen(model={"name": "google/gemma-3-1b-it"}) == (0.25, 10)
-    assert chosen(data={"source": "nq"}, evaluation={"beams": 20}) == (None, 20)
+    assert chosen(data={"source": "nq320k"}, evaluation={"beams": 20}) == (None, 20)
     assert load_config("paper", {"pseudo_queries.file": "mine.jsonl"}).pseudo_queries.model is None
 
 
 def test_assignments_get_their_types():
     texts = ["a=1e-4", "b=false", "c=[1,2,3]", "d=none", "e=org/name", 'f="x={query}\\n"']
     values = {"a": 1e-4, "b": False, "c": [1, 2, 3], "d": None, "e": "org/name", "f": "x={query}\n"}
-    assert parse_assignments(texts) == values
+    assert parse_assignments([*texts, "g=2024-03-01"]) == values | {"g": "2024-03-01"}
 
 
 @pytest.mark.parametrize(
@@ -39,6 +43,8 @@ def test_assignments_get_their_types():
         ({"trian.lr": 1}, "Did you mean train.lr?"),
         ({"lr": 1}, "Did you mean train.lr or lora.lr or nullspace.lr or crn.lr?"),
         ({"train.lr": "fast"}, "train.lr is 'fast'"),
+        ({"train.lr": True}, "train.lr is True"),
+        ({"train.steps": [1, False, 1]}, "train.steps is [1, False, 1]"),
         ({"train.lr": float("inf")}, "train.lr is inf"),
         ({"train.steps": [0, 0, 0]}, "at least one stage"),
         ({"evaluation.beams": 5}, "evaluation.beams is 5"),

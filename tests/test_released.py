@@ -15,6 +15,7 @@ from speakgr.cli import main
 from speakgr.config import load_config, setting_defaults
 from speakgr.experiment import run
 from speakgr.experiment.variants import resolve_variants
+from speakgr.runs import Run
 from speakgr.utils.files import bundled, notebooks_folder, read_json, write_json
 
 RELEASE = Path(__file__).parent / "stored/eabdb5e"
@@ -60,7 +61,7 @@ def test_the_command_line_starts_without_torch():
 def test_a_run_with_a_users_own_methods_is_reused_and_resumed(tmp_path):
     """The release finished a method from a file, and was stopped in one given as an object."""
     folder, inputs = shutil.copytree(RELEASE / "run", tmp_path / "run"), RELEASE.parent / "format-1"
-    rows, file = read_json(folder / "results.json")["rows"], RELEASE / "own_methods.py"
+    rows, file = list(Run(folder).rows.values()), RELEASE / "own_methods.py"
     settings = {"device": "cpu", "data.source": str(inputs / "beir"), "sids.latent": 2}
     config = load_config("smoke", settings, inputs / "settings.toml")
     methods = [f"{file}:FromFile@lr=1e-3", runpy.run_path(str(file))["Given"](0.5)]
@@ -74,8 +75,8 @@ def test_a_run_with_a_users_own_methods_is_reused_and_resumed(tmp_path):
 def test_the_example_method_is_the_one_that_the_reference_run_is_tied_to():
     request = f"{notebooks_folder() / 'reverse_kl.py'}:ReverseKL"
     [variant] = resolve_variants([request], load_config("smoke"))
-    recorded = read_json(bundled("reference") / "rivals/ReverseKL/settings.json")
-    assert variant.source == recorded["source"]
+    record = Run(bundled("reference") / "rivals").record("ReverseKL")
+    assert variant.code_in(record) == variant.code
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def add_documents(
     if parent.resolve() == folder.resolve():
         raise UserError(f"{folder} is the run to add to, and stays as it is. Choose another --out.")
     config = _settings(parent, str(documents), flatten(overrides or {}))
-    [variant] = resolve_variants([method or runs.choose_method(parent, None)], config)
+    [variant] = resolve_variants([method or runs.choose_method(parent, None)], config, parent)
     kinds = set(map(type, parts_of(variant.method)))
     if kinds & {Interpolate, Soup} or kinds >= {Orbit, Lora}:
         raise UserError(

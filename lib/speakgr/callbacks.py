@@ -23,7 +23,6 @@ from speakgr.model.vocabulary import Vocabulary
 from speakgr.model.whole import WholeModel
 from speakgr.utils.prompts import Prompt, encode_prompts
 
-AHEAD = {"rollout_every": 8}  # as in the laptop profile
 log = logging.getLogger(__name__)
 
 
@@ -75,7 +74,7 @@ class SpeakCallback(TrainerCallback):
         ):
             raise UserError("instructions must be a list of texts, none of them empty.")
         with checking_settings("speak."):
-            self.settings = SpeakSettings.model_validate(AHEAD | settings | {"weight": 1.0})
+            self.settings = SpeakSettings.model_validate(settings | {"weight": 1.0})
         self.teacher, self.tokenizer = load_original(str(original))
         self.prompts = encode_prompts(
             self.tokenizer, [Prompt(text, chat=True) for text in instructions]
@@ -92,9 +91,11 @@ class SpeakCallback(TrainerCallback):
         lm = model.get_base_model() if hasattr(model, "peft_config") else model
         with _without_dropout(lm):
             self.student = SidModel(lm, vocabulary, bfloat16=args.bf16)
-        read: dict[str, Any] = {"speak": self.settings, "seed": args.seed}
-        self.method, parts = SpeakGR(), (self.student, self.teacher, self.tokenizer, self.prompts)
-        self.method.prepare(Context(Config.model_construct(**read), *parts))
+        config = Config(speak=self.settings, seed=args.seed)
+        self.method = SpeakGR()
+        self.method.prepare(
+            Context(config, self.student, self.teacher, self.tokenizer, self.prompts)
+        )
         self.weight = copy(self.given_weight)
         for record in state.log_history:  # a resumed Trainer brings them back
             if isinstance(self.weight, Controller) and "speak_loss" in record:

@@ -1,11 +1,13 @@
 """Every setting, and how a profile, a file and overrides combine into one `Config`.
 
-Defaults are the paper's where it gives one, and otherwise ours. docs/settings.md explains each.
+The defaults are the `laptop` profile. docs/settings.md explains each, and gives the papers' values.
 """
 
+import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import date, time
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -32,20 +34,8 @@ PROFILES = Path(__file__).parent / "profiles"
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Share = Annotated[float, Field(ge=0, le=1)]
 HISTORIES_SUFFIX = ".inter.json"
+SAMPLES = ("sample", "sample-shop")
 NAMED_HISTORIES = ("sample-shop", "amazon-office", "amazon-beauty")
-# All of a run's methods have these in common.
-SHARED_SECTIONS = ("task", "seed", "data", "language", "model", "sids", "recommend", "evaluation")
-# These may change under a run: some cannot change a result, and the others name an
-# input whose contents are compared instead.
-FREE_SETTINGS = {
-    *("train.checkpoint_every", "train.micro_batch_size", "speak.micro_batch_size"),
-    *("evaluation.batch_size", "data.source", "data.max_documents", "language.text"),
-    *("language.other_text", "model.name", "pseudo_queries.file", "evaluation.snapshots"),
-    *("train.gradient_checkpointing", "train.fsdp", "data.queries", "data.judgments"),
-    *("data.id_column", "data.text_column", "data.title_column", "language.prompts"),
-    *("language.drift_text", "sids.grow", "sids.embeddings", "sids.file", "train.compile"),
-    *("recommend.items", "train.tracker", "data.query_ids", "language.raw"),
-}
 
 
 class Section(BaseModel):
@@ -79,7 +69,6 @@ class DataSettings(Section):
 
 class LanguageSettings(Section):
     text: str = "auto"
-    raw: bool = True
     other_text: str = "sample"
     tuning_articles: PositiveInt = 4
     prompts: str | None = None
@@ -87,12 +76,12 @@ class LanguageSettings(Section):
 
 
 class ModelSettings(Section):
-    name: str
+    name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     query_template: str = "Query: {query}\n"
-    chat: bool = True
+    chat: bool = False  # the chat markup would add a third to the cost of every query
     sid_start: Literal["documents", "noise"] = "noise"
     sid_noise: NonNegativeFloat = 0.3
-    bfloat16: bool | Literal["auto"] = False
+    bfloat16: bool | Literal["auto"] = "auto"
 
     @field_validator("query_template")
     @classmethod
@@ -103,14 +92,15 @@ class ModelSettings(Section):
 
 
 class SidSettings(Section):
-    embedder: str
-    levels: int = Field(default=5, ge=1, le=26)  # one letter a level
-    codes: int = Field(default=256, ge=2)
-    collisions: Literal["resolve", "rerank"] = "rerank"
+    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    levels: int = Field(default=3, ge=1, le=26)  # one letter a level
+    codes: int = Field(default=24, ge=2)
+    collisions: Literal["resolve", "rerank"] = "resolve"
     latent: PositiveInt = 48
     steps: NonNegativeInt = 200
     seed: Seed = 0
     grow: bool = True
+    per_code: PositiveFloat | None = None
     embeddings: str | None = None
     file: str | None = None
     exclusive = "file", "embeddings"
@@ -132,7 +122,7 @@ class TrainSettings(Section):
     batch_size: PositiveInt = 24
     micro_batch_size: PositiveInt | None = None  # by default, as many as fit
     passes: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (1.0, 1.0, 1.5)
-    min_steps: NonNegativeInt = 50
+    min_steps: NonNegativeInt = 100
     steps: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] | None = None
     warmup_steps: NonNegativeInt = 10
     decay_share: Share = 0.5
@@ -164,29 +154,31 @@ class TrainSettings(Section):
 
 class SpeakSettings(Section):
     weight: NonNegativeFloat = 1.0
-    prompts: PositiveInt = 6
-    max_tokens: PositiveInt = 32
+    prompts: PositiveInt = 3  # about 300 tokens a step, as with the paper's six short prompts
+    max_tokens: PositiveInt = 24
     temperature: PositiveFloat = 0.8
     top_k: PositiveInt = 20
     top_p: float = Field(default=0.9, gt=0, le=1)
-    rollout_every: PositiveInt = 1
+    rollout_every: PositiveInt = 8  # sampling is bound by memory traffic, so more at once is cheap
     micro_batch_size: PositiveInt = 8
     pool_size: int = Field(default=4096, ge=2)
     prompt_words: PositiveInt = 14
-    passage_every: NonNegativeInt = 0
-    positions: Literal["sampled", "all"] = "sampled"
+    passage_every: NonNegativeInt = 3  # short prompts alone would leave reading unprotected
+    positions: Literal["sampled", "all"] = "all"
     text: Literal["sampled", "fixed"] = "sampled"
 
 
 class AdaptiveSettings(Section):
-    epsilon: float = Controller.epsilon
-    alpha: float = Controller.alpha
-    eta: NonNegativeFloat = Controller.eta
+    """The paper's controller, which `Controller()` is, would not act in a few hundred steps."""
+
+    epsilon: float = 0.2  # about where λ = 1 holds the speak loss; 0.12 is out of reach
+    alpha: float = 0.8
+    eta: NonNegativeFloat = 0.3
     clip: NonNegativeFloat = Controller.clip
     dead_zone: NonNegativeFloat = Controller.dead_zone
-    min_weight: float = Controller.min_weight
+    min_weight: float = 0.25  # the KL starts at 0, and λ must not sink before the drift arrives
     max_weight: float = Controller.max_weight
-    weight: float = Controller.weight
+    weight: float = 1.0
     stage_2_weight: PositiveFloat | None = None
 
     def controller(self) -> Controller:
@@ -201,7 +193,7 @@ class AdaptiveSettings(Section):
 
 
 class OrbitSettings(Section):
-    tau: PositiveFloat = 0.007
+    tau: PositiveFloat = 0.0015  # at the paper's, a few hundred steps would never merge
     distance: Literal["sign", "l2"] = "sign"
 
     @model_validator(mode="after")
@@ -212,8 +204,8 @@ class OrbitSettings(Section):
 
 
 class SoupSettings(Section):
-    every: PositiveInt = 2000
-    beta: Share = 0.5
+    every: PositiveInt = 17
+    beta: Share = 0.25
 
 
 class InterpolateSettings(Section):
@@ -221,7 +213,7 @@ class InterpolateSettings(Section):
 
 
 class WeightDecaySettings(Section):
-    strength: NonNegativeFloat = 0.1
+    strength: NonNegativeFloat = 1.0  # at 0.1, fifty steps would shrink a weight by a thousandth
 
 
 class LoraSettings(Section):
@@ -243,7 +235,7 @@ class ChatSettings(Section):
 
 
 class CrnSettings(Section):
-    lr: PositiveFloat = 3e-4
+    lr: PositiveFloat = 3e-3  # at the paper's, ten passes over 60 questions teach almost nothing
     rank: PositiveInt = 128
     gate: PositiveFloat = 0.1
 
@@ -281,20 +273,20 @@ class EvaluationSettings(Section):
     probe_blocks: PositiveInt = 4
     probe_tokens: int = Field(default=128, ge=2)
     sample_tokens: PositiveInt = 40
-    chat_prompts: NonNegativeInt = 0
+    chat_prompts: NonNegativeInt = 16
     reread: int = Field(default=0, ge=0, le=10)  # of the ten results
     snapshots: tuple[PositiveInt, ...] = ()
 
 
 class Config(Section):
-    profile: str
+    profile: str = "laptop"
     task: Literal["retrieval", "recommendation", "correction"] = "retrieval"
     seed: Seed = 0
     device: str = "auto"
     data: DataSettings = DataSettings()
     language: LanguageSettings = LanguageSettings()
-    model: ModelSettings
-    sids: SidSettings
+    model: ModelSettings = ModelSettings()
+    sids: SidSettings = SidSettings()
     pseudo_queries: PseudoQuerySettings = PseudoQuerySettings()
     train: TrainSettings = TrainSettings()
     speak: SpeakSettings = SpeakSettings()
@@ -310,6 +302,20 @@ class Config(Section):
     correct: CorrectSettings = CorrectSettings()
     recommend: RecommendSettings = RecommendSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    _defaults: dict[str, Any] = {}  # the values that were filled in, for want of a choice
+
+    def values(self) -> dict[str, Any]:
+        """Every setting by its whole name, as JSON would hold it."""
+        return flatten(self.model_dump(mode="json"))
+
+    @property
+    def asked(self) -> list[str]:
+        """The settings that the user chose."""
+        return [
+            key
+            for key, value in self.values().items()
+            if (key, value) not in self._defaults.items()
+        ]
 
     @property
     def recommends(self) -> bool:
@@ -318,8 +324,7 @@ class Config(Section):
     @property
     def language_text(self) -> str:
         """`language.text`, with `auto` resolved."""
-        wikitext = "wikitext-2-raw" if self.language.raw else "wikitext-2"
-        auto = "sample" if self.data.source in ("sample", "sample-shop") else wikitext
+        auto = "sample" if self.data.source in SAMPLES else "wikitext-2-raw"
         return auto if self.language.text == "auto" else self.language.text
 
 
@@ -333,7 +338,8 @@ def load_config(
     if profile not in profiles:
         raise UserError(f"There is no profile {profile!r}. Choose one of {', '.join(profiles)}.")
     values: dict[str, Any] = {"profile": profile} | _read_profile(profile)
-    given = (read_toml(Path(file)) if file is not None else {}) | flatten(overrides or {})
+    from_file = read_toml(Path(file)) if file is not None else {}
+    given = _with_implied(from_file | flatten(overrides or {}))
     if _names_histories(str((values | given).get("data.source"))):
         values["task"] = "recommendation"
     if (values | given).get("task") == "recommendation":
@@ -341,13 +347,8 @@ def load_config(
     for case in values.pop("when", []):  # what the recipe changes for some models or data
         if (values | given).get(case["setting"]) in case["is"]:
             values |= flatten(case["then"])
-    if locate("wikitext-2") and not locate("wikitext-2-raw"):  # a copy is preferred to a download
-        values["language.raw"] = False
-    if given.get("pseudo_queries.file"):  # in place of a profile's doc2query model
-        values.pop("pseudo_queries.model", None)
-    if given.keys() & {"sids.levels", "sids.codes"}:  # a size that the user chose stays
-        values["sids.grow"] = False
-    return _override(values, given)
+    config = _validate(values | given)
+    return _with_unasked(config, config.values().keys() - given.keys())
 
 
 def _names_histories(source: str) -> bool:
@@ -377,15 +378,34 @@ def stored_config(values: Mapping[str, Any]) -> Config:
 
 def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
     """A validated copy, which pydantic's own `model_copy` would not be."""
-    return _override(flatten(config.model_dump()), flatten(overrides))
+    given = _with_implied(flatten(overrides))
+    unasked = config.values().keys() - {*config.asked, *given}
+    return _with_unasked(_validate(config.values() | given), unasked)
 
 
-def _override(values: dict[str, Any], given: dict[str, Any]) -> Config:
-    if "train.lr" in given:  # a rate that the user chose holds for the merging methods too
-        values["train.constant_lr"] = None
-    if "nullspace.pull" in given:  # and a pull that they chose is not moved to meet a budget
-        values["nullspace.budget"] = None
-    return _validate(values | given)
+def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
+    """A copy with other values for settings that the user did not choose."""
+    values = {**config.values(), **defaults}
+    return _with_unasked(_validate(values), values.keys() - config.asked)
+
+
+def _with_unasked(config: Config, keys: Collection[str]) -> Config:
+    config._defaults = {key: value for key, value in config.values().items() if key in keys}
+    return config
+
+
+def _with_implied(given: dict[str, Any]) -> dict[str, Any]:
+    """What the user chose, and the settings that must give way for it to hold."""
+    implied: dict[str, Any] = {}
+    if "train.lr" in given:  # for the merging methods too
+        implied["train.constant_lr"] = None
+    if "nullspace.pull" in given:
+        implied["nullspace.budget"] = None
+    if given.get("pseudo_queries.file"):
+        implied["pseudo_queries.model"] = None
+    if given.keys() & {"sids.levels", "sids.codes"}:
+        implied["sids.grow"] = False
+    return implied | given
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -397,7 +417,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise UserError(f"{assignment!r} has no value. Write key=value, as in train.lr=1e-3.")
         values[key] = None if text == "none" else text
         with suppress(tomllib.TOMLDecodeError):
-            values[key] = _parse_toml(f"value = {text}", f"Setting {key}")["value"]
+            value = _parse_toml(f"value = {text}", f"Setting {key}")["value"]
+            values[key] = text if isinstance(value, date | time) else value  # no setting is a date
     return values
 
 
@@ -411,14 +432,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def setting_defaults() -> dict[str, Any]:
-    """Every setting by its dotted name, with the value that it has where no profile sets it."""
-    defaults: dict[str, Any] = {}
-    for name, field in Config.model_fields.items():
-        if section := getattr(field.annotation, "model_fields", None):
-            defaults |= {f"{name}.{key}": setting.default for key, setting in section.items()}
-        else:
-            defaults[name] = field.default
-    return defaults
+    return Config().values()
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -450,9 +464,18 @@ def _validate(values: Mapping[str, Any]) -> Config:
             remedy = f"Did you mean {' or '.join(near)}?" if near else "See docs/settings.md."
             raise UserError(f"There is no setting {key!r}. {remedy}")
         section, _, name = key.rpartition(".")
+        owner: Any = Config.model_fields[section].annotation if section else Config
+        no_flag_for_number(key, value, owner.model_fields[name].annotation)
         (nested.setdefault(section, {}) if section else nested)[name] = value
     with checking_settings():
         return Config.model_validate(nested)
+
+
+def no_flag_for_number(key: str, value: object, kind: object) -> None:
+    """Refuse `true` and `false` as numbers, which pydantic takes for 1 and 0."""
+    values = value if isinstance(value, list | tuple) else [value]
+    if bool in map(type, values) and re.search("int|float", str(kind)) and "bool" not in str(kind):
+        raise UserError(f"Setting {key} is {value!r}: Input should be a valid number.")
 
 
 @contextmanager

@@ -1,10 +1,9 @@
 import pytest
-import torch
 
 from speakgr.config import load_config
 from speakgr.errors import UserError
 from speakgr.experiment.variants import resolve_variants
-from speakgr.methods import SFT, Method
+from speakgr.methods import SFT
 
 CONFIG = load_config("smoke")
 
@@ -14,10 +13,10 @@ def resolve(request):
 
 
 def test_a_variant_keeps_its_whole_name_and_sets_its_own_section_first():
-    variant = resolve("adaptive@weight=0.3@lr=1e-4@speak.weight=2")
-    assert variant.name == "adaptive@weight=0.3@lr=1e-4@speak.weight=2"
+    variant = resolve("adaptive@weight=0.3@lr=1e-4@speak.top_k=2")
+    assert variant.name == "adaptive@weight=0.3@lr=1e-4@speak.top_k=2"
     config = variant.config
-    assert (config.adaptive.weight, config.train.lr, config.speak.weight) == (0.3, 1e-4, 2)
+    assert (config.adaptive.weight, config.train.lr, config.speak.top_k) == (0.3, 1e-4, 2)
 
 
 @pytest.mark.parametrize(
@@ -27,6 +26,7 @@ def test_a_variant_keeps_its_whole_name_and_sets_its_own_section_first():
         (["sft", "sft"], "occurs twice"),
         (["sft@epsilon=1"], "has no setting 'epsilon'"),
         (["sft@lr=-1"], "train.lr is -1"),
+        (["sft@lr=true"], "train.lr is True"),
         (["sft@lr"], "has no value"),
         (["sft@lr=1#/../../x"], "cannot name a folder"),  # valid TOML: 1, and a comment
         (["missing.py:Loss"], "missing.py"),
@@ -38,34 +38,24 @@ def test_bad_requests_are_named(requests, message):
         resolve_variants(requests, CONFIG)
 
 
-def test_an_objects_fingerprint_follows_its_code_and_its_attributes():
-    class Mine(Method):
-        def __init__(self, scale):
-            self.scale = scale
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        ("adaptive@speak.weight=0", "speak.weight"),
+        ("replay@temperature=2", "speak.temperature"),
+        ("lora+speakgr@text=fixed@top_k=3", "speak.top_k"),
+        ("orbit@decay_share=0.1", "train.decay_share"),
+        ("sft@cosine_steps=9@decay_share=0.1", "train.decay_share"),
+        ("sft@constant_lr=0.1", "train.constant_lr"),
+        ("sft@min_steps=9", "train.min_steps"),
+    ],
+)
+def test_a_setting_that_the_method_never_reads_is_refused(name, setting):
+    with pytest.raises(UserError, match=f"never reads {setting}"):
+        resolve(name)
 
-        def after_update(self, model, step):
-            return {"value": 1}
 
-    first = resolve(Mine(1)).source
-    assert resolve(Mine(1)).source == first != resolve(Mine(2)).source
-
-    def after_update(self, model, step):
-        return {"value": 2}
-
-    Mine.after_update = after_update
-    assert resolve(Mine(1)).source != first
-
-
-def test_a_fingerprint_sees_outer_constants_and_whole_tensors_but_not_addresses():
-    def fingerprint(scale, middle):
-        class Mine(Method):
-            def loss(self, model, step):
-                return scale * self.table.sum()
-
-        method = Mine()
-        method.table, method.helper = torch.zeros(5000), object()
-        method.table[2500] = middle
-        return resolve(method).source
-
-    assert fingerprint(1, 0) == fingerprint(1, 0)
-    assert len({fingerprint(1, 0), fingerprint(2, 0), fingerprint(1, 1)}) == 3
+def test_the_same_settings_are_taken_where_they_are_read():
+    names = ["speakgr@weight=0@temperature=2", "sft@decay_share=0.1", "orbit@constant_lr=0.1"]
+    names.append("sft@steps=none@min_steps=9")
+    assert [variant.name for variant in resolve_variants(names, CONFIG)] == names

@@ -7,7 +7,6 @@ from speakgr.config import load_config
 from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.methods import Method
-from speakgr.report.sweeps import read_sweep
 from speakgr.runs import export_results, open_run
 from speakgr.utils.files import bundled
 from support import read_records
@@ -81,13 +80,24 @@ def test_every_kind_of_result_has_a_column(name, method, column, file, figure):
     assert open_run(folder).table().set_index("method").loc[method, column] == expected
 
 
+def test_a_table_counts_merges_and_has_the_mechanism():
+    rivals = open_run(bundled("reference") / "rivals")
+    merged = rivals.curves().query("method == 'orbit'")["merged"].sum()
+    for part in ("test", "validation"):
+        merges = rivals.table(part).set_index("method")["merges"]
+        assert merges["orbit"] == merged > 0 and merges.isna()["sft"]
+    course = open_run(bundled("reference") / "course")
+    recorded = course.runs[0].read("sft/recorded/mechanism.json")
+    assert course.table().set_index("method").loc["sft", "leakage"] == recorded["leakage"]
+
+
 def test_seeds_give_a_mean_and_students_interval(seeds):
     for folder in seeds[1:]:
         edit(folder / "results.json", lambda found: found["rows"].pop())
     table = open_run(*seeds).table().set_index("method")
     margin = 4.302653 * (7 / 3) ** 0.5  # t at 2 degrees of freedom; the variance of 1, 2, 6 is 7
     figures = list(table.loc["sft", ["seeds", "fkl", "fkl_low", "fkl_high"]])
-    assert figures == pytest.approx([3, 3, 3 - margin, 3 + margin])
+    assert figures == pytest.approx([3, 3, 0, 3 + margin])  # no FKL is below 0
     assert table.loc["adaptive", "seeds"] == 1
     assert table.loc["adaptive", ["fkl_low", "fkl_high"]].isna().all()
     assert set(open_run(*seeds).curves()["seed"]) == {0, 1, 2}
@@ -96,21 +106,19 @@ def test_seeds_give_a_mean_and_students_interval(seeds):
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
-        ("sft/settings.json", lambda f: f["settings"].update({"train.lr": 7}), r"train.lr.*and 7"),
-        ("sft/settings.json", lambda f: f.update(source="other"), "sft's code differs"),
+        ("sft/settings.json", lambda f: f["settings"].update({"train.lr": 7}), r"train.lr.*now 7"),
+        ("sft/settings.json", lambda f: f["code"].update(losses="other"), "sft differs: losses"),
         ("manifest.json", lambda f: f["config"]["evaluation"].update(beams=50), "beams"),
         ("manifest.json", lambda f: f["config"]["pseudo_queries"].update(span_words=3), "span_w"),
-        ("manifest.json", lambda f: f["checksums"].update(model="other"), "of the model differs"),
-        ("sids.json", dict.popitem, "sids.json differs"),
-        ("splits.json", dict.popitem, "splits.json differs"),
+        ("manifest.json", lambda f: f["checksums"].update(model="other"), "the model changed"),
+        ("sids.json", dict.popitem, "sids.json changed"),
+        ("splits.json", dict.popitem, "splits.json changed"),
     ],
 )
 def test_runs_that_differ_in_more_than_the_seed_are_not_averaged(seeds, file, change, message):
     edit(seeds[2] / file, change)
     with pytest.raises(UserError, match=message):
         open_run(*seeds)
-    with pytest.raises(UserError, match=message):
-        read_sweep(seeds, ["sft"])
 
 
 def test_a_setting_that_changes_no_result_may_differ_but_the_seed_must(seeds):

@@ -1,6 +1,9 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +15,7 @@ from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.errors import UserError
 from speakgr.experiment import run
-from speakgr.utils.files import bundled, read_json, write_json
+from speakgr.utils.files import bundled
 from support import read_records
 
 
@@ -69,15 +72,6 @@ def test_a_deleted_method_may_be_trained_with_new_settings(folder):
     rerun(folder, ["adaptive"], {"adaptive.epsilon": 0.5})
     saved = json.loads((folder / "adaptive/settings.json").read_text())
     assert saved["settings"]["adaptive.epsilon"] == 0.5
-
-
-def test_a_result_is_tied_to_the_source_of_a_users_method(folder, tmp_path):
-    file = tmp_path / "mine.py"
-    file.write_text("from speakgr.methods import Method\nclass Mine(Method):\n    scale = 1\n")
-    assert rerun(folder, [f"{file}:Mine"])[-1]["method"] == "Mine"
-    file.write_text(file.read_text().replace("1", "2"))
-    with pytest.raises(UserError, match="its source code changed"):
-        rerun(folder, [f"{file}:Mine"])
 
 
 def test_a_newer_format_is_refused(folder):
@@ -175,32 +169,38 @@ def test_answering_with_one_method_keeps_the_others_rows(folder):
     assert [row["method"] for row in rows[:4]] == ["base", "sft", "adaptive", "base"]
 
 
-def test_a_run_from_before_a_default_was_improved_keeps_its_value(tmp_path, monkeypatch):
-    lengths = []
-
-    def doc2query(documents, name, settings, *_):
-        lengths.append(settings.max_tokens)
-        return [("why", id_) for id_ in documents]
-
+def test_a_folder_keeps_its_defaults_but_not_what_was_asked_for(tmp_path, monkeypatch):
     def rate(folder, method):
         return read_records(tmp_path / folder / method / "history.jsonl")[-1]["lr"]
 
-    monkeypatch.setattr("speakgr.data.pseudo_queries._doc2query", doc2query)
-    smoke = config_module._read_profile("smoke")
-    profile = smoke | {"train.steps": [0, 2, 0], "pseudo_queries.model": "doc2query"}
+    profile = config_module._read_profile("smoke") | {"train.steps": [0, 2, 0]}
     monkeypatch.setattr(config_module, "_read_profile", lambda _: profile)
-    run(load_config("smoke"), tmp_path / "old", ["sft"])
-    manifest = read_json(tmp_path / "old/manifest.json")
-    del (
-        manifest["config"]["train"]["constant_lr"],
-        manifest["config"]["pseudo_queries"]["max_tokens"],
-    )
-    write_json(tmp_path / "old/manifest.json", manifest)
-    (tmp_path / "old/pseudo_queries.jsonl").unlink()
-
-    profile["train.constant_lr"] = 1e-4
+    rerun(tmp_path / "old", ["sft"], {"seed": 1})
+    profile |= {"train.constant_lr": 1e-4, "sids.codes": 7, "soup.every": 1}
     for folder in ("old", "old", "new"):
-        run(load_config("smoke"), tmp_path / folder, ["sft", "soup", "soup@lr=0.5"])
-    assert lengths == [64, 32, 64]
+        rerun(tmp_path / folder, ["soup"], {"seed": 1})
     assert [rate("old", "soup"), rate("new", "soup")] == [3e-3, 1e-4]
-    assert [rate("new", "sft"), rate("new", "soup@lr=0.5")] == [3e-3, 0.5]
+    assert runs.Run(tmp_path / "old").settings("soup")["soup.every"] == 1  # no work had used it
+
+    with pytest.raises(UserError, match="seed was 1 and is now 0"):
+        rerun(tmp_path / "old")
+    with pytest.raises(UserError, match="codes was 6 and is now 7"):
+        rerun(tmp_path / "old", overrides={"seed": 1, "sids.codes": 7})
+
+
+def test_a_value_is_computed_once_for_what_it_depends_on(folder):
+    run, calls = runs.Run(folder), count(1)
+
+    def score(key, entry):
+        return run.cached("sft", "benchmarks.json", lambda: {"n": next(calls)}, key, entry)["n"]
+
+    asked = [("items", "a"), ("items", "b"), ("items", "a"), ("others", "a"), ("items", "b")]
+    assert [score(*pair) for pair in asked] == [1, 2, 1, 3, 2]
+    run.forget("sft")
+    assert run.stored("sft", "benchmarks.json", "items", "b") is None
+
+
+def test_a_run_opens_without_torch(smoke_run):
+    code = "import sys, speakgr.runs as runs; runs.open_run(sys.argv[1]).table(); "
+    code += "sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code, smoke_run], check=True)

@@ -16,6 +16,7 @@ from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.experiment import run
 from speakgr.report import write_report
+from speakgr.runs import Run
 from speakgr.serving import load_run
 from speakgr.utils.files import bundled, read_json
 from support import read_records, without_cost
@@ -174,7 +175,7 @@ def test_a_folder_of_each_format_resumes_and_is_searched_and_added_to(tmp_path, 
     """An earlier release trained `sft` to the end, and was stopped in `adaptive`."""
     stored, inputs = STORED / f"format-{version}", STORED / "format-1"
     folder = shutil.copytree(stored / "run", tmp_path / "run")
-    rows = read_json(folder / "results.json")["rows"]
+    rows = list(Run(folder).rows.values())
     assert write_report(folder).exists()
     query = read_records(folder / "test_queries.jsonl")[0]
     ranking = [line.split()[2] for line in (folder / "sft/ranking.trec").read_text().splitlines()]

@@ -111,7 +111,7 @@ def _variant(name: str, config: Config) -> Variant:
     own = with_overrides(config, values)
     if kind == "lora" and ("@inject_at=" in name or "@also_reads=" in name):
         raise UserError(f"methods: {name} places a correction, and LoRA has none. Leave that out.")
-    return Variant(name, Method(), own, None, (*sections, *{"seed"} & values.keys()))
+    return Variant(name, Method(), own, (*sections, *{"seed"} & values.keys()))
 
 
 def _set_exam(pairs: list[Pair], config: Config, variants: list[Variant]) -> Exam:

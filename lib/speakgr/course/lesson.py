@@ -51,7 +51,6 @@ def open_lesson(
             "Give other data; notebook 09 takes histories."
         )
 
-    from speakgr.course.versions import in_versions
     from speakgr.experiment import run
     from speakgr.experiment.variants import resolve_variants
 
@@ -64,8 +63,7 @@ def open_lesson(
             "corpus, use the laptop profile, whose steps follow its size."
         )
     folder = lesson_folder(config, out)
-    requests = in_versions(requests, config, folder)
-    names = [variant.name for variant in resolve_variants(requests, config)]
+    names = [variant.name for variant in resolve_variants(requests, config, folder)]
     plain = [name for name in names if kind_of(name) == "sft"]
     # Snapshots are slow, and the close ones are for watching SFT forget.
     if plain != names and not all((folder / name / MEASURES_FILE).exists() for name in plain):

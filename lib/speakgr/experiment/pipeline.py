@@ -46,7 +46,7 @@ def run(
     """Do whatever `out` does not hold yet, and return the rows of `results.json`."""
     folder = Path(out)
     config = as_made_before(config, folder)
-    variants = resolve_variants(methods, config)
+    variants = resolve_variants(methods, config, folder)
     inputs = read_inputs(config)
     for variant in variants:
         variant.method.check(inputs.teacher, inputs.template.tokenizer)

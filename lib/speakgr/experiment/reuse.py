@@ -1,54 +1,48 @@
-"""A finished result is never overwritten by other settings, and never reused for them."""
+"""A finished result is never overwritten by other settings or code, and never reused for them."""
 
 import logging
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from speakgr import __version__, runs
-from speakgr.config import (
-    FREE_SETTINGS,
-    SHARED_SECTIONS,
-    Config,
-    flatten,
-    load_config,
-    setting_defaults,
-    with_overrides,
-)
-from speakgr.errors import UserError, intact
-from speakgr.experiment.variants import Variant, config_for, require_distinct
-from speakgr.model import adapter
-from speakgr.runs import upgrade
+from speakgr.config import Config, with_defaults, with_overrides
+from speakgr.errors import UserError
+from speakgr.experiment.code import code_of
+from speakgr.experiment.variants import Variant, named_settings, require_distinct
+from speakgr.runs import Run, identity, upgrade
 from speakgr.runs.paths import leads_to, places_of
-from speakgr.utils.files import read_json, write_json
+from speakgr.utils.files import write_json
 
-METHOD_WORK = (runs.CHECKPOINT_FILE, runs.MODEL_FOLDER, adapter.FOLDER, runs.MEASURES_FILE)
-FINISHED_WORK = (runs.SIDS_FILE, runs.PSEUDO_QUERIES_FILE, *(f"*/{name}" for name in METHOD_WORK))
-# What runs were made with before these settings' defaults, or a profile's, were improved.
-FORMER = upgrade.BEFORE | {
-    **{"pseudo_queries.max_tokens": 32, "train.constant_lr": None, "train.min_steps": 50},
-    **{"speak.prompts": 6, "speak.max_tokens": 32, "speak.passage_every": 0},
-    **{"speak.positions": "sampled", "evaluation.chat_prompts": 0, "model.bfloat16": False},
-}
+LIBRARIES = ("torch", "transformers", "accelerate", "sentence-transformers", "ir-measures")
 log = logging.getLogger(__name__)
 
 
+class DifferentRun(UserError):
+    """The folder holds work that was done with other settings or inputs."""
+
+
 def as_made_before(config: Config, folder: Path) -> Config:
-    """A folder that was made with a former value keeps it, in place of today's default."""
-    if not (folder / runs.MANIFEST_FILE).exists() or not _has_finished_work(folder):
+    """`config`, with the defaults that the folder's work was done with in place of today's.
+
+    A setting that was asked for, then or now, stays as `config` has it.
+    """
+    run = Run(folder)
+    if not _has_work(run) or run.manifest["config"]["profile"] != config.profile:
         return config
-    made = setting_defaults() | flatten(runs.read_manifest(folder)["config"])
-    asked, usual = (flatten(one.model_dump()) for one in (config, load_config(config.profile)))
-    unasked = (key for key in FORMER if asked[key] == usual[key] and key != "task")
-    kept = {key: made[key] for key in unasked if made[key] == FORMER[key] != asked[key]}
+    manifest = run.manifest
+    own = (section for method in run.begun for section in run.record(method)["sections"])
+    made = identity.in_sections(manifest["config"], {*_shared_sections(run), *own} - {"task"})
+    grown = {"sids.codes"} if made["sids.grow"] else set()  # to fit the corpus, unasked
+    asked = {*manifest["asked"]} - grown | {*config.asked}
+    today = config.values()
+    kept = {key: made[key] for key in made if key not in asked and made[key] != today[key]}
     if kept:
         values = ", ".join(f"{key}={value}" for key, value in kept.items())
-        log.warning(
-            "%s keeps what it was made with: %s. For others, choose another --out.", folder, values
-        )
-    return with_overrides(config, kept)
+        log.info("%s keeps the defaults that it was made with: %s.", folder, values)
+    return with_defaults(config, kept)
 
 
 def claim(
@@ -58,107 +52,96 @@ def claim(
     checksums: dict[str, str],
     hardware: dict[str, Any],
 ) -> None:
-    """Record these settings, unless the folder holds work that was done with others.
+    """Record what is to be done, unless the folder holds work that was done otherwise.
 
     A read-only folder is only checked, and must have finished all the variants.
     """
-    manifest = runs.read_manifest(folder) if (folder / runs.MANIFEST_FILE).exists() else {}
-    if _has_finished_work(folder):
-        _check_shared(folder, manifest, config, checksums)
-        sources = {variant.name: variant.source for variant in variants}
-        for name in manifest["methods"]:
-            if _has_work(folder / name):
-                _check_method(folder / name, config, sources)
+    run = Run(folder)
+    edits = {f"code of {name}": sum_ for name, sum_ in code_of([], ["speakgr.sids"]).items()}
+    wanted = {
+        "config": config.model_dump(mode="json"),
+        "asked": config.asked,
+        "checksums": checksums | edits,
+        "paths": places_of(config, folder),
+    }
+    if _has_work(run):
+        manifest = run.manifest
+        begun = run.begun
+        _check_shared(run, wanted)
+        for method in begun:  # those that were not asked for too, since they share the table
+            _check_method(run, method, config, {variant.name: variant for variant in variants})
     else:
         runs.require_writable(folder)
         manifest = _new_manifest(hardware)
-    if not all((folder / variant.name / runs.MEASURES_FILE).exists() for variant in variants):
-        runs.require_writable(folder)
-    if runs.is_read_only(folder):
+        begun = []
+    if runs.is_read_only(folder) and all(variant.name in run.finished for variant in variants):
         return
+    runs.require_writable(folder)
 
     methods = list(dict.fromkeys([*manifest["methods"], *(variant.name for variant in variants)]))
     require_distinct(methods)
-    current = {"methods": methods, "config": config.model_dump(), "checksums": checksums}
-    current["paths"] = places_of(config, folder)
-    write_json(folder / runs.MANIFEST_FILE, manifest | current)
+    write_json(folder / runs.MANIFEST_FILE, manifest | wanted | {"methods": methods})
     for variant in variants:
-        if not _has_work(folder / variant.name):
-            record = {
-                "sections": variant.sections,
-                "settings": _binding(variant.config, variant.sections),
-                "source": variant.source,
-                "hardware": hardware,
-            }
-            write_json(folder / variant.name / runs.SETTINGS_FILE, record)
+        record = {
+            "sections": variant.sections,
+            "settings": identity.binding(variant.config.values(), variant.sections),
+            "code": variant.code,
+            "hardware": run.record(variant.name)["hardware"] if variant.name in begun else hardware,
+        }
+        write_json(folder / variant.name / runs.SETTINGS_FILE, record)
 
 
 def _new_manifest(hardware: dict[str, Any]) -> dict[str, Any]:
-    libraries = ("torch", "transformers", "accelerate", "sentence-transformers", "ir-measures")
     versions = {"speakgr": __version__, "python": platform.python_version()}
     return {
         "format_version": upgrade.FORMAT_VERSION,
-        "versions": versions | {name: version(name) for name in libraries},
+        "versions": versions | {name: version(name) for name in LIBRARIES},
         "hardware": hardware,
         "methods": [],
     }
 
 
-def _has_finished_work(folder: Path) -> bool:
-    return any(path for pattern in FINISHED_WORK for path in folder.glob(pattern))
+def _has_work(run: Run) -> bool:
+    if run.has(runs.SIDS_FILE) or run.has(runs.PSEUDO_QUERIES_FILE):
+        return True
+    return run.has("base", runs.MEASURES_FILE) or (run.has(runs.MANIFEST_FILE) and any(run.begun))
 
 
-def _has_work(folder: Path) -> bool:
-    return any((folder / name).exists() for name in METHOD_WORK)
+def _shared_sections(run: Run) -> set[str]:
+    """Until the pseudo-queries are made, a wrong setting of theirs can be mended."""
+    unmade = set() if run.has(runs.PSEUDO_QUERIES_FILE) else {"pseudo_queries"}
+    return set(identity.SHARED_SECTIONS) - unmade
 
 
-def _binding(config: Config, sections: Iterable[str]) -> dict[str, Any]:
-    """The settings of `sections` that results depend on."""
-    settings = flatten(config.model_dump(include=set(sections)))
-    return {key: value for key, value in settings.items() if key not in FREE_SETTINGS}
-
-
-def _changes(recorded: dict[str, Any], current: dict[str, Any]) -> list[str]:
-    """A setting that is newer than the record had its default then."""
-    old = setting_defaults() | recorded
-    return [
-        f"{key} was {old[key]!r} and is now {value!r}"
-        for key, value in current.items()
-        if (tuple(old[key]) if isinstance(old[key], list) else old[key]) != value
-    ]
-
-
-def _check_shared(
-    folder: Path, manifest: dict[str, Any], config: Config, checksums: dict[str, str]
-) -> None:
-    if (folder / runs.SIDS_FILE).exists() and not (folder / runs.EMBEDDINGS_FILE).exists():
-        raise UserError(f"{folder} holds a run's results, not the run. Choose another --out.")
-    sections = list(SHARED_SECTIONS)
-    if (folder / runs.PSEUDO_QUERIES_FILE).exists():  # until then, a wrong name can be mended
-        sections.append("pseudo_queries")
-    old, new = flatten(manifest["config"]), _binding(config, sections)
-    for key, path in runs.input_paths(folder).items():
+def _check_shared(run: Run, wanted: dict[str, Any]) -> None:
+    if run.has(runs.SIDS_FILE) and not run.has(runs.EMBEDDINGS_FILE):
+        raise UserError(f"{run.folder} holds a run's results, not the run. Choose another --out.")
+    old = identity.of_run(run.manifest, _shared_sections(run))
+    new = identity.of_run(wanted, _shared_sections(run))
+    for key, path in run.input_paths.items():
         if leads_to(new.get(key), path):  # the same embedder, say, by another way
             old[key] = new[key]
-    recorded = manifest["checksums"]
-    changed = [name for name in recorded | checksums if recorded.get(name) != checksums.get(name)]
-    if changes := _changes(old, new) + [f"the {name} changed" for name in changed]:
-        raise UserError(
-            f"{folder} holds a different run: {'; '.join(changes)}. Nothing was changed. "
+    if changes := identity.differences(old, new):
+        raise DifferentRun(
+            f"{run.folder} holds a different run: {changes}. Nothing was changed. "
             "Choose another --out."
         )
 
 
-def _check_method(folder: Path, config: Config, sources: dict[str, str | None]) -> None:
-    """Methods that were not asked for are checked too, since they share the results table."""
-    record = read_json(folder / runs.SETTINGS_FILE)
-    with intact(folder / runs.SETTINGS_FILE, f"Delete {folder} to train it again."):
-        own = config_for(folder.name, record["sections"], config)
-        changes = _changes(record["settings"], _binding(own, record["sections"]))
-        if sources.get(folder.name, record["source"]) != record["source"]:
-            changes.append("its source code changed")
-    if changes:
+def _check_method(run: Run, name: str, config: Config, variants: dict[str, Variant]) -> None:
+    record = run.record(name)
+    if name in variants:
+        variant = variants[name]
+        old = record | {"code": variant.code_in(record)}
+        new = {"sections": variant.sections, "settings": variant.config.values()}
+        new["code"] = variant.code
+    else:
+        named = named_settings(name, record["sections"])
+        own = with_overrides(config, {k: v for k, v in record["settings"].items() if k in named})
+        old = record
+        new = record | {"settings": own.values()}
+    if changes := identity.differences(identity.of_method(old), identity.of_method(new)):
         raise UserError(
-            f"{folder} was trained differently: {'; '.join(changes)}. Nothing was changed. Choose "
+            f"{run.folder / name} was trained differently: {changes}. Nothing was changed. Choose "
             "another --out, ask for a variant such as sft@lr=1e-3, or delete that folder."
         )

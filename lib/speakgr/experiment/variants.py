@@ -1,31 +1,49 @@
 """Turn what a user asks for into a named method with its own settings."""
 
+import inspect
 import logging
 import re
+import runpy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from speakgr.config import Config, parse_assignments, setting_defaults, with_overrides
+from pydantic import TypeAdapter
+
+from speakgr import runs
+from speakgr.config import (
+    Config,
+    checking_settings,
+    no_flag_for_number,
+    parse_assignments,
+    setting_defaults,
+    with_overrides,
+)
 from speakgr.errors import UserError
-from speakgr.experiment.own_methods import construct, fingerprint, load_class, own_settings
+from speakgr.experiment.code import OWN, code_of, effects
 from speakgr.methods import BUILT_IN, Method
 from speakgr.methods.combined import Combined, parts_of
-from speakgr.runs import METHOD_NAME
+from speakgr.runs import upgrade
 from speakgr.runs.results import BASELINES
 from speakgr.training.tracking import require_tracker
-from speakgr.utils.files import checksum, read_text
+from speakgr.utils.files import read_text
 
 PART = re.compile(rf"(?:({'|'.join(BUILT_IN)})|(.+?\.py):(\w+))(\+(?=.)|(?=@)|$)")
 Request = str | Method | tuple[str | Method, ...]  # a tuple's parts train together
 log = logging.getLogger(__name__)
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class Part:
+    """One of the methods in `a+b`."""
+
     name: str
-    made: Sequence[Method | type[Method]]  # objects, or classes that wait for their settings
-    source: str = ""
+    makers: Sequence[Method | type[Method]]  # an object, or classes that wait for their settings
+    origin: Method | Path | None = None  # if it is the user's own
+    effects: Sequence[object] = ()  # of running its file
 
 
 @dataclass(frozen=True)
@@ -33,24 +51,56 @@ class Variant:
     name: str  # its folder and its row
     method: Method
     config: Config
-    source: str | None  # a checksum of a user's own method
     sections: tuple[str, ...]  # of the config: those that its result depends on
+    parts: Sequence[Part] = ()
+
+    @property
+    def own(self) -> list[Part]:
+        return [part for part in self.parts if part.origin is not None]
+
+    @cached_property
+    def code(self) -> dict[str, str]:
+        """Checksums of the user's own code, and of the edited modules of ours that train it."""
+        own = [one for part in self.own for one in (*part.makers, *part.effects)]
+        is_correction = self.config.task == "correction"
+        loop = "speakgr.correcting.tuition" if is_correction else "speakgr.training.loop"
+        methods = [self.method, *parts_of(self.method)]
+        return code_of(own, [loop, *(type(method).__module__ for method in methods)])
+
+    def code_in(self, record: dict[str, Any]) -> dict[str, str]:
+        """A stored method's checksums, in a form that can be compared with `code`."""
+        if upgrade.is_source_of(record, [(part.name, part.origin) for part in self.own]):
+            return {OWN: self.code[OWN]}
+        return record["code"]
 
 
-def resolve_variants(requests: Sequence[Request], config: Config) -> list[Variant]:
-    """Each is `sft`, `lora+speakgr@lr=1e-3`, `my.py:Mine@strength=2`, an object or a tuple."""
+def resolve_variants(
+    requests: Sequence[Request], config: Config, folder: Path | None = None
+) -> list[Variant]:
+    """Each is `sft`, `lora+speakgr@lr=1e-3`, `my.py:Mine@strength=2`, an object or a tuple.
+
+    `Mine` becomes `Mine_2`, and so on, while the run in `folder` has that name for other code.
+    """
     if config.task == "correction":
         raise UserError("task: a correction is trained by `speakgr correct`. Give that instead.")
     variants = [_resolve(request, config) for request in requests]
     names = [variant.name for variant in variants]
     # Objects of one class are told apart by their settings; a lone one keeps its class's name.
-    return distinct([_with_settings(v) if names.count(v.name) > 1 else v for v in variants])
+    variants = distinct([_with_settings(v) if names.count(v.name) > 1 else v for v in variants])
+    records = {}
+    if folder and (run := runs.Run(folder)).has(runs.MANIFEST_FILE):
+        records = {name: run.record(name) for name in run.begun}
+    for variant in variants:
+        if variant.name not in records:  # what has been trained can still be resumed and shown
+            _refuse_unread(variant)
+    return distinct([_version(variant, records) for variant in variants])
 
 
 def distinct(variants: list[Variant]) -> list[Variant]:
-    if strange := [variant.name for variant in variants if not METHOD_NAME.fullmatch(variant.name)]:
+    names = [variant.name for variant in variants]
+    if strange := [name for name in names if not runs.METHOD_NAME.fullmatch(name)]:
         raise UserError(f"methods: {strange[0]!r} cannot name a folder. Write it as sft@lr=1e-3.")
-    require_distinct([variant.name for variant in variants])
+    require_distinct(names)
     return variants
 
 
@@ -59,15 +109,10 @@ def require_distinct(names: list[str]) -> None:
         raise UserError(f"methods: a name occurs twice in {', '.join(names)}. Give each once.")
 
 
-def config_for(name: str, sections: Sequence[str], config: Config) -> Config:
-    """`config` with those of the settings after each `@` in `name` that are its own."""
-    known, given = _keys(sections), parse_assignments(name.split("@")[1:])
-    return with_overrides(config, {at: given[key] for key in given if (at := _find(key, known))})
-
-
 def assigned(name: str, sections: Sequence[str], own: Sequence[str] = ()) -> dict[str, Any]:
     """The settings after each `@` in `name`, by their whole names. `own` are a user's classes'."""
-    known, values = [*_keys(sections), *own], {}
+    known = [*_keys(sections), *own]
+    values = {}
     for key, value in parse_assignments(name.split("@")[1:]).items():
         if not (found := _find(key, known)):
             raise UserError(f"methods: {name} has no setting {key!r}. It has {', '.join(known)}.")
@@ -75,6 +120,12 @@ def assigned(name: str, sections: Sequence[str], own: Sequence[str] = ()) -> dic
             log.warning("%s sets %s. For the class's own, write @%s=….", name, found, hidden)
         values[found] = value
     return values
+
+
+def named_settings(name: str, sections: Sequence[str]) -> list[str]:
+    """The whole names of those settings in `name` that belong to the config."""
+    keys = parse_assignments(name.split("@")[1:])
+    return [found for key in keys if (found := _find(key, _keys(sections)))]
 
 
 def _keys(sections: Sequence[str]) -> list[str]:
@@ -92,31 +143,27 @@ def _resolve(request: Request, config: Config) -> Variant:
     suffix = ""
     for piece in request if isinstance(request, tuple) else [request]:
         if isinstance(piece, Method):
-            parts.append(Part(type(piece).__name__, [piece], fingerprint(piece)))
+            parts.append(Part(type(piece).__name__, [piece], piece))
         else:
             suffix += _parse(str(piece), parts)
     # Only names that other code looks for, so that a user's own `Replay` keeps its name.
     reserved = {*BASELINES[config.task], "sft", "speakgr", "adaptive"}
-    if taken := reserved & {part.name.casefold() for part in parts if part.source}:
+    if taken := reserved & {part.name.casefold() for part in parts if part.origin is not None}:
         raise UserError(f"methods: the name {min(taken)} is built in. Rename your class.")
-    name, makers = (
-        "+".join(part.name for part in parts) + suffix,
-        [m for p in parts for m in p.made],
-    )
-    classes = [maker for maker in makers if not isinstance(maker, Method)]
-    own = [key for cls in classes for key in own_settings(cls)]
+    name = "+".join(part.name for part in parts) + suffix
+    makers = [maker for part in parts for maker in part.makers]
+    own = [key for maker in makers if not isinstance(maker, Method) for key in _arguments(maker)]
     values = assigned(name, [*(s for maker in makers for s in maker.sections), "train"], own)
-    methods = [maker if isinstance(maker, Method) else construct(maker, values) for maker in makers]
+    methods = [one if isinstance(one, Method) else _construct(one, values) for one in makers]
     method = Combined(*methods) if len(methods) > 1 else methods[0]
-    sections = (*method.sections, "train", *{"seed"} & values.keys())
-    config = config_for(name, sections, config)
+    config = with_overrides(config, {key: values[key] for key in values if key not in own})
     require_tracker(config.train.tracker)
     if config.train.fsdp and method.needs_whole_weights:
         raise UserError(f"train.fsdp: {name} needs whole weights. Ask for {name}@fsdp=false.")
     if config.recommends and method.converses:
         raise UserError(f"methods: {name} answers from documents, not histories. Choose nullspace.")
-    source = "+".join(part.source for part in parts if part.source)
-    return Variant(name, method, config, source or None, sections)
+    sections = (*method.sections, "train", *{"seed"} & values.keys())
+    return Variant(name, method, config, sections, parts)
 
 
 def _parse(request: str, parts: list[Part]) -> str:
@@ -127,19 +174,94 @@ def _parse(request: str, parts: list[Part]) -> str:
             "or give your own as my_loss.py:MyLoss."
         )
     built_in, file, name, plus = match.groups()
-    if built_in:
-        parts.append(Part(built_in, BUILT_IN[built_in]))
-    else:
-        source = checksum(read_text(Path(file)))
-        parts.append(Part(name, [load_class(Path(file), name)], source))
+    parts.append(Part(built_in, BUILT_IN[built_in]) if built_in else _load(Path(file), name))
     return _parse(request[match.end() :], parts) if plus else request[match.end() :]
+
+
+def _load(path: Path, name: str) -> Part:
+    source = read_text(path)
+    names = runpy.run_path(str(path))
+    found = names.get(name)
+    if not (inspect.isclass(found) and issubclass(found, Method)):
+        raise UserError(f"{path} has no class {name} that extends speakgr.methods.Method. Add it.")
+    return Part(name, [found], path, effects(source, names))
+
+
+def _arguments(cls: type[Method]) -> dict[str, inspect.Parameter]:
+    """Those of its constructor, by names such as `Mine.strength`."""
+    found = inspect.signature(cls).parameters.values()
+    named = (one for one in found if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY))
+    return {f"{cls.__name__}.{one.name}": one for one in named}
+
+
+def _construct(cls: type[Method], values: dict[str, Any]) -> Method:
+    """A value must fit its annotation; or, without one, be a number where the default is."""
+    arguments = {}
+    for key, argument in _arguments(cls).items():
+        if key in values:
+            kind = argument.annotation
+            if kind is argument.empty or isinstance(kind, str):
+                kind = float if type(argument.default) in (int, float) else Any
+            no_flag_for_number(key, values[key], kind)
+            with checking_settings(key):
+                checked = TypeAdapter(kind).validate_python(values[key])
+            arguments[argument.name] = values[key] if checked == values[key] else checked
+        elif argument.default is argument.empty:
+            raise UserError(
+                f"methods: {key} has no default. Add @{argument.name}=value to its name."
+            )
+    return cls(**arguments)
 
 
 def _with_settings(variant: Variant) -> Variant:
     name = variant.name
     for part in parts_of(variant.method):
-        for key, setting in own_settings(type(part)).items():
-            if isinstance(value := getattr(part, setting.name, None), int | float | str):
-                is_hidden = _find(setting.name, _keys(variant.sections))
-                name += f"@{key if is_hidden else setting.name}={value}"
+        for key, argument in _arguments(type(part)).items():
+            if isinstance(value := getattr(part, argument.name, None), int | float | str):
+                is_hidden = _find(argument.name, _keys(variant.sections))
+                name += f"@{key if is_hidden else argument.name}={value}"
     return replace(variant, name=name)
+
+
+def _refuse_unread(variant: Variant) -> None:
+    """A setting that is never read would train a duplicate, under a name that misleads."""
+    method = variant.method
+    train = variant.config.train
+    unread = dict.fromkeys(method.ignores, "")
+    if train.steps:
+        unread |= dict.fromkeys(["train.passes", "train.min_steps"], " beside train.steps")
+    if train.cosine_steps:
+        unread["train.decay_share"] = " beside train.cosine_steps"
+    if method.keeps_rate_constant:
+        decay = ["train.decay_share", "train.cosine_steps", "train.min_lr"]
+        unread |= dict.fromkeys(decay, ", since its rate does not decay")
+    else:
+        unread["train.constant_lr"] = ", which is for the methods that merge"
+    if variant.config.speak.text == "fixed":
+        sampling = ["speak.temperature", "speak.top_k", "speak.top_p"]
+        unread |= dict.fromkeys(sampling, ", since fixed text is not sampled")
+    for key in named_settings(variant.name, variant.sections):
+        if key in unread:
+            raise UserError(
+                f"methods: {variant.name} never reads {key}{unread[key]}. Leave it out."
+            )
+
+
+def _version(variant: Variant, records: dict[str, dict[str, Any]]) -> Variant:
+    """The variant under the name that its code has among `records`, or else the next free one."""
+    if not variant.own:
+        return variant
+    suffix = variant.name.removeprefix(runs.kind_of(variant.name))
+    numbered = variant
+    for number in count(2):
+        record = records.get(numbered.name)
+        if not record or numbered.code_in(record).get(OWN) == variant.code[OWN]:
+            break
+        parts = [
+            part if part.origin is None else replace(part, name=f"{part.name}_{number}")
+            for part in variant.parts
+        ]
+        numbered = replace(variant, name="+".join(p.name for p in parts) + suffix, parts=parts)
+    if numbered is not variant:
+        log.warning("%s has changed since it was trained. This is %s.", variant.name, numbered.name)
+    return numbered

@@ -5,8 +5,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 from speakgr.errors import UserError
+from speakgr.runs import open_run
 from speakgr.runs.results import Row
-from speakgr.runs.seeds import require_alike
 from speakgr.tables import Table
 from speakgr.utils.files import read_json
 
@@ -15,7 +15,7 @@ Sweep = dict[str, list[Row]]  # method -> its row under each seed
 
 def read_sweep(folders: Sequence[Path], methods: Sequence[str]) -> Sweep:
     """The folders may differ only in their seed, or the spread would not be the seed's."""
-    require_alike(folders, methods)
+    open_run(*folders)
     sweep: Sweep = {method: [] for method in methods}
     for folder in folders:
         rows = {row["method"]: row for row in read_json(folder / "results.json")["rows"]}

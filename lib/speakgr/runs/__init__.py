@@ -156,7 +156,14 @@ class Run:
         name = CORRECTIONS_FILE if self.task == "correction" else RESULTS_FILE
         with intact(self.folder / name, AGAIN):
             rows = self.read(name)["rows"] if self.has(name) else []
-            return {row["method"]: row for row in rows}
+            return {row["method"]: upgrade.row(row, self) for row in rows}
+
+    def measures(self, method: str) -> dict[str, Any]:
+        """A method's or a baseline's `row`, and its `items`: a value for each query or block."""
+        path = self.folder / method / MEASURES_FILE
+        with intact(path, AGAIN):
+            measures = read_json(path, has="items")
+            return measures | {"row": upgrade.row(measures["row"], self)}
 
     def record(self, method: str) -> dict[str, Any]:
         """What a method was trained with: its `sections`, `settings`, code and `hardware`."""

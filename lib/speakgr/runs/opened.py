@@ -1,16 +1,18 @@
 """The figures of one run, or of several seeds, as data frames. Nothing is written or locked."""
 
-from itertools import chain
+from collections.abc import Sequence
+from itertools import chain, combinations
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal
 
 import pandas as pd
 
 from speakgr import runs
 from speakgr.errors import UserError, intact
-from speakgr.runs.results import Row
-from speakgr.runs.seeds import average, require_alike
-from speakgr.utils.files import parse_json, read_json, read_text
+from speakgr.measure.intervals import seed_interval
+from speakgr.runs import Row, Run, identity
+from speakgr.utils.files import checksum, parse_json, read_text
 
 Part = Literal["test", "validation"]
 
@@ -20,8 +22,8 @@ class Results:
 
     def __init__(self, *folders: str | Path) -> None:
         self.folders = [Path(folder) for folder in folders]
-        self.runs = [runs.Run(folder) for folder in folders]
-        self._methods()
+        self.runs = [Run(folder) for folder in folders]
+        require_seeds(self.runs)
 
     def table(self, part: Part = "test") -> pd.DataFrame:
         """A row for each finished method. `fkl_low` and `fkl_high` bound `fkl`, and so on."""
@@ -38,80 +40,100 @@ class Results:
 
     def curves(self) -> pd.DataFrame:
         """A row for each step taken so far, by method and seed. Probes fill only some rows."""
-        records = [
-            {"method": method, "seed": seed} | record
-            for folder, seeds in self._methods().items()
-            for method, seed in seeds.items()
-            for record in _steps_so_far(folder / method / runs.HISTORY_FILE)
-        ]
+        require_seeds(self.runs)
+        records = []
+        for run in self.runs:
+            for method in run.methods_with(runs.HISTORY_FILE):
+                seed = run.settings(method).get("seed", run.config.seed)
+                steps = _steps_so_far(run.folder / method / runs.HISTORY_FILE)
+                records += [{"method": method, "seed": seed} | step for step in steps]
         return pd.DataFrame(records, columns=None if records else ["method", "seed", "step"])
 
     def rows(self, part: Part = "test") -> list[Row]:
         """The table as dicts, each with its `intervals`."""
         if part not in ("test", "validation"):
             raise UserError(f"A run has no part {part!r}. Choose test or validation.")
+        require_seeds(self.runs)
         by_method: dict[str, list[Row]] = {}
-        for folder in self._methods():
-            for row in _rows(folder, part):
+        for run in self.runs:
+            for row in _flat_rows(run, part):
                 by_method.setdefault(row["method"], []).append(row)
-        return [rows[0] if len(self.folders) == 1 else average(rows) for rows in by_method.values()]
+        return [rows[0] if len(self.runs) == 1 else _average(rows) for rows in by_method.values()]
 
-    def _methods(self) -> dict[Path, dict[str, int]]:
-        """Each folder's methods, with the seed of each, if the folders can be averaged."""
-        found: dict[Path, dict[str, int]] = {}
-        seeds: dict[int, Path] = {}
-        for folder in self.folders:
-            manifest = runs.read_manifest(folder)
-            if (seed := manifest["config"]["seed"]) in seeds:
+
+def require_seeds(given: Sequence[Run]) -> None:
+    """Refuse runs whose spread would not be that of the seed alone."""
+    manifests = {run: run.manifest for run in given}
+    for first, second in combinations(given, 2):
+        if (seed := first.config.seed) == second.config.seed:
+            raise UserError(
+                f"{first.folder} and {second.folder} both have seed {seed}, so their spread would "
+                "not be that of seeds. Give one run for each seed."
+            )
+        pairs = {"the run": [_but_seed(run, manifests[run]) for run in (first, second)]}
+        for method in first.methods_with(runs.SETTINGS_FILE):
+            if second.has(method, runs.SETTINGS_FILE):
+                pairs[method] = [identity.of_method(run.record(method)) for run in (first, second)]
+        for name, pair in pairs.items():
+            if changes := identity.differences(*pair):
                 raise UserError(
-                    f"{seeds[seed]} and {folder} both have seed {seed}, so their spread would "
-                    "not be that of seeds. Give one run for each seed."
+                    f"From {first.folder} to {second.folder}, {name} differs: {changes}. They "
+                    "cannot be averaged. Give runs that differ only in `seed`, or one at a time."
                 )
-            seeds[seed] = folder
-            found[folder] = {name: _own_seed(folder / name, seed) for name in manifest["methods"]}
-        if len(found) > 1:
-            require_alike(self.folders, {name for names in found.values() for name in names})
-        return found
 
 
-def _own_seed(method: Path, default: int) -> int:
-    path = method / runs.SETTINGS_FILE
-    settings = read_json(path, has="settings")["settings"] if path.exists() else {}
-    return settings.get("seed", default)
+def _but_seed(run: Run, manifest: dict[str, Any]) -> identity.Identity:
+    made = filter(run.has, (runs.SIDS_FILE, runs.SPLITS_FILE))
+    found = identity.of_run(manifest) | {name: checksum(run.read(name)) for name in made}
+    return found | {"seed": None}
 
 
-def _steps_so_far(path: Path) -> list[dict[str, Any]]:
-    lines = read_text(path).split("\n")[:-1] if path.exists() else []  # the last may be half done
+def _average(rows: Sequence[Row]) -> Row:
+    """One method's figures under each seed -> their means, with Student's 95% intervals.
+
+    A figure that some seed lacks is left out, and a single seed has no interval.
+    """
+    mean: Row = {"method": rows[0]["method"], "seeds": len(rows), "intervals": {}}
+    for name in rows[0]:
+        values: list[Any] = [row.get(name) for row in rows]
+        if all(isinstance(value, int | float) for value in values):
+            mean[name] = fmean(values)
+            if len(rows) > 1:
+                mean["intervals"][name] = seed_interval(name, values)
+    return mean
+
+
+def _steps_so_far(path: Path) -> list[Row]:
+    lines = read_text(path).split("\n")[:-1]  # the last may be half done
     return [parse_json(line, path, f"{path}, line {n}") for n, line in enumerate(lines, start=1)]
 
 
-def _rows(folder: Path, part: Part) -> list[Row]:
-    """Flat rows. Answers and benchmarks join the test figures, where they have been measured."""
-
-    def stored(name: str) -> list[Row]:
-        return read_json(folder / name, has="rows")["rows"] if (folder / name).exists() else []
-
+def _flat_rows(run: Run, part: Part) -> list[Row]:
+    """Answers, benchmarks and the mechanism join the test figures, where they were measured."""
     rows: dict[str, Row] = {}
 
     def add(method: str, figures: Row | None, prefix: str = "") -> None:
-        row, figures = rows.setdefault(method, {"method": method, "intervals": {}}), figures or {}
+        row = rows.setdefault(method, {"method": method, "intervals": {}})
+        figures = figures or {}
         row |= {prefix + k: v for k, v in figures.items() if isinstance(v, int | float)}
         row["intervals"] |= {prefix + k: v for k, v in figures.get("intervals", {}).items()}
 
-    with intact(folder, "Give its command again, to write its results anew."):
-        for row in stored("results.json"):
-            add(row["method"], row if part == "test" else row["validation"])
+    def table(name: str) -> list[Row]:
+        return run.read(name)["rows"] if run.has(name) and part == "test" else []
+
+    with intact(run.folder, "Give its command again, to write its results anew."):
+        for method, row in run.rows.items():
             if part == "test":
-                add(row["method"], row["other_text"], "other_text_")
-                add(row["method"], row["versus_sft"])
-        if part == "test":
-            for row in stored(runs.CORRECTIONS_FILE):
-                for name, marks in row["parts"].items():
-                    right = {name: marks["right"], "intervals": {name: marks["interval"]}}
-                    add(row["method"], right)
-                add(row["method"], row)
-            for row in stored(runs.ANSWERS_FILE):
-                add(row["method"], row, f"{row['passage']}_")
-            for row in stored(runs.BENCHMARKS_FILE):
-                add(row["method"], row, "benchmark_")
+                for name, marks in row.get("parts", {}).items():
+                    add(method, {name: marks["right"], "intervals": {name: marks["interval"]}})
+                add(method, row)
+                add(method, row.get("other_text"), "other_text_")
+                add(method, row.get("versus_sft"))
+                add(method, run.stored(method, f"{runs.RECORDED_FOLDER}/mechanism.json"))
+            elif "validation" in row:
+                add(method, row["validation"] | {"merges": row.get("merges")})
+        for row in table(runs.ANSWERS_FILE):
+            add(row["method"], row, f"{row['passage']}_")
+        for row in table(runs.BENCHMARKS_FILE):
+            add(row["method"], row, "benchmark_")
     return list(rows.values())

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from speakgr.config import FREE_SETTINGS, setting_defaults
-from speakgr.errors import intact
+from speakgr import runs
 from speakgr.measure.intervals import bootstrap
-from speakgr.runs import MEASURES_FILE, SETTINGS_FILE, kind_of, read_manifest
-from speakgr.utils.files import read_json, write_json
+from speakgr.runs import Row as Row
+from speakgr.runs import Run, identity
+from speakgr.utils.files import write_json
 
 BASELINES = {
     "retrieval": ("base", "bm25", "dense"),
@@ -25,7 +25,8 @@ COMPARISONS: Comparisons = {
     "fkl_reduction": ("fkl", lambda ours, sft: 1 - ours / sft),
 }
 RATE_SECTIONS = ("lora", "crn", "nullspace", "train")
-Row = dict[str, Any]
+# How the names begin of what a method has in common with the SFT that it is compared with.
+TRAINING = ("train.", "seed", "speakgr.training.", "speakgr.losses")
 
 
 def empty_row(method: str) -> Row:
@@ -40,48 +41,37 @@ def empty_row(method: str) -> Row:
 
 
 def write_results(folder: Path) -> list[Row]:
-    manifest = read_manifest(folder)
-    names = [*BASELINES[manifest["config"]["task"]], *manifest["methods"]]
-    paths = {name: folder / name / MEASURES_FILE for name in names}
-    measures = {name: read_measures(path) for name, path in paths.items() if path.exists()}
-    for name in measures.keys() & manifest["methods"]:
+    run = Run(folder)
+    baselines = [name for name in BASELINES[run.task] if run.has(name, runs.MEASURES_FILE)]
+    measures = {name: run.measures(name) for name in [*baselines, *run.finished]}
+    for name in run.finished:
         if peer := sft_peer(folder, name):
             comparison = compare(measures[name]["items"], measures[peer]["items"])
             measures[name]["row"]["versus_sft"] = {"method": peer} | comparison
     rows = [found["row"] for found in measures.values()]
-    write_json(folder / "results.json", {"rows": rows})
+    write_json(folder / runs.RESULTS_FILE, {"rows": rows})
     return rows
 
 
 def read_measures(path: Path) -> dict[str, Any]:
-    measures = read_json(path)
-    with intact(path, "Delete it, and give the same command to measure again."):
-        return {
-            "row": {key: measures["row"][key] for key in empty_row("") | measures["row"]},
-            "items": measures["items"],
-        }
+    return Run(path.parents[1]).measures(path.parent.name)
 
 
 def sft_peer(folder: Path, method: str, *, same_training: bool = True) -> str | None:
-    """The finished row to compare `method` with, if there is one.
+    """The finished SFT that was trained as `method` is, if `method` is not SFT itself."""
+    run = Run(folder)
+    seed = run.manifest["config"]["seed"]
 
-    That is the SFT with its `train` settings and its seed, or else the row named `sft`.
-    """
-    manifest = read_manifest(folder)
-    plain = [name for name in manifest["methods"] if kind_of(name) == "sft"]
+    def training(name: str) -> identity.Identity:
+        whole = {"seed": seed} | identity.of_method(run.record(name))
+        return {key: value for key, value in whole.items() if key.startswith(TRAINING)}
 
-    def training(name: str) -> dict[str, Any]:
-        """A setting that is newer than the record had its default then."""
-        recorded = read_json(folder / name / SETTINGS_FILE)["settings"]
-        values = setting_defaults() | {"seed": manifest["config"]["seed"]} | recorded
-        bound = values.keys() - FREE_SETTINGS
-        return {key: values[key] for key in bound if key.startswith(("train.", "seed"))}
-
-    finished = [name for name in plain if (folder / name / MEASURES_FILE).exists()]
+    plain = [name for name in run.finished if runs.kind_of(name) == "sft"]
     if not same_training:
-        return "sft" if "sft" in finished and method != "sft" else None
-    same = (name for name in finished if training(name) == training(method))
-    return None if method in plain else next(same, None)
+        return "sft" if "sft" in plain and method != "sft" else None
+    if runs.kind_of(method) == "sft":
+        return None
+    return next((name for name in plain if training(name) == training(method)), None)
 
 
 def main_rate(settings: dict[str, Any]) -> float:

@@ -1,0 +1,57 @@
+"""What a result depends on, and how two results differ in that: for reuse, seeds and peers."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from speakgr.config import flatten, setting_defaults
+
+Identity = dict[str, Any]  # settings and checksums, by names that can stand in a message
+
+# All of a run's methods have these in common.
+SHARED_SECTIONS = (
+    *("task", "seed", "data", "language", "model", "sids", "pseudo_queries"),
+    *("recommend", "evaluation"),
+)
+FREE_SETTINGS = {
+    # These cannot change a result.
+    *("train.checkpoint_every", "train.micro_batch_size", "train.gradient_checkpointing"),
+    *("train.fsdp", "train.compile", "train.tracker", "speak.micro_batch_size", "sids.grow"),
+    *("evaluation.batch_size", "evaluation.snapshots"),
+    # These find an input, whose contents are compared instead.
+    *("data.source", "data.max_documents", "data.queries", "data.judgments", "data.query_ids"),
+    *("data.id_column", "data.text_column", "data.title_column", "recommend.items"),
+    *("language.text", "language.other_text", "language.prompts", "language.drift_text"),
+    *("model.name", "sids.embeddings", "sids.file", "pseudo_queries.file"),
+}
+
+
+def in_sections(settings: Mapping[str, Any], sections: Collection[str]) -> dict[str, Any]:
+    """Those of `settings`, flat or nested, by their whole names."""
+    return {k: v for k, v in flatten(settings).items() if k.partition(".")[0] in sections}
+
+
+def binding(settings: Mapping[str, Any], sections: Collection[str]) -> Identity:
+    """The settings of `sections` that results depend on."""
+    return {k: v for k, v in in_sections(settings, sections).items() if k not in FREE_SETTINGS}
+
+
+def of_run(manifest: Mapping[str, Any], sections: Collection[str] = SHARED_SECTIONS) -> Identity:
+    checksums = {f"the {name}": value for name, value in manifest["checksums"].items()}
+    return binding(manifest["config"], sections) | checksums
+
+
+def of_method(record: Mapping[str, Any]) -> Identity:
+    """What a method's result depends on, beyond what its run's do."""
+    return binding(record["settings"], record["sections"]) | record["code"]
+
+
+def differences(old: Identity, new: Identity) -> str:
+    """In words, and empty if there are none."""
+    settings = setting_defaults()
+    return "; ".join(
+        f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
+        if key in settings
+        else f"{key} changed"
+        for key in old | new
+        if old.get(key) != new.get(key)
+    )
