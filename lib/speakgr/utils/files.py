@@ -107,7 +107,7 @@ def reading(path: Path, most: int = MOST_FILE_BYTES) -> TextIO:
     ):
         raise UserError(
             f"{path} is not text in one of UTF-8, UTF-16 with a byte-order mark, and "
-            "Windows-1252. Save all of it as UTF-8."
+            "Windows-1252, or it holds NULs. Save all of it as UTF-8."
         )
     if match.encoding == "cp1252":
         log.warning(

@@ -355,6 +355,11 @@ def test_a_judged_file_is_found_as_macos_or_windows_spells_it(tmp_path, on_disk,
     assert corpus.relevant("q1") == list(corpus.documents)
 
 
+def test_an_answer_that_pandas_left_empty_is_none(tmp_path):
+    (path := tmp_path / "q.jsonl").write_text('{"query": "Who?", "doc_id": 3, "answer": NaN}')
+    assert load(tmp_path, "corpus.csv", CSV, queries=str(path)).answers == {}
+
+
 def test_judgments_that_count_from_0_do_not_shift_documents_without_ids(tmp_path):
     (tmp_path / "q.csv").write_text("query,doc_id\nWhat turns?,1\nWho hums?,0")
     with pytest.raises(UserError, match="line 3: this names document 0"):

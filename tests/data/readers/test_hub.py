@@ -146,5 +146,7 @@ def test_any_dataset_is_read_by_its_name_subset_and_split(repository):
     with pytest.raises(UserError, match=r"or hf:.*notes if it is a copy"):
         load_corpus("someone/notes")
     repository("someone/asked", "en", dev=[question("a", "Text.", title="Bee")])
-    corpus = load_corpus("hf:someone/asked")
+    with pytest.raises(UserError, match=r'Unknown split "train".*dev'):
+        load_corpus("hf:someone/asked")
+    corpus = load_corpus("hf:someone/asked:en:dev")
     assert (corpus.judgments, corpus.answers) == ({"a": {"Bee#0": 1}}, {"a": ["Tex"]})

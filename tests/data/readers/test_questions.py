@@ -20,7 +20,7 @@ AI2 = [{"text": text, "label": label} for text, label in zip(CHOICES, "ABCD", st
     [
         ("a.jsonl", {"options": CHOICES, "answer": "c"}),
         ("a.jsonl", {"choices": CHOICES, "answer": "cork"}),
-        ("a.jsonl", {"options": dict(zip("ABCD", CHOICES, strict=True)), "answer": "C"}),
+        ("a.jsonl", {"options": dict(zip("DCBA", CHOICES[::-1], strict=True)), "answer": "C"}),
         ("a.csv", f'question,choices,answerKey\nWhat floats?,"{ARC}",3'),
         (
             "a.csv",

@@ -158,8 +158,8 @@ def _choices(row: dict[str, Any], place: str) -> tuple[list[str], list[str]]:
         labels = choices.get("label")
         choices = choices["text"]
     elif isinstance(choices, dict):
-        labels = list(choices)
-        choices = list(choices.values())
+        labels = sorted(label for label in choices if choices[label] is not None)
+        choices = [choices[label] for label in labels]
     return _texts(labels, "labels", place), _texts(choices, "choices", place)
 
 

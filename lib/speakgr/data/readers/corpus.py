@@ -111,19 +111,18 @@ class Corpus:
             for query, grades in self.judgments.items()
             if (kept := {id_: grade for id_, grade in grades.items() if id_ in documents})
         }
-        queries = {query: self.queries[query] for query in judgments}
         splits = {
-            name: [query for query in ids if query in queries]
+            name: [query for query in ids if query in judgments]
             for name, ids in self.given_splits.items()
         }
         return replace(
             self,
             documents=documents,
-            queries=queries,
+            queries={query: self.queries[query] for query in judgments},
             judgments=judgments,
             given_splits=splits,
             titles={id_: title for id_, title in self.titles.items() if id_ in documents},
-            answers={id_: answers for id_, answers in self.answers.items() if id_ in queries},
+            answers={id_: answers for id_, answers in self.answers.items() if id_ in judgments},
         )
 
 

@@ -89,7 +89,7 @@ def _without_header(
         rows = ((row, line) for _, row in top if (line := "\t".join(map(str.strip, row)).rstrip()))
         with suppress(UserError):  # the quotes need not suit a delimiter that is not the file's
             first, line = next(rows, ([], ""))
-            is_data = len(first) > 1 and re.fullmatch(pattern, line) and not known(first)
+            is_data = re.fullmatch(pattern, line) and not known(first)
             if is_data and all(
                 len(row) == len(first) and (not known(row) or re.fullmatch(pattern, line))
                 for row, line in rows

@@ -97,7 +97,7 @@ def load_named(name: str) -> Corpus:
 def load_any(source: str, settings: DataSettings) -> Corpus:
     """`hf:owner/name`, then optionally `:subset` and `:split`: rows of documents, or SQuAD's."""
     repository, subset, split, *_ = [*source.removeprefix(PREFIX).split(":"), "", ""]
-    rows = download(repository, subset or None, split or None, "the name (data.source)")
+    rows = download(repository, subset or None, split or "train", "the name (data.source)")
     first, records = peek((f"{source}, row {number}", row) for number, row in enumerate(rows, 1))
     if {"id", "context", "question"} <= first.keys() and not settings.text_column:
         return _paragraphs((row for _, row in records), repository.rpartition("/")[2])

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 from speakgr.config import HISTORIES_SUFFIX, DataSettings, RecommendSettings, SidSettings
 from speakgr.data.readers.corpus import Corpus, respelt, warn_left_out
@@ -124,12 +125,14 @@ def _find_histories(source: str) -> Path:
     return found[0]
 
 
-def _in_order(events: Iterable[tuple[str, str, str]]) -> Steps:
-    """From the place, user and item of each event."""
+def _in_order(rows: Iterable[tuple[str, str, list[Any]]]) -> Steps:
+    """The histories of rows that each give a place, a user, and that user's next items."""
     steps = Steps()
-    for place, user, item in events:
-        steps.histories.setdefault(user, []).append(item)
-        steps.places.setdefault(item, place)
+    for place, user, items in rows:
+        history = steps.histories.setdefault(user, [])
+        for item in items:
+            history.append(as_id(item, place))
+            steps.places.setdefault(history[-1], place)
     return steps
 
 
@@ -138,14 +141,10 @@ def _read_by_user(path: Path) -> Steps:
     remedy = 'Write it as {"user": [first item, second, …]}.'
     if not isinstance(content, dict):
         raise UserError(f"{path} holds no object. {remedy}")
-    steps = Steps()
     for user, items in content.items():
-        place = f"{path}, user {user!r}"
         if not isinstance(items, list):
-            raise UserError(f"{place}: found {items!r:.40}. {remedy}")
-        steps.histories[user] = own = [as_id(item, place) for item in items]
-        steps.places.update((item, place) for item in own if item not in steps.places)
-    return steps
+            raise UserError(f"{path}, user {user!r}: found {items!r:.40}. {remedy}")
+    return _in_order((f"{path}, user {user!r}", user, items) for user, items in content.items())
 
 
 def _read_table(path: Path) -> Steps:
@@ -161,7 +160,7 @@ def _read_table(path: Path) -> Steps:
         row["item"] = as_id(row["item"], place)
         if not row["user"].strip() or not row["item"].strip():
             raise UserError(f"{place}: the user or the item is empty. Fill it in or remove it.")
-    steps = _in_order((place, row["user"], row["item"]) for place, row in rows)
+    steps = _in_order((place, row["user"], [row["item"]]) for place, row in rows)
     if not rows:
         return steps
     if len(first) == 2:
@@ -187,7 +186,7 @@ def _read_spaced(path: Path) -> Steps:
             f"{odd[0][0]}: found {len(odd[0][1])} column(s). Write a user and an item on each "
             "line, oldest first, or save a CSV file with the header user,item,time."
         )
-    return _in_order((place, user, item) for place, (user, *items) in lines for item in items)
+    return _in_order((place, user, items) for place, (user, *items) in lines)
 
 
 def _read_items(records: Records, *, needs_text: bool) -> Corpus:

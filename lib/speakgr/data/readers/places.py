@@ -1,6 +1,5 @@
 """Where data is looked for: at a path, under SPEAKGR_DATA, and on the hub."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +9,6 @@ from speakgr.errors import UserError
 from speakgr.utils.files import PACKED, locate
 
 HIDDEN = (".", "~$")  # Word and Excel keep a file of the second kind beside one that is open
-log = logging.getLogger(__name__)
 
 
 def find_file(name: str, setting: str) -> Path:
@@ -46,19 +44,14 @@ def beginning(path: Path) -> str:
 
 
 def download(
-    repository: str, subset: str | None, split: str | None, remedy: str, *, streaming: bool = False
+    repository: str, subset: str | None, split: str, remedy: str, *, streaming: bool = False
 ) -> Iterator[dict[str, Any]]:
     """The rows of a dataset, from a copy of its repository under SPEAKGR_DATA or from the hub."""
     import datasets
 
     source = str(locate(repository) or repository)
     try:
-        found = datasets.load_dataset(source, subset, split=split, streaming=streaming)
-        if split is None:
-            split = "train" if "train" in found else next(iter(found))
-            log.info("%s: reading the split %s, of %s.", repository, split, ", ".join(found))
-            found = found[split]
-        yield from found
+        yield from datasets.load_dataset(source, subset, split=split, streaming=streaming)
     except Exception as error:  # the hub's client raises many kinds, with no common base
         cause = str(error).partition("\n")[0]
         raise UserError(

@@ -143,7 +143,8 @@ def as_answers(cell: Any) -> list[str]:
     # A text such as "[1, 2]" is one answer.
     if isinstance(found, list) and (found is cell or all(type(a) in (str, dict) for a in found)):
         return [text for answer in found for text in as_answers(answer)]
-    return [] if cell is None or isinstance(cell, dict) or not str(cell).strip() else [str(cell)]
+    is_nothing = cell is None or cell != cell or isinstance(cell, dict)  # pandas writes NaN
+    return [] if is_nothing or not str(cell).strip() else [str(cell)]
 
 
 def filled(value: Any, name: str, place: str) -> str:
