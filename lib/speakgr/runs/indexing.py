@@ -18,6 +18,7 @@ from speakgr.model.embedding import load_embedder
 from speakgr.sids import RQVAE, code_use, diagnose, fit_quantiser, from_tokens, quantise, to_tokens
 from speakgr.utils.files import read_json, read_tensors, write_json, write_tensors
 
+MOST_CODES = 1024  # that `sids.per_code` asks for; k-means and the SID rows grow with them
 SPARE_ROOM = 4  # SIDs for each passage, in a space that has to grow; a full one scatters neighbours
 log = logging.getLogger(__name__)
 
@@ -30,17 +31,21 @@ class Index:
 
 
 def size_sid_space(passages: int, settings: SidSettings, place: str = "data.source") -> SidSettings:
-    """A profile's space grows for a corpus that outgrows it; one that the user set is refused."""
-    if passages <= (space := settings.codes**settings.levels):
-        return settings
-    if not settings.grow:
+    """The codebook grows with the corpus, unless the user has set its size."""
+    space = settings.codes**settings.levels
+    if passages > space and not settings.grow:
         raise UserError(
             f"{place}: there is no SID left. The corpus has {passages} documents or passages, but "
             f"{settings.levels} levels of {settings.codes} codes give {space} SIDs. Raise "
             "sids.levels or sids.codes."
         )
-    codes = math.ceil((SPARE_ROOM * passages) ** (1 / settings.levels))
-    log.info("Raising sids.codes to %d, to make room for %d passages.", codes, passages)
+    codes = settings.codes
+    if settings.grow and settings.per_code:
+        codes = max(codes, min(math.ceil(passages / settings.per_code), MOST_CODES))
+    if passages > codes**settings.levels:
+        codes = math.ceil((SPARE_ROOM * passages) ** (1 / settings.levels))
+    if codes > settings.codes:
+        log.info("Raising sids.codes to %d, for %d passages.", codes, passages)
     return settings.model_copy(update={"codes": codes})
 
 
