@@ -1,4 +1,8 @@
-"""What was written against a release keeps working. `stored/eabdb5e` was made by that release."""
+"""What was written against a release, or stored by one, keeps working.
+
+A release made each folder of `stored`. `surface.json` lists what the last one's manual shows,
+less the breaks of CHANGELOG.md.
+"""
 
 import inspect
 import pkgutil
@@ -10,16 +14,48 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
+from speakgr.adding import add_documents
 from speakgr.cli import main
 from speakgr.config import load_config, setting_defaults
-from speakgr.experiment import run
+from speakgr.errors import UserError
+from speakgr.experiment import code, run
+from speakgr.experiment.reuse import as_made_before
 from speakgr.experiment.variants import resolve_variants
-from speakgr.runs import Run
+from speakgr.recommending import recommend
+from speakgr.report import write_report
+from speakgr.runs import Run, identity, open_run, upgrade
+from speakgr.serving import load_chat, load_run
 from speakgr.utils.files import bundled, notebooks_folder, read_json, write_json
+from support import read_records
 
-RELEASE = Path(__file__).parent / "stored/eabdb5e"
-SURFACE = read_json(RELEASE / "surface.json")
+STORED = Path(__file__).parent / "stored"
+SURFACE = read_json(STORED / "bec51db/surface.json")
+PROFILES = read_json(STORED / "bec51db/profiles.json")
+BRIEF = {"train.steps": [2, 4, 2], "train.checkpoint_every": 4}
+
+
+@pytest.fixture(autouse=True)
+def as_released(monkeypatch, tmp_path):
+    """Any edit of the library since its last stamp is taken for a new release."""
+    monkeypatch.setattr(code, "STAMP", tmp_path / "no stamp")
+
+
+@pytest.fixture
+def last_release(tmp_path, monkeypatch):
+    """Works in a copy of the folder where make.py ran."""
+    shutil.copytree(STORED / "format-1/beir", tmp_path / "format-1/beir")
+    monkeypatch.chdir(shutil.copytree(STORED / "bec51db", tmp_path / "bec51db"))
+
+
+def weights_of(folder):
+    return {path: path.stat().st_mtime_ns for path in Path(folder).glob("*/*/*.safetensors")}
+
+
+def drift(rows):
+    return {row["method"]: row["fkl"] for row in rows}
 
 
 @pytest.mark.parametrize(("name", "arguments"), SURFACE["names"].items())
@@ -49,8 +85,37 @@ def test_a_notebook_has_the_parameters_that_it_had(name, parameters):
     assert set(parameters.split()) <= {line.partition(" = ")[0] for line in cell["source"]}
 
 
-def test_no_setting_is_lost():
-    assert set(SURFACE["settings"]) <= setting_defaults().keys()
+def test_no_setting_is_lost_and_each_new_one_has_its_former_value():
+    released, today = PROFILES["laptop"].keys(), setting_defaults().keys()
+    assert released - today == {"language.raw"}
+    sections = {key.partition(".")[0] for key in released}
+    new = identity.binding(setting_defaults(), sections).keys() - released
+    assert not new - upgrade.BEFORE.keys(), "Add these to upgrade.BEFORE."
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_a_folder_keeps_the_defaults_of_its_release(profile, tmp_path):
+    made = {key: value for key, value in PROFILES[profile].items() if key != "sids.grow"}
+    sections = sorted({key.partition(".")[0] for key in made} - {"profile", "device"})
+    manifest = read_json(STORED / "bec51db/retrieval/manifest.json")
+    write_json(tmp_path / "manifest.json", manifest | {"config": made})
+    write_json(tmp_path / "sft/settings.json", {"sections": sections, "settings": {}})
+    write_json(tmp_path / "sft/measures.json", {})
+    then = identity.binding(Run(tmp_path).manifest["config"], sections)
+    now = identity.binding(as_made_before(load_config(profile), tmp_path).values(), sections)
+    assert not identity.differences(then, now), "Add the old values to upgrade.FORMER_DEFAULTS."
+
+
+def test_former_defaults_lie_beneath_what_is_asked_for(tmp_path):
+    folder = shutil.copytree(STORED / "bec51db/retrieval", tmp_path / "run")
+    manifest = read_json(folder / "manifest.json")
+    manifest["config"]["speak"] |= {"prompts": 6, "temperature": 0.5}
+    manifest["config"]["language"] |= {"text": "auto", "raw": False}
+    write_json(folder / "manifest.json", manifest)
+    kept = as_made_before(load_config("laptop", {"data.source": "beir"}), folder)
+    assert (kept.speak.prompts, kept.language_text) == (6, "wikitext-2")
+    assert kept.speak.temperature == 0.8  # 0.5 was asked for, and must be again
+    assert as_made_before(load_config("laptop", {"speak.prompts": 3}), folder).speak.prompts == 3
 
 
 def test_the_command_line_starts_without_torch():
@@ -58,18 +123,95 @@ def test_the_command_line_starts_without_torch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_a_run_with_a_users_own_methods_is_reused_and_resumed(tmp_path):
+@pytest.mark.parametrize(("version", "passages"), [(1, 3), (2, 4)])  # 1 left documents whole
+def test_a_folder_of_each_format_resumes_and_is_searched_and_added_to(tmp_path, version, passages):
+    """e0eaafa and 02b6871 each trained `sft` to the end, and were stopped in `adaptive`."""
+    stored, inputs = STORED / f"format-{version}", STORED / "format-1"
+    folder = shutil.copytree(stored / "run", tmp_path / "run")
+    before = drift(read_json(folder / "results.json")["rows"])
+    assert write_report(folder).exists()
+    assert list(open_run(folder).table()["method"]) == list(before)
+    query = read_records(folder / "test_queries.jsonl")[0]
+    ranking = [line.split()[2] for line in (folder / "sft/ranking.trec").read_text().splitlines()]
+    found = load_run(folder, device="cpu").search(query["text"])
+    assert [hit.id.replace(" ", "%20") for hit in found] == ranking[: len(found)]
+    added = add_documents(folder, bundled("sample") / "notes", tmp_path / "more")
+    assert (added["old"]["queries"], added["new"]["documents"]) == (3, 6)
+
+    settings = {"device": "cpu", "data.source": str(inputs / "beir")}
+    config = load_config("smoke", settings, inputs / "settings.toml")
+    unbroken = pytest.approx(read_json(stored / "unbroken.json")["fkl"], rel=1e-3)
+    assert drift(run(config, folder, ["sft", "adaptive"])) == before | {"adaptive": unbroken}
+    assert len(read_json(folder / "sids.json")) == passages
+
+
+def test_a_run_of_eabdb5e_with_a_users_own_methods_is_reused_and_resumed(tmp_path):
     """The release finished a method from a file, and was stopped in one given as an object."""
-    folder, inputs = shutil.copytree(RELEASE / "run", tmp_path / "run"), RELEASE.parent / "format-1"
-    rows, file = list(Run(folder).rows.values()), RELEASE / "own_methods.py"
+    stored, inputs = STORED / "eabdb5e", STORED / "format-1"
+    folder = shutil.copytree(stored / "run", tmp_path / "run")
+    before = drift(read_json(folder / "results.json")["rows"])
     settings = {"device": "cpu", "data.source": str(inputs / "beir"), "sids.latent": 2}
     config = load_config("smoke", settings, inputs / "settings.toml")
+    file = stored / "own_methods.py"
     methods = [f"{file}:FromFile@lr=1e-3", runpy.run_path(str(file))["Given"](0.5)]
     first_step = (folder / "Given/history.jsonl").read_text().partition("\n")[0]
-    *kept, resumed = run(config, folder, methods)
-    assert kept == rows and resumed["method"] == "Given"
+    unbroken = pytest.approx(read_json(stored / "unbroken.json")["fkl"], rel=1e-3)
+    assert drift(run(config, folder, methods)) == before | {"Given": unbroken}
     assert (folder / "Given/history.jsonl").read_text().startswith(first_step)
-    assert resumed["fkl"] == pytest.approx(read_json(RELEASE / "unbroken.json")["fkl"], rel=1e-3)
+
+
+def test_a_run_of_bec51db_chats_and_resumes_to_the_same_weights(last_release):
+    before = drift(read_json(Path("retrieval/results.json"))["rows"])
+    assert list(open_run("retrieval").table()["method"]) == list(before)
+    assert write_report("retrieval").exists()
+    assert isinstance(load_chat("retrieval", device="cpu").say("Hello", max_tokens=2).text, str)
+
+    trained = weights_of("retrieval")
+    steps = read_records(Path("retrieval/Given/history.jsonl"))[:4]
+    config = load_config("laptop", BRIEF | {"data.source": "../format-1/beir"}, "settings.toml")
+    own = runpy.run_path("own_methods.py")
+    methods = ["sft", "chat", "adaptive@speak.weight=0", "own_methods.py:FromFile"]
+    methods += [own["InLesson"](), own["Given"](0.5)]
+    *kept, resumed = run(config, "retrieval", methods)
+    assert drift(kept) == before and resumed["method"] == "Given"
+    assert trained.items() < weights_of("retrieval").items()
+    assert read_records(Path("retrieval/Given/history.jsonl"))[:4] == steps
+    weights = load_file("retrieval/Given/model/model.safetensors")
+    torch.testing.assert_close(weights, load_file("unbroken.safetensors"), rtol=0, atol=1e-5)
+
+    file = Path("own_methods.py")  # from now on, a comment is no edit
+    file.write_text(f"# A comment.\n{file.read_text()}")
+    assert resolve_variants(methods[3:4], config, Path("retrieval"))[0].name == "FromFile"
+
+
+def test_a_method_that_was_edited_since_bec51db_is_not_taken_for_the_stored_one(last_release):
+    file = Path("own_methods.py")
+    file.write_text(file.read_text().replace(".square()", ".abs()"))
+    own = runpy.run_path("own_methods.py")
+    requests = ["own_methods.py:FromFile", own["InLesson"](), own["Given"](0.7)]
+    variants = resolve_variants(requests, load_config(), Path("retrieval"))
+    assert [variant.name for variant in variants] == ["FromFile_2", "InLesson_2", "Given_2"]
+    with pytest.raises(UserError, match="never reads"):
+        resolve_variants(["adaptive@speak.weight=2"], load_config(), Path("retrieval"))
+
+
+def test_a_recommendation_of_bec51db_recommends_and_is_reused(last_release):
+    assert list(open_run("recommendation").table()["method"])[-2:] == ["sft", "nullspace"]
+    item = next(iter(read_json(Path("recommendation/sids.json"))))
+    assert len(recommend("recommendation", [item], k=3, device="cpu")) == 3
+    trained = weights_of("recommendation")
+    config = load_config("laptop", BRIEF | {"data.source": "sample-shop"}, "settings.toml")
+    run(config, "recommendation", ["sft", "nullspace"])
+    assert weights_of("recommendation") == trained
+
+
+def test_a_correction_of_bec51db_is_reused(last_release):
+    table = open_run("correction").table()
+    assert list(table["method"]) == ["base", "crn", "lora"] and table["unseen"].notna().all()
+    trained = weights_of("correction")
+    options = ["--config=settings.toml", "--methods=crn,lora", "--items=2", "--out=correction"]
+    assert main(["correct", "sample", *options, "--set=crn.rank=4"]) == 0
+    assert len(trained) == 2 and weights_of("correction") == trained
 
 
 def test_the_example_method_is_the_one_that_the_reference_run_is_tied_to():
@@ -77,35 +219,3 @@ def test_the_example_method_is_the_one_that_the_reference_run_is_tied_to():
     [variant] = resolve_variants([request], load_config("smoke"))
     record = Run(bundled("reference") / "rivals").record("ReverseKL")
     assert variant.code_in(record) == variant.code
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "run --methods speakgr --set sids.embedder=hashed --set train.steps=[1,1,0]",
-        "correct sample --items 1 --set correct.epochs=1 --set correct.dpo_steps=0",
-    ],
-)
-def test_a_folder_of_the_laptop_profile_keeps_the_defaults_that_it_had(command, tmp_path):
-    """The folder is made with the release's values, and then loses the settings that it lacked."""
-    small = ["sids.steps=1", *(f"evaluation.{kind}blocks=1" for kind in ("", "side_", "probe_"))]
-    own = [
-        *command.split(),
-        "--model",
-        "tiny",
-        "--out",
-        str(tmp_path),
-        *(f"--set={s}" for s in small),
-    ]
-    former = ["--config", str(bundled("reference") / "short-prompts.toml")]
-    former += ["--set", "data.markdown=false", "--set", "data.held_out=spans"]
-    former += ["--set", "train.min_steps=100"] * command.startswith("correct")  # which has no say
-    assert main([*own, *former]) == 0
-    made = read_json(tmp_path / "manifest.json")
-    older = read_json(tmp_path / "manifest.json")
-    for key in setting_defaults().keys() - SURFACE["settings"]:
-        section, name = key.split(".")
-        del older["config"][section][name]
-    write_json(tmp_path / "manifest.json", older)
-    assert main(own) == 0
-    assert read_json(tmp_path / "manifest.json")["config"] == made["config"]

@@ -1,4 +1,4 @@
-"""A run is killed, runs out of disk, is damaged, comes from a stranger or from an old release."""
+"""A run is killed, runs out of disk, is damaged, or comes from a stranger."""
 
 import json
 import os
@@ -11,17 +11,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from speakgr.adding import add_documents
 from speakgr.cli import main
-from speakgr.config import load_config
-from speakgr.experiment import run
-from speakgr.report import write_report
-from speakgr.runs import Run
-from speakgr.serving import load_run
-from speakgr.utils.files import bundled, read_json
+from speakgr.utils.files import read_json
 from support import read_records, without_cost
 
-STORED = Path(__file__).parents[1] / "stored"
 INTERRUPTER = """
 import os, resource, signal, sys
 from itertools import count
@@ -168,25 +161,3 @@ def test_a_strangers_folder_runs_none_of_its_code(
     for command in (["ask", ".", "hens"], ["add", ".", "sample", "--out", str(tmp_path / "more")]):
         assert main(command) == 2 and message in capsys.readouterr().err
     assert not sprung.exists()
-
-
-@pytest.mark.parametrize(("version", "passages"), [(1, 3), (2, 4)])  # 1 left documents whole
-def test_a_folder_of_each_format_resumes_and_is_searched_and_added_to(tmp_path, version, passages):
-    """An earlier release trained `sft` to the end, and was stopped in `adaptive`."""
-    stored, inputs = STORED / f"format-{version}", STORED / "format-1"
-    folder = shutil.copytree(stored / "run", tmp_path / "run")
-    rows = list(Run(folder).rows.values())
-    assert write_report(folder).exists()
-    query = read_records(folder / "test_queries.jsonl")[0]
-    ranking = [line.split()[2] for line in (folder / "sft/ranking.trec").read_text().splitlines()]
-    found = load_run(folder, device="cpu").search(query["text"])
-    assert [hit.id.replace(" ", "%20") for hit in found] == ranking[: len(found)]
-    added = add_documents(folder, bundled("sample") / "notes", tmp_path / "more")
-    assert (added["old"]["queries"], added["new"]["documents"]) == (3, 6)
-
-    settings = {"device": "cpu", "data.source": str(inputs / "beir")}
-    config = load_config("smoke", settings, inputs / "settings.toml")
-    *kept, resumed = run(config, folder, ["sft", "adaptive"])
-    expected = read_json(stored / "unbroken.json")
-    assert kept == rows and resumed["fkl"] == pytest.approx(expected["fkl"], rel=1e-3)
-    assert len(read_json(folder / "sids.json")) == passages
