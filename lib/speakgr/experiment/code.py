@@ -6,7 +6,7 @@ They are taken of syntax trees, so comments, docstrings, layout and Python's ver
 import ast
 import dis
 import hashlib
-import importlib.util
+import importlib
 import inspect
 import linecache
 import os
@@ -98,6 +98,8 @@ def _plain(node: object) -> object:
     """A syntax tree as JSON, without docstrings, or the empty fields that a newer Python adds."""
     if isinstance(node, list):
         return [_plain(one) for one in node if not _is_docstring(one)]
+    if isinstance(node, ast.JoinedStr):  # Python 3.12 may add empty text to an f-string
+        return ["f", _plain([one for one in node.values if getattr(one, "value", None) != ""])]
     if isinstance(node, ast.AST):
         fields = {key: _plain(value) for key, value in ast.iter_fields(node) if value is not None}
         return [type(node).__name__, {key: value for key, value in fields.items() if value}]
@@ -135,7 +137,8 @@ class _Reach:
                 return [os.fspath(value)]
             case torch.Tensor():
                 content = value.detach().cpu().contiguous().flatten().view(torch.uint8)
-                return [str(value.dtype), *value.shape, hashlib.sha256(content.numpy()).hexdigest()]
+                digest = hashlib.sha256(content.numpy().data).hexdigest()
+                return [str(value.dtype), *value.shape, digest]
             case set() | frozenset():
                 return sorted(map(self.checksum, value))
             case dict() if type(value) is dict:  # torch's modules hold empty ones that come and go
@@ -198,16 +201,14 @@ def _is_empty(value: object) -> bool:
 
 
 def _members(owner: object) -> list[tuple[str, object]]:
-    """Those of a class or a module, without what Python or a dataclass adds to it."""
-
-    def is_written(name: str, member: Any) -> bool:
-        code = inspect.unwrap(member).__code__ if inspect.isfunction(member) else None
-        return bool(code and code.co_qualname.endswith(f"{getattr(owner, '__name__', '')}.{name}"))
-
-    members = sorted(vars(owner).items())
-    return [
-        (name, one) for name, one in members if not name.endswith("__") or is_written(name, one)
-    ]
+    """Those of a class or a module, without what Python, a dataclass or an enum adds to it."""
+    found = []
+    for name, member in sorted(vars(owner).items()):
+        place = inspect.unwrap(member).__code__.co_qualname if inspect.isfunction(member) else ""
+        is_written = place.endswith(f"{getattr(owner, '__name__', '')}.{name}")
+        if is_written or not (name.startswith("_") and name.endswith("_")):
+            found.append((name, member))
+    return found
 
 
 def _definitions(function: FunctionType) -> list[ast.AST]:
@@ -217,8 +218,8 @@ def _definitions(function: FunctionType) -> list[ast.AST]:
     line = code.co_firstlineno
     linecache.checkcache(file)
     source = "".join(linecache.getlines(file))
-    written = linecache.cache.get(file, (0, None))[1]  # a notebook's cell has no time
-    if written and written > psutil.Process().create_time():
+    entry: Any = linecache.cache.get(file)  # its size and its time, which a notebook's cell lacks
+    if entry and (entry[1] or 0) > psutil.Process().create_time():
         # The file may no longer say what is running, or say it on other lines.
         now = _nested(compile(source, file, "exec", dont_inherit=True))
         same = [one.co_firstlineno for one in now if _steps(one) == _steps(code)]
