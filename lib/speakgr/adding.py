@@ -1,6 +1,8 @@
 """`speakgr add`: new or changed documents join a trained retriever, in a new run folder."""
 
+import logging
 import operator
+import os
 import random
 from collections.abc import Mapping
 from functools import partial
@@ -13,31 +15,28 @@ import torch
 from speakgr import runs
 from speakgr.config import Config, flatten, with_overrides
 from speakgr.data.collection import Collection, collect
-from speakgr.data.merging import merge, split_old_from_new
+from speakgr.data.merging import Sources, changed_documents, listed, merge, read_offered, resolved
 from speakgr.data.pseudo_queries import make_pseudo_queries
-from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import has_pseudo_queries
 from speakgr.data.stages import Batches, Stage, stage_examples
-from speakgr.errors import UserError
-from speakgr.experiment.inputs import Inputs, inputs_for, read_given_rows
+from speakgr.errors import UserError, intact
+from speakgr.experiment.inputs import Inputs, data_checksums, inputs_for, read_given_rows
 from speakgr.experiment.pipeline import Recipe, complete
 from speakgr.experiment.variants import resolve_variants
 from speakgr.measure.intervals import bootstrap
 from speakgr.measure.retrieval import summarise
 from speakgr.methods import Method
-from speakgr.methods.combined import parts_of
-from speakgr.methods.lora import Lora
-from speakgr.methods.orbit import Orbit
-from speakgr.methods.soup import Interpolate, Soup
+from speakgr.methods.base import FOLDS_ADAPTER, MERGES
 from speakgr.model.embedding import load_embedder
-from speakgr.runs.indexing import Index, load_index, load_quantiser, load_sids, write_index
+from speakgr.runs.indexing import Index, load_quantiser, write_index
 from speakgr.runs.models import open_model
-from speakgr.runs.results import read_measures
+from speakgr.search import Search
 from speakgr.sids import quantise, quantise_beside
-from speakgr.stored import read_removed, read_stored
+from speakgr.stored import read_removed, read_stored, without
 from speakgr.utils import processes
 from speakgr.utils.files import checksum, write_json, write_tensors
 
+SOURCES_FILE = "sources.json"
 # The new run keeps its parent's settings, but for those that were about the parent's own corpus.
 UNSET = (
     *("data.max_documents", "data.queries", "data.judgments", "pseudo_queries.file"),
@@ -53,6 +52,7 @@ FROZEN = (
     *("sids.embedder", "sids.levels", "sids.codes", "model.query_template", "model.chat"),
     *("lora.rank", "lora.alpha", "crn.rank", "crn.gate"),
 )
+log = logging.getLogger(__name__)
 
 
 def add_documents(
@@ -63,48 +63,53 @@ def add_documents(
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Train on from `run`, which stays as it is, and return what `out/added.json` holds."""
-    parent, folder = Path(run), Path(out)
-    if parent.resolve() == folder.resolve():
+    parent = runs.Run(run)
+    folder = Path(out)
+    if parent.folder.resolve() == folder.resolve():
         raise UserError(f"{folder} is the run to add to, and stays as it is. Choose another --out.")
     config = _settings(parent, str(documents), flatten(overrides or {}))
-    [variant] = resolve_variants([method or runs.choose_method(parent, None)], config, parent)
-    kinds = set(map(type, parts_of(variant.method)))
-    if kinds & {Interpolate, Soup} or kinds >= {Orbit, Lora}:
+    [variant] = resolve_variants([method or parent.choose_method()], config, parent.folder)
+    if not variant.method.trains_on or {MERGES, FOLDS_ADAPTER} <= set(variant.method.roles):
         raise UserError(
             f"{variant.name} cannot train on: its merges would undo part of what it has already "
             "learnt. Choose another --method, or train again on all the documents."
         )
-    source = parent / runs.choose_method(parent, variant.name)
-    stored, removed = read_stored(parent), read_removed(parent)
-    offered = load_corpus(config.data.source, config.data)
-    old, changed = split_old_from_new(stored, removed, offered, config.data.source)
-    new = collect(changed, offered, config.data, config.pseudo_queries, config.sids, [*old.texts])
-    inputs = inputs_for(config, merge(old, new), _check_room(parent, old, new, config))
-    checksums, recorded = inputs.checksums(), runs.read_manifest(parent)["checksums"]
+    start = parent.folder / parent.choose_method(variant.name)
+    old, new, sources = _old_and_new(parent, config)
+    given = _check_room(parent.folder, old, new, config)
+    whole = merge(old, new)
+    erased = read_removed(folder)  # if `out` was begun before, and has lost some documents since
+    inputs = inputs_for(config, without(whole, erased), given, data_checksums(whole, given))
+    old = without(old, erased)
+    new = without(new, erased)
+    checksums = inputs.checksums()
+    recorded = parent.manifest["checksums"]
     if checksums["model"] != recorded["model"]:
         raise UserError(
-            f"{config.model.name} is not the model that {parent} began from. Set model.name."
+            f"{config.model.name} is not the model that {run} began from. Set model.name."
         )
-    before = read_measures(source / runs.MEASURES_FILE)
+    before = parent.measures(variant.name)
 
     def index() -> None:
-        still_removed = {
-            id_: sum_ for id_, sum_ in removed.items() if id_ not in new.corpus.documents
-        }
+        removed = read_removed(parent.folder).items()
+        still_removed = {id_: sum_ for id_, sum_ in removed if id_ not in new.corpus.documents}
         write_json(folder / runs.REMOVED_FILE, still_removed)
-        _write_index(inputs, parent, stored, len(old.passages), folder)
+        _write_sources(folder, sources)
+        _write_index(inputs, Search(parent.folder, config, old), folder)
 
     recipe = Recipe(
         checksums | {"run added to": checksum([recorded, before["items"]])},
         index,
         partial(_batches, inputs, old, new),
-        lambda seed, sids: inputs.grounded(open_model(source, config), sids, len(old.passages)),
+        lambda seed, sids: inputs.grounded(open_model(start, config), sids, len(old.passages)),
     )
     with runs.locked(folder):
         complete(inputs, recipe, [variant], folder)
-        after = read_measures(folder / variant.name / runs.MEASURES_FILE)
-        sids, tests = load_sids(folder, inputs.collection), inputs.splits.test
-        untrained = inputs.score(inputs.search(open_model(source, config), sids, tests), tests)
+        after = runs.Run(folder).measures(variant.name)
+        search = Search(folder, config, inputs.collection)
+        tests = inputs.splits.test
+        found = inputs.task.rank(search, open_model(start, config), tests)
+        untrained = inputs.task.score(tests, found)
         first_new = len(old.splits.test)
         added = {
             "method": variant.name,
@@ -117,21 +122,69 @@ def add_documents(
     return added
 
 
-def _settings(parent: Path, documents: str, overrides: dict[str, Any]) -> Config:
+def _old_and_new(parent: runs.Run, config: Config) -> tuple[Collection, Collection, Sources]:
+    """What stays of the parent's documents, what joins them, and where all of them came from.
+
+    A replaced document's queries go with it, since they may no longer be true of it.
+    """
+    source = config.data.source
+    stored = read_stored(parent.folder)
+    known = stored.corpus.documents
+    sources = _read_sources(parent, stored)
+    offered = read_offered(config.data, sources)
+    changed = changed_documents(offered, known, read_removed(parent.folder), source)
+    path = resolved(source)
+    covered = sources.within(path) if path and not config.data.max_documents else []
+    deleted = [id_ for id_ in covered if id_ in known and id_ not in offered.documents]
+    if not changed.documents:
+        remedy = f" It no longer has {listed(deleted)}: give `speakgr remove`." if deleted else ""
+        raise UserError(f"{source} holds no new or changed document. Nothing was done.{remedy}")
+    if deleted:
+        log.info("Leaving out %s, which %s no longer has.", listed(deleted), source)
+    old = without(stored, [*changed.documents, *deleted])
+    new = collect(changed, offered, config.data, config.pseudo_queries, config.sids, [*old.texts])
+    log.info("%d documents are new or changed.", len(changed.documents))
+    return old, new, sources.after(path, old.corpus.documents, changed.documents)
+
+
+def _read_sources(run: runs.Run, stored: Collection) -> Sources:
+    if run.has(SOURCES_FILE):
+        with intact(run.folder / SOURCES_FILE):
+            saved = run.read(SOURCES_FILE)
+            places = ([run.folder / way for way in ways] for ways in saved["paths"])
+            paths = [next(filter(Path.exists, ways), ways[-1]).resolve() for ways in places]
+            return Sources(paths, saved["first_ids"])
+    if not (path := resolved(run.config.data.source)):
+        return Sources([], [])
+    is_first = "run added to" not in run.manifest["checksums"]
+    return Sources([path], list(stored.corpus.documents) if is_first else [])
+
+
+def _write_sources(folder: Path, sources: Sources) -> None:
+    """Each by the way from the run folder, and by its absolute path, so that either may move."""
+    here = folder.resolve()
+    paths = [
+        [os.path.relpath(path, here) if path.drive == here.drive else str(path), str(path)]
+        for path in sources.paths
+    ]
+    write_json(folder / SOURCES_FILE, {"paths": paths, "first_ids": sources.first_ids})
+
+
+def _settings(parent: runs.Run, documents: str, overrides: dict[str, Any]) -> Config:
     if processes.launched() > 1:
         raise UserError("speakgr add trains in one process. Start it without torchrun.")
     if frozen := [key for key in overrides if key in FROZEN]:
         raise UserError(
             f"{frozen[0]} is part of the trained model, and cannot change. Leave it out."
         )
-    runs.require_task(parent, "retrieval")
-    config = runs.read_config(parent)
+    parent.require_task("retrieval")
+    config = parent.config
     named = {"data.source": documents, "language.text": config.language_text}
     added = with_overrides(config, dict.fromkeys(UNSET) | BRIEF | named | overrides)
     for key, name in [("file", "SIDs"), ("embeddings", "embeddings")]:
         if getattr(config.sids, key) and not getattr(added.sids, key):
             raise UserError(
-                f"{parent} was given its {name}. Give the new documents' as sids.{key}."
+                f"{parent.folder} was given its {name}. Give the new documents' as sids.{key}."
             )
     return added
 
@@ -153,7 +206,8 @@ def _check_room(
         raise UserError(
             f"sids.embeddings: {parent} was given {width} dimensions. Use that embedder."
         )
-    count, space = len(old.passages) + len(new.passages), settings.codes**settings.levels
+    count = len(old.passages) + len(new.passages)
+    space = settings.codes**settings.levels
     if count > space:
         raise UserError(
             f"{config.data.source} would bring {parent} to {count} passages, and its model has "
@@ -162,52 +216,46 @@ def _check_room(
     return given
 
 
-def _write_index(inputs: Inputs, parent: Path, stored: Collection, kept: int, folder: Path) -> None:
-    """The first `kept` passages keep the SIDs and vectors that they have in `stored`."""
-    collection, settings, given = inputs.collection, inputs.config.sids, inputs.given_rows
-    row_of = {passage.id: row for row, passage in enumerate(stored.passages)}
-    rows = [row_of[passage.id] for passage in collection.passages[:kept]]
-    index = load_index(parent, stored)
-    texts, device = list(collection.texts.values())[kept:], str(inputs.teacher.device)
+def _write_index(inputs: Inputs, old: Search, folder: Path) -> None:
+    """The old passages come first, and keep their SIDs and vectors."""
+    collection = inputs.collection
+    settings = inputs.config.sids
+    given = inputs.given_rows
+    texts = list(collection.texts.values())[len(old.sids) :]
+    device = str(inputs.teacher.device)
     embed = load_embedder(settings.embedder, device, bfloat16=inputs.teacher.autocast)
     vectors, queries = embed(texts, collection.held_out_texts)
     if settings.file:
         sids = torch.tensor(given)
     else:
-        quantiser = load_quantiser(parent)
+        quantiser = load_quantiser(old.folder)
         latents = quantiser.encode(vectors if given is None else torch.from_numpy(given))
         sids = quantise(latents, quantiser.codebooks)
         if settings.collisions == "resolve":
-            sids = quantise_beside(latents, quantiser.codebooks, index.sids[rows])
+            sids = quantise_beside(latents, quantiser.codebooks, old.sids)
         write_tensors(folder / runs.QUANTISER_FILE, quantiser.state_dict())
-    whole = Index(
-        torch.cat([index.sids[rows], sids]), torch.cat([index.documents[rows], vectors]), queries
-    )
+    whole = Index(torch.cat([old.sids, sids]), torch.cat([old.vectors, vectors]), queries)
     write_index(folder, collection, whole)
 
 
 def _batches(inputs: Inputs, old: Collection, new: Collection, config: Config) -> Batches:
-    stages = _stages(inputs, old, new, config)
-    return Batches(stages, inputs.collection.texts, config.train, config.seed)
-
-
-def _stages(inputs: Inputs, old: Collection, new: Collection, config: Config) -> list[Stage]:
     """All the new examples, and at each stage as many old ones, so that those are not forgotten."""
-    rng, texts = random.Random(config.seed), inputs.collection.taught_texts
-    settings, device = config.pseudo_queries, str(inputs.teacher.device)
+    rng = random.Random(config.seed)
+    texts = inputs.collection.taught_texts
+    settings = config.pseudo_queries
+    device = str(inputs.teacher.device)
     make = partial(make_pseudo_queries, settings=settings, seed=config.seed, device=device)
     fresh = new.pseudo_queries_by_passage or list(make(new.taught_texts))
     rehearsed = rng.sample(list(old.texts), min(len(fresh), len(old.texts)))
     pseudo_queries = [*fresh, *make({id_: texts[id_] for id_ in rehearsed})]
-    corpus, words = inputs.collection.taught, config.train.document_words
+    words = config.train.document_words
     stages = []
-    for stage in stage_examples(corpus, inputs.splits, pseudo_queries, words):
+    for stage in stage_examples(inputs.collection.taught, inputs.splits, pseudo_queries, words):
         added = [at for at in stage.kept if stage.examples[at][1] in new.texts]
         others = [at for at in stage.kept if stage.examples[at][1] not in new.texts]
-        stages.append(
-            Stage(stage.examples, added + rng.sample(others, min(len(added), len(others))))
-        )
-    return stages
+        kept = added + rng.sample(others, min(len(added), len(others)))
+        stages.append(Stage(stage.examples, kept))
+    return Batches(stages, inputs.collection.texts, config.train, config.seed)
 
 
 def _compare(

@@ -3,25 +3,22 @@
 import logging
 import operator
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from speakgr import runs
-from speakgr.config import Config
-from speakgr.data.collection import Collection
-from speakgr.data.prompts import answer_prompt
-from speakgr.decoding import build_trie
-from speakgr.errors import UserError
+from speakgr.errors import UserError, intact
 from speakgr.measure.answers import exact_match, f1
-from speakgr.measure.rankers import own_documents, rank_bm25, rerank_hits, search_documents
-from speakgr.measure.retrieval import summarise
+from speakgr.measure.rankers import bm25_search
+from speakgr.measure.retrieval import DEPTH, own_documents, summarise
 from speakgr.model import Retriever
 from speakgr.model.answering import answer
-from speakgr.runs.indexing import load_index
-from speakgr.runs.models import open_base, open_model
+from speakgr.runs.models import open_reader
 from speakgr.runs.results import Comparisons, compare
-from speakgr.stored import QUERIES, read_stored
-from speakgr.utils.files import checksum, read_json, write_json
+from speakgr.search import Search
+from speakgr.stored import QUERIES, read_removed, read_stored
+from speakgr.utils.prompts import answer_prompt
 
 PASSAGES = ("gold", "retrieved", "none")
 MEASURES = {"exact_match": exact_match, "f1": f1}
@@ -34,38 +31,27 @@ log = logging.getLogger(__name__)
 
 
 def take_exam(
-    folder: Path,
-    config: Config,
-    collection: Collection,
-    method: str,
-    queries: Sequence[str],
-    kinds: Sequence[str] = PASSAGES,
-    opened: Retriever | None = None,
+    search: Search, reader: Retriever, queries: Sequence[str], kinds: Sequence[str] = PASSAGES
 ) -> dict[str, Any]:
-    """The passage that `method` finds for each query, and its answers from each kind of passage.
+    """The passage that a model finds for each query id, and its answers from each kind of passage.
 
     The base model cannot retrieve, so BM25 finds its passage: the usual two-part system.
-    `opened` is the method's model, if the caller has it loaded.
     """
-    corpus, own = collection.by_passage, own_documents(collection.corpus, queries)
+    collection = search.collection
+    corpus = collection.by_passage
     texts = [corpus.queries[query] for query in queries]
-    if method == "base":
-        model, tokenizer = (
-            (opened.model, opened.template.tokenizer) if opened else open_base(folder, config)
-        )
-        owner = dict(zip(corpus.documents, collection.owners, strict=True))
-        pairs = zip(rank_bm25(corpus.documents, texts), own, strict=True)
-        found = [next((id_ for id_ in ids if owner[id_] != itself), None) for ids, itself in pairs]
+    own = own_documents(collection.corpus, queries)
+    found: list[str | None]
+    if reader.model.vocabulary.levels:
+        results = search.best(reader, texts, own=own)
+        found = [collection.passages[best[0].row].id for best in results]
     else:
-        retriever = opened or open_model(folder / method, config)
-        model, tokenizer = retriever.model, retriever.template.tokenizer
-        index, settings = load_index(folder, collection), config.evaluation
-        trie, sizes = build_trie(index.sids.to(model.device)), (settings.beams, settings.batch_size)
-        hits = search_documents(retriever, texts, trie, collection.owners, *sizes, own=own)
-        if config.sids.collisions == "rerank":  # as `ask` does
-            row_of = {query: row for row, query in enumerate(collection.splits.held_out)}
-            hits = rerank_hits(hits, index.documents, index.queries[[row_of[q] for q in queries]])
-        found = [collection.passages[best[0][0][0]].id for best in hits]
+        owner = dict(zip(corpus.documents, collection.owners, strict=True))
+        scored = bm25_search(corpus.documents)(texts, DEPTH + any(own))
+        found = [
+            next((id_ for id_, _ in best if owner[id_] != itself), None)
+            for best, itself in zip(scored, own, strict=True)
+        ]
     gold = [corpus.relevant(query)[0] for query in queries]
     sources: dict[str, Sequence[str | None]] = {
         "gold": gold,
@@ -73,7 +59,8 @@ def take_exam(
         "none": [None] * len(gold),
     }
     passages = [id_ and corpus.documents[id_] for kind in kinds for id_ in sources[kind]]
-    said = iter(answer(model, tokenizer, list(zip(texts * len(kinds), passages, strict=True))))
+    questions = list(zip(texts * len(kinds), passages, strict=True))
+    said = iter(answer(reader.model, reader.template.tokenizer, questions))
     return {"found": found} | {kind: [next(said) for _ in queries] for kind in kinds}
 
 
@@ -84,10 +71,10 @@ def measure_answers(
 
     Any other model that has been scored on them keeps its rows.
     """
-    folder = Path(run)
-    runs.require_task(folder, "retrieval")
-    config = runs.read_config(folder, device=device)
-    names = [runs.choose_method(folder, name) for name in methods or runs.trained_methods(folder)]
+    opened = runs.Run(run, device)
+    opened.require_task("retrieval")
+    names = ["base", *map(opened.choose_method, methods or opened.trained)]
+    folder = opened.folder
     collection = read_stored(folder)
     answers = collection.corpus.answers
     if not (queries := [query for query in collection.splits.test if query in answers]):
@@ -96,37 +83,35 @@ def measure_answers(
             "SQuAD JSON or with an answer column in data.queries; finished models are reused."
         )
     own = filter(None, own_documents(collection.corpus, queries))
-    key = checksum([answer_prompt("", "."), [[query, answers[query]] for query in queries], *own])
-    with runs.locked_unless_read_only(folder):
-        scores = {}
-        for name in ["base", *runs.trained_methods(folder)]:
-            path = folder / name / runs.ANSWERS_FILE
-            if not path.exists() or read_json(path, has="checksum")["checksum"] != key:
-                if name not in ["base", *names]:
-                    continue
-                runs.require_writable(folder)
-                log.info("Answering %d questions with %s.", len(queries), name)
-                said = take_exam(folder, config, collection, name, queries)
-                found = _score(said, [answers[query] for query in queries])
-                write_json(path, {"checksum": key, "scores": found})
-            scores[name] = read_json(path, has="scores")["scores"]
-        rows = [_row(name, kind, scores) for kind in PASSAGES for name in scores]
-        runs.write_table(folder / runs.ANSWERS_FILE, {"questions": len(queries), "rows": rows})
+    asked = [[query, answers[query]] for query in queries]
+    key = [answer_prompt("", "."), asked, *own, *read_removed(folder)]
+    search = Search(folder, opened.config, collection)
+
+    def examine(name: str) -> dict[str, Any]:
+        log.info("Answering %d questions with %s.", len(queries), name)
+        said = take_exam(search, open_reader(folder / name, opened.config), queries)
+        right = [answers[query] for query in queries]
+        return {"scores": {kind: _score(said[kind], right) for kind in PASSAGES}}
+
+    for name in names:
+        opened.cached(name, runs.ANSWERS_FILE, partial(examine, name), key)
+    held = {name: opened.stored(name, runs.ANSWERS_FILE, key) for name in ["base", *opened.trained]}
+    with intact(folder / "*" / runs.ANSWERS_FILE, runs.AGAIN):
+        scores = {name: found["scores"] for name, found in held.items() if found}
+    rows = [_row(name, kind, scores) for kind in PASSAGES for name in scores]
+    opened.write_table(runs.ANSWERS_FILE, {"questions": len(queries), "rows": rows})
     return rows
 
 
-def _score(said: dict[str, Any], answers: list[list[str]]) -> dict[str, dict[str, list[float]]]:
-    return {
-        kind: {name: list(map(measure, said[kind], answers)) for name, measure in MEASURES.items()}
-        for kind in PASSAGES
-    }
+def _score(said: list[str], answers: list[list[str]]) -> dict[str, list[float]]:
+    return {name: list(map(measure, said, answers)) for name, measure in MEASURES.items()}
 
 
 def _row(method: str, kind: str, scores: dict[str, Any]) -> dict[str, Any]:
     """Comparisons with base are paired on the questions. A ratio to zero is left out."""
-    ours, base = scores[method][kind], scores["base"][kind]
+    ours = scores[method][kind]
     row = {"method": method, "passage": kind} | summarise(ours)
     if method == "base":
         return row
-    comparison = compare(ours, base, COMPARISONS)
+    comparison = compare(ours, scores["base"][kind], COMPARISONS)
     return row | comparison | {"intervals": row["intervals"] | comparison["intervals"]}

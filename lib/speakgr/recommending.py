@@ -6,13 +6,11 @@ from pathlib import Path
 
 from speakgr import runs
 from speakgr.data.histories import as_query
-from speakgr.decoding import build_trie
 from speakgr.errors import UserError
-from speakgr.measure.rankers import MOST_BEAMS, best_rows
 from speakgr.model.recommender import as_recommender
-from speakgr.runs.indexing import load_sids
 from speakgr.runs.models import open_model
-from speakgr.serving.searching import SNIPPET_CHARACTERS, serving_config
+from speakgr.search import Search
+from speakgr.serving.searching import SNIPPET_CHARACTERS, check_k, serving_config
 from speakgr.stored import read_stored
 from speakgr.utils.spans import snippet
 
@@ -50,12 +48,14 @@ def recommend_many(
 ) -> dict[str, list[Suggestion]]:
     """For each user, with the model loaded once."""
     folder = Path(run)
-    runs.require_task(folder, "recommendation")
-    method, config = runs.choose_method(folder, method), serving_config(folder, device)
-    collection = read_stored(folder, with_queries=False)
-    texts, asked = collection.texts, {user: [*map(str, own)] for user, own in histories.items()}
-    if not 1 <= k <= MOST_BEAMS:
-        raise UserError(f"k is {k}. Ask for between 1 and {MOST_BEAMS} items.")
+    opened = runs.Run(folder, device)
+    opened.require_task("recommendation")
+    method = opened.choose_method(method)
+    config = serving_config(opened)
+    search = Search(folder, config, read_stored(folder, with_queries=False))
+    texts = search.collection.texts
+    asked = {user: [*map(str, items)] for user, items in histories.items()}
+    check_k(k)
     for user, items in asked.items():
         whose = f" of {user!r}" if user else ""
         if config.recommend.user_tokens and not user:
@@ -69,19 +69,16 @@ def recommend_many(
                 f"{folder} has no item {unknown[0]!r}, from the history{whose}. Its sids.json "
                 "lists the ids."
             )
-    sids = load_sids(folder, collection)
-    recommender = as_recommender(open_model(folder / method, config), texts, sids)
-    queries = [
-        as_query(user, own[-config.recommend.history_items :]) for user, own in asked.items()
-    ]
-    depth = k + unseen * max((len(set(items)) for items in asked.values()), default=0)
-    trie, settings = build_trie(sids.to(recommender.model.device)), config.evaluation
-    searched = recommender.search(queries, trie, max(settings.beams, depth), settings.batch_size)
+    recommender = as_recommender(open_model(folder / method, config), texts, search.sids)
+    latest = config.recommend.history_items
+    queries = [as_query(user, items[-latest:]) for user, items in asked.items()]
+    seen = {user: set(items if unseen else ()) for user, items in asked.items()}
+    depth = k + max(map(len, seen.values()), default=0)
     return {
         user: [
-            Suggestion(id_, score, snippet(texts[id_], SNIPPET_CHARACTERS))
-            for id_, (_, score) in best_rows(hits, collection.owners, depth).items()
-            if not (unseen and id_ in asked[user])
+            Suggestion(one.document, one.score, snippet(texts[one.document], SNIPPET_CHARACTERS))
+            for one in found
+            if one.document not in seen[user]
         ][:k]
-        for user, hits in zip(asked, searched, strict=True)
+        for user, found in zip(asked, search.best(recommender, queries, depth), strict=True)
     }

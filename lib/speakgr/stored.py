@@ -1,8 +1,11 @@
 """The corpus as a run folder keeps it, so that the run does not need its source again."""
 
+import json
+import shutil
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from speakgr import runs
 from speakgr.data.collection import Collection
@@ -10,27 +13,40 @@ from speakgr.data.passages import Passage, cut_passages
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.splits import Splits
 from speakgr.errors import UserError, intact
-from speakgr.measure.retrieval import Rankings, former_trec_id, trec_id, trec_qrels, trec_run
+from speakgr.measure.retrieval import (
+    Rankings,
+    former_trec_id,
+    own_documents,
+    trec_id,
+    trec_qrels,
+    trec_run,
+)
 from speakgr.utils import files
 
-DOCUMENTS, PASSAGES, QUERIES = "documents.jsonl", "passages.jsonl", "queries.jsonl"
-TEST_QUERIES, TEST_QRELS, SPLITS = "test_queries.jsonl", "test_qrels.trec", "splits.json"
+if TYPE_CHECKING:
+    from torch import Tensor
+
+DOCUMENTS = "documents.jsonl"
+PASSAGES = "passages.jsonl"
+QUERIES = "queries.jsonl"
+TEST_QUERIES = "test_queries.jsonl"
+TEST_QRELS = "test_qrels.trec"
 RANKING = "ranking.trec"
 
 
 def write_collection(folder: Path, collection: Collection) -> None:
-    corpus, splits = collection.corpus, collection.splits
+    """The documents come last, so that an erasure which stops halfway is seen to be unfinished."""
+    corpus = collection.corpus
+    tests = collection.splits.test
+    write_queries(folder, collection)
+    files.write_jsonl(folder / TEST_QUERIES, ({"id": q, "text": corpus.queries[q]} for q in tests))
+    files.write_text(folder / TEST_QRELS, trec_qrels(corpus.judgments, tests))
+    files.write_jsonl(folder / PASSAGES, map(asdict, collection.passages))
     titles = {id_: {"title": title} for id_, title in corpus.titles.items()}
     documents = (
         {"id": id_, "text": text} | titles.get(id_, {}) for id_, text in corpus.documents.items()
     )
     files.write_jsonl(folder / DOCUMENTS, documents)
-    files.write_jsonl(folder / PASSAGES, map(asdict, collection.passages))
-    files.write_jsonl(
-        folder / TEST_QUERIES, ({"id": id_, "text": corpus.queries[id_]} for id_ in splits.test)
-    )
-    files.write_text(folder / TEST_QRELS, trec_qrels(corpus.judgments, splits.test))
-    files.write_json(folder / SPLITS, asdict(splits))
 
 
 def write_ranking(method: Path, collection: Collection, rankings: Rankings) -> None:
@@ -44,7 +60,9 @@ def write_ranking(method: Path, collection: Collection, rankings: Rankings) -> N
 
 
 def write_queries(folder: Path, collection: Collection) -> None:
-    corpus, splits = collection.corpus, collection.splits
+    corpus = collection.corpus
+    splits = collection.splits
+    files.write_json(folder / runs.SPLITS_FILE, asdict(splits))
     records = (
         {
             "id": id_,
@@ -58,38 +76,42 @@ def write_queries(folder: Path, collection: Collection) -> None:
 
 
 def read_stored(folder: Path, *, with_queries: bool = True) -> Collection:
-    corpus, splits = Corpus(), Splits([], [], [])
+    """The run's collection, less the documents that have been removed."""
+    removed = read_removed(folder)
+    return without(_read_collection(folder, removed, with_queries), removed)
+
+
+def _read_collection(folder: Path, removed: dict[str, str], with_queries: bool) -> Collection:
+    corpus = Corpus()
     with intact(folder / DOCUMENTS):
         for _, record in files.read_jsonl(folder / DOCUMENTS):
             corpus.documents[record["id"]] = record["text"]
             if "title" in record:
                 corpus.titles[record["id"]] = record["title"]
-        if files.checksum(corpus.documents) != runs.read_manifest(folder)["checksums"]["documents"]:
+        given = runs.Run(folder).manifest["checksums"]["documents"]
+        if not removed and files.checksum(corpus.documents) != given:
             raise ValueError("these are not the documents that the run was given")
+    splits = Splits([], [], [])
     if with_queries:
-        splits = (
-            _read_queries(folder, corpus)
-            if (folder / QUERIES).exists()
-            else _read_tests(folder, corpus)
-        )
-    if runs.read_manifest(folder)["format_version"] == 1:
+        splits = (_read_queries if (folder / QUERIES).exists() else _read_tests)(folder, corpus)
+    if runs.Run(folder).manifest["format_version"] == 1:
         return Collection(corpus, splits, cut_passages(corpus, words=0, overlap=0))
     with intact(folder / PASSAGES):
         passages = [Passage(**record) for _, record in files.read_jsonl(folder / PASSAGES)]
-        if {passage.document for passage in passages} != corpus.documents.keys():
+        if ({passage.document for passage in passages} ^ corpus.documents.keys()) - removed.keys():
             raise ValueError("its passages are not those of the documents")
     return Collection(corpus, splits, passages)
 
 
 def _read_queries(folder: Path, corpus: Corpus) -> Splits:
-    with intact(folder / SPLITS):
-        splits = Splits(**files.read_json(folder / SPLITS))
+    with intact(folder / runs.SPLITS_FILE):
+        splits = Splits(**files.read_json(folder / runs.SPLITS_FILE))
     with intact(folder / QUERIES):
         for place, record in files.read_jsonl(folder / QUERIES):
             corpus.add_query(record["id"], record["text"], place, record["answers"])
             corpus.judgments[record["id"]] = record["judgments"]
-        if corpus.queries.keys() != {*splits.train, *splits.held_out}:
-            raise ValueError(f"its queries are not those of {SPLITS}")
+        if not corpus.queries.keys() >= {*splits.train, *splits.held_out}:
+            raise ValueError(f"its queries are not those of {runs.SPLITS_FILE}")
     return splits
 
 
@@ -107,17 +129,55 @@ def _read_tests(folder: Path, corpus: Corpus) -> Splits:
     return Splits([], [], list(corpus.queries))
 
 
+def read_vectors(folder: Path, collection: Collection) -> "tuple[Tensor, dict[str, Tensor]]":
+    """The passages' vectors (passages, dimensions), and the held-out queries' by their text."""
+    path = folder / runs.EMBEDDINGS_FILE
+    vectors, header = files.read_tensors(path)
+    with intact(path):
+        if header:  # which names the rows, once any have been erased
+            passages, queries = json.loads(header["ids"])
+        else:
+            passages = list(files.read_json(folder / runs.SIDS_FILE))
+            queries = Splits(**files.read_json(folder / runs.SPLITS_FILE)).held_out
+        row_of = {id_: row for row, id_ in enumerate(passages)}
+        kept = vectors["documents"][[row_of[passage.id] for passage in collection.passages]]
+        texts = collection.corpus.queries
+        asked = zip(queries, vectors["queries"], strict=True)
+        return kept, {texts[id_]: vector for id_, vector in asked if id_ in texts}
+
+
+def without(collection: Collection, documents: Iterable[str]) -> Collection:
+    """Less these documents, their passages, and the queries that are them or find only them."""
+    whole = collection.corpus
+    if not (gone := whole.documents.keys() & set(documents)):
+        return collection
+    corpus = whole.only(id_ for id_ in whole.documents if id_ not in gone)
+    copies = gone.intersection(own_documents(whole, list(whole.queries)))
+    parts = (
+        [query for query in part if corpus.relevant(query) and query not in copies]
+        for part in astuple(collection.splits)
+    )
+    passages = [passage for passage in collection.passages if passage.document not in gone]
+    pseudo_queries = [
+        (text, id_) for text, id_ in collection.given_pseudo_queries if id_ not in gone
+    ]
+    return Collection(corpus, Splits(*parts), passages, pseudo_queries)
+
+
 def read_removed(folder: Path) -> dict[str, str]:
-    """The files.checksum of each removed document's text, by which `add` knows it again."""
+    """The checksum of each removed document's text, by which `add` knows it again."""
     path = folder / runs.REMOVED_FILE
     with intact(path):
         return dict(files.read_json(path).items()) if path.exists() else {}
 
 
 def remove_documents(run: str | Path, ids: Iterable[str]) -> None:
-    """Withdraw documents from every search of a run. Their text stays in its files and weights."""
-    folder, asked = Path(run), [ids] if isinstance(ids, str) else list(ids)
-    runs.require_task(folder, "retrieval")
+    """Erase documents from a run's files, searches and later training. Its weights saw them."""
+    folder = Path(run)
+    asked = [ids] if isinstance(ids, str) else list(ids)
+    runs.Run(folder).require_task("retrieval")
+    if not (folder / runs.SIDS_FILE).exists():
+        raise UserError(f"{folder} has no SIDs yet. Delete it, and run again without those files.")
     with runs.locked(folder):
         documents = read_stored(folder, with_queries=False).corpus.documents
         removed = read_removed(folder)
@@ -128,14 +188,38 @@ def remove_documents(run: str | Path, ids: Iterable[str]) -> None:
             )
         removed |= {id_: files.checksum(documents[id_]) for id_ in asked if id_ in documents}
         files.write_json(folder / runs.REMOVED_FILE, removed)
-        write_sid_tables(folder, runs.trained_methods(folder))
+        erase_removed(folder)
 
 
-def write_sid_tables(folder: Path, methods: Iterable[str]) -> None:
-    """Into each method's `model/`: the SIDs of the passages that have not been removed."""
-    table, removed = files.read_json(folder / runs.SIDS_FILE), read_removed(folder)
-    if removed:
-        passages = read_stored(folder, with_queries=False).passages
-        table = {one.id: table[one.id] for one in passages if one.document not in removed}
-    for method in methods:
-        files.write_json(folder / method / runs.MODEL_FOLDER / runs.SIDS_FILE, table)
+def erase_removed(folder: Path) -> None:
+    """Take what `removed.json` names out of every file. The caller holds the folder's lock."""
+    if not (removed := read_removed(folder)) or not (folder / runs.SIDS_FILE).exists():
+        return
+    whole = _read_collection(folder, removed, with_queries=True)
+    if (kept := without(whole, removed)) is whole:
+        return
+    for recordings in folder.glob(f"*/{runs.RECORDED_FOLDER}"):
+        shutil.rmtree(recordings)
+    for page in filter(Path.is_file, folder.glob(f"{runs.EXECUTED_FOLDER}/*")):
+        page.unlink()
+    _erase_vectors(folder, kept)
+    table = files.read_json(folder / runs.SIDS_FILE)
+    table = {id_: table[id_] for id_ in kept.texts}
+    for path in [folder / runs.SIDS_FILE, *folder.glob(f"*/{runs.MODEL_FOLDER}/{runs.SIDS_FILE}")]:
+        files.write_json(path, table)
+    if (path := folder / runs.PSEUDO_QUERIES_FILE).exists():
+        records = (record for _, record in files.read_jsonl(path))
+        files.write_jsonl(path, (record for record in records if record["document"] in table))
+    write_collection(folder, kept)
+
+
+def _erase_vectors(folder: Path, kept: Collection) -> None:
+    """Much of a text can be read back from its vector."""
+    import torch
+
+    documents, known = read_vectors(folder, kept)
+    ids = [id_ for id_ in kept.splits.held_out if kept.corpus.queries[id_] in known]
+    rows = [known[kept.corpus.queries[id_]] for id_ in ids]
+    vectors = {"documents": documents, "queries": torch.stack(rows) if rows else torch.empty(0)}
+    header = {"ids": json.dumps([list(kept.texts), ids])}
+    files.write_tensors(folder / runs.EMBEDDINGS_FILE, vectors, header)

@@ -63,7 +63,7 @@ def test_inspect(capsys):
         (["--device", "abacus"], "cannot use 'abacus'"),
         (["--config", "nowhere.toml"], "nowhere.toml"),
         (["--set", "sids.codes=2"], "32 documents or passages, but 3 levels of 2 codes give 8"),
-        (["--set", "evaluation.block_tokens=99999"], "fewer than one block"),
+        (["--set", "evaluation.block_tokens=99999"], "reads at most 2048 tokens"),
         (["--set", "language.text=nowhere"], "language.text: nowhere"),
         (["--set", "pseudo_queries.file=nowhere"], "pseudo_queries.file: nowhere"),
     ],

@@ -11,10 +11,10 @@ from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.errors import UserError
 from speakgr.experiment import fitting, run
-from speakgr.runs import choose_method
+from speakgr.runs import Run
 from speakgr.serving import load_run
 from speakgr.stored import remove_documents
-from speakgr.utils.files import bundled, read_json
+from speakgr.utils.files import bundled, read_json, write_text
 from support import read_records, write_records
 
 
@@ -26,7 +26,7 @@ def test_a_frozen_backbone_takes_more_documents_and_still_speaks_as_it_did(tmp_p
     notes, parent = bundled("sample") / "notes", tmp_path / "run"
     settings = {"device": "cpu", "train.steps": [1, 1, 1], "data.max_documents": 8}
     run(load_config("smoke", settings), parent, ["soup", "crn", "gated_lora", "interpolate"])
-    assert choose_method(parent, None) == "gated_lora"  # of these, it speaks and retrieves best
+    assert Run(parent).choose_method() == "gated_lora"  # of these, it speaks and retrieves best
     for method in ("gated_lora", "crn"):
         added = add_documents(parent, notes, tmp_path / method, method)
         assert added["fkl"] == {"before": 0, "after": 0}
@@ -63,6 +63,44 @@ def test_a_folder_is_added_again_after_its_files_have_changed(notes_run, tmp_pat
         add_documents(
             child, notes, tmp_path / "again"
         )  # bins.txt is still there, and still removed
+
+
+def test_a_file_keeps_the_id_that_it_has_in_the_runs_folder(tmp_path):
+    kb = tmp_path / "kb"
+    for name in ("README.md", "gone.txt", "garden/hens.txt", "garden/secret.txt"):
+        write_text(kb / name, f"All about {name}.")
+    write_text(tmp_path / "inbox/owls.txt", "Owls hoot.")
+    brief = {"train.steps": [1, 0, 0], "language.text": "sample"}
+    folders = [tmp_path / "0"]
+    run(load_config("smoke", brief | {"data.source": str(kb)}), folders[0], ["sft"])
+    remove_documents(folders[0], ["garden/secret.txt"])
+
+    def add(path):
+        folders.append(tmp_path / str(len(folders)))
+        add_documents(folders[-2], path, folders[-1], overrides=brief)
+        return {one["id"]: one["text"] for one in read_records(folders[-1] / "documents.jsonl")}
+
+    write_text(kb / "garden/README.md", "The garden.")
+    write_text(kb / "garden/hens.txt", "Hens lay.")
+    expected = {
+        "README.md": "All about README.md.",
+        "gone.txt": "All about gone.txt.",
+        "garden/README.md": "The garden.",
+        "garden/hens.txt": "Hens lay.",
+    }
+    assert add(kb / "garden") == expected
+    expected["owls.txt"] = "Owls hoot."
+    assert add(tmp_path / "inbox") == expected
+    expected["garden/secret.txt"] = "All about garden/secret.txt."
+    assert add(kb / "garden/secret.txt") == expected
+
+    for name in ("gone.txt", "garden/README.md"):
+        (kb / name).unlink()
+        del expected[name]
+    with pytest.raises(UserError, match=r"no longer has 'gone\.txt', 'garden/README\.md'"):
+        add_documents(folders[-1], kb, tmp_path / "refused")
+    write_text(kb / "new.txt", "News.")
+    assert add(kb) == expected | {"new.txt": "News."}
 
 
 def test_training_goes_on_from_the_parent_on_new_and_old_examples_alike(tmp_path, monkeypatch):

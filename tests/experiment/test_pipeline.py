@@ -6,9 +6,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.data.readers.sources import load_corpus
-from speakgr.experiment import evaluation, fitting, pipeline, run
+from speakgr.experiment import fitting, pipeline, run
 from speakgr.methods import Method
 from support import read_records, without_cost, write_records
 
@@ -110,9 +111,8 @@ def test_a_stopped_run_resumes_to_the_unbroken_runs_end(smoke_run, tmp_path, mon
 def test_finished_steps_are_not_done_again(smoke_run, tmp_path, monkeypatch):
     folder = shutil.copytree(smoke_run, tmp_path / "run")
     (folder / "sft/measures.json").unlink()  # as if stopped between saving and measuring
-    for name in ("fit", "build_index", "make_pseudo_queries"):
+    for name in ("fit", "build_index", "measure_baseline"):
         monkeypatch.setattr(pipeline, name, lambda *_, name=name: pytest.fail(name))
-    monkeypatch.setattr(evaluation, "rank_bm25", None)
     assert run(smoke(), folder) == list(rows_of(smoke_run).values())
 
 
@@ -147,7 +147,9 @@ def test_held_out_text_reaches_neither_batches_nor_prompts(tmp_path, monkeypatch
     assert prose.tuning.split("\n")[0] not in prose.prompts
 
 
-def test_with_rerank_the_models_own_recall_stands_beside_the_reranked(tmp_path):
+def test_with_rerank_the_headline_is_what_a_search_gives_and_the_models_own_stands_beside(
+    tmp_path, capsys
+):
     config = smoke(
         sids={"collisions": "rerank", "levels": 2, "codes": 6}, train={"steps": [1, 0, 0]}
     )
@@ -155,7 +157,16 @@ def test_with_rerank_the_models_own_recall_stands_beside_the_reranked(tmp_path):
     sids = json.loads((tmp_path / "sids.json").read_text())
     diagnostics = json.loads((tmp_path / "sid_diagnostics.json").read_text())["final"]
     assert diagnostics["collision_rate"] == 1 - len({tuple(sid) for sid in sids.values()}) / 32 > 0
-    assert row["reranked"]["mrr@10"] > row["mrr@10"]
+    assert row["mrr@10"] > row["unreranked"]["mrr@10"]
+    capsys.readouterr()
+    assert main(["search", str(tmp_path), "--queries", str(tmp_path / "test_queries.jsonl")]) == 0
+    ranking = capsys.readouterr().out
+    assert ranking == (tmp_path / "sft/ranking.trec").read_text()
+    first = [tuple(sids[line.split()[2]]) for line in ranking.splitlines()[:10]]
+    assert first == sorted(first, key=first.index)  # it orders only those that share a SID
+    qrels = ir_measures.read_trec_qrels(str(tmp_path / "test_qrels.trec"))
+    ndcg = (ir_measures.nDCG @ 10).calc_aggregate(qrels, ir_measures.read_trec_run(ranking))
+    assert row["ndcg@10"] == pytest.approx(ndcg)
 
 
 def test_a_beir_folder_with_test_queries_only_trains_on_two_stages(tmp_path):

@@ -158,17 +158,6 @@ def test_scoring_one_method_adds_to_the_table(smoke_run, tmp_path, monkeypatch, 
     assert rows("sft", 3) == second
 
 
-def test_a_base_model_that_has_changed_is_pointed_out(smoke_run, tmp_path, caplog):
-    folder = shutil.copytree(smoke_run, tmp_path / "run")
-    benchmarking.measure_benchmarks(folder, ["sample"], items=1)
-    assert "is not the model" not in caplog.text
-    manifest = read_json(folder / "manifest.json")
-    manifest["checksums"]["model"] = "another's"
-    write_json(folder / "manifest.json", manifest)
-    benchmarking.measure_benchmarks(folder, ["sample"], items=2)
-    assert "is not the model that" in caplog.text
-
-
 def test_training_again_removes_the_tables_that_showed_the_old_model(smoke_run, tmp_path):
     folder = shutil.copytree(smoke_run, tmp_path / "run")
     tables = [folder / "answers.json", folder / "benchmarks.json"]

@@ -6,7 +6,9 @@ from speakgr.config import load_config
 from speakgr.data.readers.corpus import Corpus
 from speakgr.exam import take_exam
 from speakgr.experiment import run
-from speakgr.measure.rankers import own_documents
+from speakgr.measure.retrieval import own_documents
+from speakgr.runs.models import open_reader
+from speakgr.search import Search
 from speakgr.stored import read_stored
 from support import write_records
 
@@ -24,7 +26,7 @@ def test_a_querys_own_document_has_its_id_and_its_text_and_is_not_relevant():
 
 
 @pytest.mark.parametrize("collisions", ["resolve", "rerank"])
-def test_no_row_ranks_a_querys_own_document_and_each_still_has_ten(tmp_path, caplog, collisions):
+def test_no_row_ranks_a_querys_own_document_and_each_still_has_ten(tmp_path, collisions):
     asked = {bird: f"Where would a {bird} nest?" for bird in BIRDS}
     twins = {f"{bird}2": f"The {bird} will nest under eaves" for bird in BIRDS}
     documents = [{"id": id_, "text": text} for id_, text in (asked | twins).items()]
@@ -39,11 +41,10 @@ def test_no_row_ranks_a_querys_own_document_and_each_still_has_ten(tmp_path, cap
     for name in ("bm25", "dense", "sft"):
         lines = [line.split() for line in (folder / name / "ranking.trec").read_text().splitlines()]
         assert len(lines) == 60 and not [line for line in lines if line[0] == line[2]]
-    said = take_exam(folder, config, read_stored(folder), "base", BIRDS, ["retrieved"])
+    said = take_exam(
+        Search(folder, config, read_stored(folder)),
+        open_reader(folder / "base", config),
+        BIRDS,
+        ["retrieved"],
+    )
     assert said["found"] == list(twins)
-
-    run(config, folder, ["sft"])
-    assert "counts queries' own" not in caplog.text
-    (folder / "dense/ranking.trec").write_text("wren Q0 wren 1 10 dense\n")  # an earlier release's
-    run(config, folder, ["sft"])
-    assert f"{folder / 'dense/measures.json'} counts queries' own" in caplog.text

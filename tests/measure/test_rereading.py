@@ -2,9 +2,11 @@ import json
 
 import pytest
 
-from speakgr.config import load_config
+from speakgr.config import DataSettings, load_config
 from speakgr.experiment import run
 from speakgr.measure.rereading import reread
+from speakgr.serving import load_run
+from speakgr.serving.judging import search_file
 from support import ARCHITECTURES, make_pair, own_logits
 
 PASSAGES = dict(
@@ -25,27 +27,21 @@ def test_the_first_results_are_ordered_by_what_the_query_gains(architecture):
         return chances[range(len(wanted)), wanted].mean().item()
 
     for query, found in zip(
-        queries, reread(model, tokenizer, queries, [PASSAGES] * 3, 4), strict=True
+        queries, reread(model, tokenizer, queries, [PASSAGES] * 3), strict=True
     ):
         alone = likelihood(query, "")
-        gains = {id_: likelihood(query, f"Passage: {PASSAGES[id_]}\n") - alone for id_ in "abcd"}
+        gains = {id_: likelihood(query, f"Passage: {PASSAGES[id_]}\n") - alone for id_ in PASSAGES}
         assert found == pytest.approx(gains, abs=1e-4)
         assert list(found) == sorted(gains, key=gains.get, reverse=True)
 
 
-def test_a_row_keeps_its_own_ranking_and_gains_the_reread_one(smoke_run, tmp_path, monkeypatch):
-    def right_one_first(model, tokenizer, queries, results, depth):
-        asked = map(json.loads, (smoke_run / "test_queries.jsonl").read_text().splitlines())
-        assert [query["text"] for query in asked] == queries[-32:]
-        relevant = (smoke_run / "test_qrels.trec").read_text().split()[2::4]
-        relevant = map(list(json.loads((smoke_run / "sids.json").read_text())).index, relevant)
-        return [dict.fromkeys([*found][::-1]) for found in results[:-32]] + [
-            {id_: 1} for id_ in relevant
-        ]
-
-    monkeypatch.setattr("speakgr.measure.rereading.reread", right_one_first)
-    row = run(load_config("smoke", {"evaluation.reread": 3}), tmp_path, ["sft"])[3]
+def test_a_row_keeps_its_own_ranking_and_gains_the_reread_one(smoke_run, tmp_path):
+    row = run(load_config("smoke", {"evaluation.reread": 8}), tmp_path, ["sft"])[3]
     plain = json.loads((smoke_run / "results.json").read_text())["rows"][3]
-    assert "reread_mrr@10" not in plain
-    assert (row["mrr@10"], row["reread_mrr@10"]) == (plain["mrr@10"], 1)
+    assert "reread_mrr@10" not in plain and row["mrr@10"] == plain["mrr@10"]
+    tests = DataSettings(
+        queries=str(tmp_path / "test_queries.jsonl"), judgments=str(tmp_path / "test_qrels.trec")
+    )
+    _, served = search_file(load_run(tmp_path), tests, k=10, reread=8)
+    assert row["reread_mrr@10"] == served["mrr@10"] != row["mrr@10"]
     assert row["validation"]["reread_mrr@10"] != row["validation"]["mrr@10"]

@@ -4,11 +4,9 @@ import ir_measures
 import pytest
 import torch
 
-from speakgr.decoding import build_trie
 from speakgr.measure.intervals import bootstrap, mean_interval
-from speakgr.measure.rankers import rank_bm25, rank_dense, rank_hits, rerank_hits, search_documents
+from speakgr.measure.rankers import bm25_search, dense_search
 from speakgr.measure.retrieval import score_queries, trec_qrels, trec_run
-from support import make_pair
 
 
 def test_measures_worked_by_hand():
@@ -18,13 +16,14 @@ def test_measures_worked_by_hand():
         "recall@1": [0.5, 0, 0],
         "recall@10": [0.5, 0, 0],
         "mrr@10": [1, 0, 0],
+        "ndcg@10": [pytest.approx(1 / (1 + 1 / math.log2(3))), 0, 0],
     }
 
 
 @pytest.mark.parametrize("ids", [("a", "b", "c"), ("c", "b", "a"), ("a b", "a\tc", "a")])
 def test_the_last_of_three_tied_documents_has_mrr_one_third(ids):
-    [ranking] = rank_hits([[([0, 1, 2], -0.5)]], ids)  # one SID, and so one score
-    rankings, judgments = {"q": ranking}, {"q": {ids[2]: 1}}
+    rankings = {"q": list(ids)}  # of one SID, and so of one score
+    judgments = {"q": {ids[2]: 1}}
     assert score_queries(rankings, judgments, ["q"])["mrr@10"] == pytest.approx([1 / 3])
 
     run = ir_measures.read_trec_run(trec_run(rankings, ["q"], "sft"))
@@ -32,10 +31,8 @@ def test_the_last_of_three_tied_documents_has_mrr_one_third(ids):
     assert ir_measures.RR.calc_aggregate(qrels, run) == pytest.approx(1 / 3)
 
 
-def test_the_reranker_orders_within_buckets_only():
-    documents, queries = torch.tensor([[0.1], [0.5], [0.9]]), torch.tensor([[1.0]])
-    hits = rerank_hits([[([0, 1], -1.0), ([2], -2.0)]], documents, queries)
-    assert hits == [[([1, 0], -1.0), ([2], -2.0)]]
+def rank_bm25(documents, queries):
+    return [[id_ for id_, _ in found] for found in bm25_search(documents)(queries, 10)]
 
 
 def test_bm25_returns_only_documents_that_match():
@@ -45,19 +42,20 @@ def test_bm25_returns_only_documents_that_match():
     assert rank_bm25({"a": "x", "b": "y"}, ["x"]) == [[]]
 
 
+def test_bm25_finds_words_in_scripts_without_spaces_or_with_vowel_signs():
+    documents = {
+        "zh": "小猫在河边用iPhone钓鱼。",
+        "other": "边河很长",
+        "th": "แมวกินปลา",
+        "hi": "पानी ठंडा है",
+    }
+    found = rank_bm25(documents, ["河边有谁？", "猫", "iphone", "ใครกินปลา", "पानी"])
+    assert found == [["zh", "other"], ["zh"], ["zh"], ["th"], ["hi"]]
+
+
 def test_dense_search_ranks_a_document_by_its_best_passage():
     query = torch.tensor([[0.5, 0.1, 0.6, 0.4, 0.4]])
-    assert rank_dense(torch.eye(5), "abbcc", query) == [["b", "a", "c"]]
-
-
-def test_a_search_widens_until_it_has_enough_documents():
-    _, retriever = make_pair()
-    trie = build_trie(torch.cartesian_prod(*[torch.arange(4)] * 3))
-    [every] = retriever.search(["Bees?"], trie, beams=64)
-    owners = ["long"] * 64
-    owners[every[40][0][0]], owners[every[63][0][0]] = "late", "last"
-    hits = search_documents(retriever, ["Bees?"], trie, owners, beams=2, batch_size=4, depth=3)
-    assert rank_hits(hits, owners) == [["long", "late", "last"]]
+    assert dense_search(torch.eye(5), "abbcc", query, 10) == [["b", "a", "c"]]
 
 
 def test_the_interval_of_a_share_is_near_the_normal_one():

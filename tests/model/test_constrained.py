@@ -1,11 +1,11 @@
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from speakgr.data.prompts import bundled_turns
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.model import SidLogitsProcessor
@@ -13,7 +13,8 @@ from speakgr.model.conversing import would_search
 from speakgr.model.saving import load_retriever
 from speakgr.sids import from_tokens
 from speakgr.stored import remove_documents
-from speakgr.utils.files import read_json, read_text
+from speakgr.utils.files import read_json, read_text, write_json
+from speakgr.utils.prompts import bundled_turns
 
 TURNS = [*bundled_turns("questions")[:5], *bundled_turns("other")[:5]]
 WAYS = {
@@ -76,11 +77,16 @@ def test_a_removed_document_leaves_the_table_and_an_older_model_uses_its_runs(ch
 
 @pytest.mark.parametrize("method", ["sft", "chat"])
 def test_the_model_cards_example_runs_and_its_figures_are_the_rows(
-    method, chat_run, monkeypatch, capsys
+    method, chat_run, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.chdir(chat_run / method / "model")
-    card = read_text(chat_run / method / "model/README.md")
-    exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], {})
-    assert capsys.readouterr().out.strip()
+    monkeypatch.chdir(shutil.copytree(chat_run / method / "model", tmp_path / "model"))
+    card = read_text(Path("README.md"))
+    settings = Path("generation_config.json")
+    write_json(settings, read_json(settings) | {"do_sample": True, "temperature": 100.0})
+    printed = set()
+    for _ in range(3):
+        exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], {})
+        printed.add(capsys.readouterr().out.strip())
+    assert len(printed) == 1 and all(printed)
     row = read_json(chat_run / method / "measures.json")["row"]
     assert f"| MRR@10 | {row['mrr@10']:.3f} |" in card and "not questions" in card

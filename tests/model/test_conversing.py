@@ -1,7 +1,14 @@
 import pytest
 import torch
 
-from speakgr.model.conversing import Turn, reply_starts, search_odds, stream, with_switch
+from speakgr.model.conversing import (
+    Turn,
+    chat_template,
+    reply_starts,
+    search_odds,
+    stream,
+    with_switch,
+)
 from support import ARCHITECTURES, disturb, make_pair, own_logits
 
 
@@ -25,6 +32,12 @@ def test_a_conversation_is_encoded_as_the_chat_template_has_it():
     messages = [{"role": role, "content": text} for role, text in zip(roles, said, strict=True)]
     stock = template.tokenizer.apply_chat_template(messages, add_generation_prompt=True)
     assert template.prompt(Turn(said[2], said[:2])) == stock["input_ids"]
+
+
+def test_a_template_that_asks_for_the_date_gets_the_same_one_every_day():
+    tokenizer = converser()[1].tokenizer
+    tokenizer.chat_template = '{{ strftime_now("%d %b %Y") }}' + tokenizer.chat_template
+    assert tokenizer.decode(chat_template(tokenizer).prompt("hi")).startswith("26 Jul 2024<|user|>")
 
 
 def test_a_turn_that_spells_a_special_token_stays_text():

@@ -77,4 +77,3 @@ def test_a_loaded_run_outlives_its_working_folder(finished, tmp_path, monkeypatc
     loaded = load_run("runs/a", device="cpu")
     monkeypatch.chdir(tmp_path)
     assert len({found.id for found in loaded.search("chimney")} - {"stove.md"}) == 5
-    assert len(loaded.search("chimney")) == 5 and loaded._embeddings

@@ -10,13 +10,15 @@ import pytest
 from speakgr.adding import add_documents
 from speakgr.cli import main
 from speakgr.config import load_config
-from speakgr.data.prompts import bundled_turns
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.measure.rereading import reread
+from speakgr.search import Match
 from speakgr.serving import chatting, load_chat
 from speakgr.stored import read_stored, remove_documents
+from speakgr.utils.prompts import bundled_turns
+from speakgr.utils.templates import encode_text
 
 QUESTION = "When is the chimney swept?"
 
@@ -41,10 +43,10 @@ def chat(chat_run, monkeypatch):
 
 def gains(chat, question):
     """Of the best five passages, by their texts."""
-    retriever, texts = chat._retriever, list(chat._collection.texts.values())
-    [hits] = retriever.search([question], build_trie(chat._sids), beams=10)
-    passages = {texts[row]: texts[row] for [row], _ in hits}
-    return reread(retriever.model, retriever.template.tokenizer, [question], [passages], 5)[0]
+    retriever, texts = chat._retriever, chat._search.texts
+    [hits] = retriever.search([question], build_trie(chat._search.sids), beams=10)
+    passages = {texts[row]: texts[row] for [row], _ in hits[:5]}
+    return reread(retriever.model, retriever.template.tokenizer, [question], [passages])[0]
 
 
 def best_gain(chat, question):
@@ -76,12 +78,12 @@ def test_a_follow_up_keeps_a_source_of_which_the_model_is_sure(chat, monkeypatch
     [source], asked = chat.say(QUESTION).sources, []
     chat.threshold = math.inf
 
-    def hits(queries, depth, score):
+    def passages(retriever, queries, depth, score):
         asked.append(list(queries[0].earlier))
-        return [[([list(chat._collection.texts.values()).index(source.passage)], score)]]
+        return [[Match(chat._search.texts.index(source.passage), source.id, score)]]
 
     for score, sources in [(-0.1, 1), (-0.1, 1), (-2.0, 0)]:
-        monkeypatch.setattr(chat, "_hits", partial(hits, score=score))
+        monkeypatch.setattr(chat._search, "passages", partial(passages, score=score))
         assert len(chat.say("and why?").sources) == sources
     assert asked == [[QUESTION, "Fine."]] * 3
 
@@ -95,6 +97,23 @@ def test_the_oldest_turns_go_when_the_context_is_full_and_too_long_a_turn_is_ref
         chat.say("d" * 200)
     assert chat.say(QUESTION).sources and len(chat.turns) == 8
     assert len(chat._template.tokenizer.encode(chat.prompts[-1])) <= 120
+
+
+def test_a_huge_turn_or_a_long_conversation_is_not_encoded_again_and_again(chat, monkeypatch):
+    read = []
+
+    def counting(tokenizer, text):
+        read.append(len(text))
+        return encode_text(tokenizer, text)
+
+    monkeypatch.setattr("speakgr.model.conversing.encode_text", counting)
+    with pytest.raises(UserError, match="takes more than"):
+        chat.say("word " * 2_000_000)
+    assert sum(read) < 100_000
+    read.clear()
+    chat.turns = ["hi", "ho"] * 100
+    chat.say("hello")
+    assert chat.prompts[-1].count("ho") == 100 and len(read) < 3 * len(chat.turns)
 
 
 def test_without_questions_the_threshold_lets_a_tenth_of_the_strays_through(chat_run):

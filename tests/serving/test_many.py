@@ -10,7 +10,7 @@ from speakgr.errors import UserError
 from speakgr.serving import load_run
 from speakgr.stored import remove_documents
 from speakgr.utils.files import read_json
-from support import read_records
+from support import read_records, write_records
 
 
 @pytest.mark.parametrize("method", ["speakgr", "bm25", "dense"])
@@ -28,6 +28,23 @@ def test_a_file_of_the_test_queries_gives_the_runs_own_ranking_and_scores(
     scores = json.loads(capsys.readouterr().out)["scores"]
     row = read_json(smoke_run / method / "measures.json")["row"]
     assert (scores["queries"], scores["mrr@10"]) == (32, row["mrr@10"])
+
+
+def test_queries_that_the_run_trained_on_are_ranked_and_not_scored(smoke_run, tmp_path, capsys):
+    splits = read_json(smoke_run / "splits.json")
+    records = [
+        {"text": query["text"].upper(), "doc_id": min(query["judgments"])}
+        for query in read_records(smoke_run / "queries.jsonl")
+        if query["id"] not in splits["validation"]
+    ]
+    file = write_records(tmp_path / "all.jsonl", records)
+    assert main(["search", str(smoke_run), "--method=bm25", "--queries", str(file), "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert len(printed["results"]) == len(records)
+    scores = printed["scores"]
+    assert (scores["queries"], scores["trained_on"]) == (32, len(splits["train"]))
+    row = read_json(smoke_run / "bm25/measures.json")["row"]
+    assert scores["mrr@10"] == pytest.approx(row["mrr@10"])
 
 
 def test_a_list_gives_what_each_query_does_alone(smoke_run):

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from speakgr.cli import main
-from speakgr.data.prompts import answer_prompt
 from speakgr.errors import UserError
 from speakgr.exam import measure_answers
 from speakgr.model.answering import ANSWER_TOKENS, answer
@@ -13,7 +12,8 @@ from speakgr.model.saving import load_retriever
 from speakgr.serving import load_run
 from speakgr.sids import from_tokens
 from speakgr.stored import remove_documents
-from speakgr.utils.files import bundled, read_json
+from speakgr.utils.files import bundled, read_json, write_json
+from speakgr.utils.prompts import answer_prompt
 from speakgr.utils.templates import encode_text
 from support import disturb, make_pair, own_logits, plain_sid_score, read_records, write_records
 
@@ -73,6 +73,36 @@ def test_an_answer_is_the_greedy_text_even_when_sid_tokens_are_likelier():
             ids.append(int(own_logits(model.lm, ids)[-1, :259].argmax()))
         text = tokenizer.decode(ids[-ANSWER_TOKENS:]).partition("<|end|>")[0]
         assert said == text.strip().partition("\n")[0]
+
+
+@pytest.mark.parametrize(
+    ("written", "said"), [("a" * 40 + "\nb", "a" * 40), ("a" * 300, "a" * 256 + " …")]
+)
+def test_ask_gives_a_whole_line_or_marks_the_cut(notes_run, monkeypatch, written, said):
+    run = load_run(notes_run, device="cpu")
+    found = run.search("hens", k=1)
+    script = iter(encode_text(run._retriever.template.tokenizer, written))
+    monkeypatch.setattr(run, "search", lambda *_, **__: found)
+    run._retriever.model.head = lambda *_, **__: torch.eye(259)[[next(script)]]
+    assert run.ask("hens").text == said
+
+
+def test_a_search_widens_until_it_has_enough_documents(notes_run):
+    assert len(read_json(notes_run / "sids.json")) > 10  # the beams
+    run = load_run(notes_run, device="cpu")
+    for found in run.search(["hens", "glass", "chimney", "water"], k=len(run.documents)):
+        assert {one.id for one in found} == set(run.documents)
+
+
+@pytest.mark.parametrize("command", ["answers", "benchmarks"])
+def test_a_changed_original_is_refused_and_nothing_is_stored(smoke_run, tmp_path, capsys, command):
+    folder = shutil.copytree(smoke_run, tmp_path / "run")
+    manifest = read_json(folder / "manifest.json")
+    manifest["checksums"]["model"] = "another"
+    write_json(folder / "manifest.json", manifest)
+    assert main([command, str(folder)]) == 2
+    assert "is no longer the model that" in capsys.readouterr().err
+    assert not list(folder.rglob(f"{command}.json"))
 
 
 def test_a_removed_document_is_never_returned_even_by_a_run_loaded_before(folder):

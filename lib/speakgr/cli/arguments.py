@@ -16,9 +16,9 @@ from speakgr import __version__
 from speakgr.cli import commands, using
 from speakgr.data.readers.sources import FORMATS, NAMES
 from speakgr.errors import UserError
-from speakgr.runs import choose_method
+from speakgr.runs import Run
 
-DATA_HELP = f"{FORMATS}, histories, a dataset on the hub, or one of {', '.join(NAMES)}"
+DATA_HELP = f"{FORMATS}, histories, or one of {', '.join(NAMES)}"
 PROFILES_HELP = "laptop (default), gpu, paper, orbit, course or smoke"
 BENCHMARKS_HELP = "files or folders (default: benchmarks, if it exists, or else the sample's)"
 OPTIONS: dict[str, dict[str, Any]] = {
@@ -42,7 +42,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print JSON"},
 }
 SETTINGS = ("--data", "--model", "--seed", "--device", "--config", "--set")
-RUNNING, ITEMS = (*SETTINGS, "--out", "--profile"), ("--items", "--all")
+RUNNING = (*SETTINGS, "--out", "--profile")
+ITEMS = ("--items", "--all")
 
 
 def _parser(argv: Sequence[str] = ()) -> argparse.ArgumentParser:
@@ -117,7 +118,7 @@ def _parser(argv: Sequence[str] = ()) -> argparse.ArgumentParser:
     add("documents", metavar="DOCUMENTS", help="in any form that --data takes")
     add("--out", type=Path, metavar="DIR", help="the new run folder (default: RUN-added)")
 
-    add = command(commands.remove, "withdraw documents, without training", "run")
+    add = command(commands.remove, "erase documents from a run, without training", "run")
     add("ids", nargs="+", metavar="ID")
 
     add = command(commands.correct, "teach a frozen model right answers", *RUNNING[1:], *ITEMS)
@@ -165,12 +166,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # not every console can show every character
         sys.stdout.reconfigure(errors="replace")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # transformers' would drown ours
-    log, handler = logging.getLogger("speakgr"), logging.StreamHandler()
+    log = logging.getLogger("speakgr")
+    handler = logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO if commands.is_first_process() else logging.ERROR)
     try:
         if "run" in arguments and arguments.command is not commands.remove:
-            choose_method(arguments.run, None)  # a wrong folder is refused before torch loads
+            Run(arguments.run).choose_method()  # a wrong folder is refused before torch loads
         with _terminable():
             arguments.command(arguments)
         sys.stdout.flush()
@@ -179,6 +181,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except PermissionError as error:
         print(f"speakgr: {error}. Mend its permissions, or work on a copy.", file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("speakgr: out of memory. Free some, or give less data.", file=sys.stderr)
         return 2
     except BrokenPipeError:  # a reader such as `head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting would flush

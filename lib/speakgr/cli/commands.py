@@ -12,8 +12,12 @@ from speakgr.config import Config, default_folder, load_config, parse_assignment
 from speakgr.data.passages import cut_passages
 from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries, split_queries
-from speakgr.headless.parameters import named_settings, read_overrides, split_methods
-from speakgr.report.page import SMOKE_WARNING
+from speakgr.headless.parameters import (
+    named_settings,
+    read_overrides,
+    read_parameter,
+    split_methods,
+)
 from speakgr.report.standings import PEER_RULE, standings
 from speakgr.tables import markdown
 from speakgr.utils.files import notebooks_folder, read_json
@@ -48,9 +52,7 @@ def _parameters(arguments: argparse.Namespace) -> dict[str, Any]:
     """Only those that were given, so that each notebook keeps its other defaults."""
     names = ("profile", "data", "model", "seed", "out", "methods")
     parameters = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    spelling = {"True": "true", "False": "false", "None": "none"}  # Python's, as papermill allows
-    pairs = (f"{name}={spelling.get(value, value)}" for name, value in arguments.parameter)
-    parameters |= parse_assignments(pairs)
+    parameters |= {name: read_parameter(text) for name, text in arguments.parameter}
     named = named_settings(arguments.data, arguments.model, arguments.seed).items()
     overrides = dict(pair for pair in _overrides(arguments).items() if pair not in named)
     overrides |= read_overrides(parameters.get("overrides"))
@@ -59,7 +61,8 @@ def _parameters(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.profile, _overrides(arguments))
-    out, methods = arguments.out or default_folder(config), split_methods(arguments.methods)
+    out = arguments.out or default_folder(config)
+    methods = split_methods(arguments.methods)
     if arguments.dry_run:
         from speakgr.experiment.dry_run import dry_run
 
@@ -74,11 +77,11 @@ def run(arguments: argparse.Namespace) -> None:
     for title, part in [("Validation, for choosing settings", "validation"), ("Test", None)]:
         drift = tables.DRIFT if part else tables.drift_columns(rows)
         table = tables.results_table(rows, tables.ranking_columns(config.task, rows) | drift, part)
-        print(f"\n{title}:\n{markdown(table)}")
-    if has_pseudo_queries(read_json(out / "splits.json")["test"]):
+        print(f"\n{title}:\n{markdown(tables.marked(table, out))}")
+    if has_pseudo_queries(read_json(out / runs.SPLITS_FILE)["test"]):
         print(PSEUDO_NOTE)
     _warn_if_tiny(config)
-    print(f"Report: {out / 'report.html'}")
+    print(f"Report: {out / runs.REPORT_FILE}")
 
 
 def bench(arguments: argparse.Namespace) -> None:
@@ -134,37 +137,42 @@ def answers(arguments: argparse.Namespace) -> None:
     from speakgr.exam import measure_answers
 
     methods = split_methods(arguments.methods)
-    print(markdown(tables.answers_table(measure_answers(arguments.run, methods, arguments.device))))
+    table = tables.answers_table(measure_answers(arguments.run, methods, arguments.device))
+    print(markdown(tables.marked(table, arguments.run)))
 
 
 def benchmarks(arguments: argparse.Namespace) -> None:
     from speakgr.benchmarking import measure_benchmarks
 
-    methods, device = split_methods(arguments.methods), arguments.device
+    methods = split_methods(arguments.methods)
+    device = arguments.device
     board = measure_benchmarks(
         arguments.run, arguments.files, methods, arguments.items, device, everything=arguments.all
     )
-    _print_board(board)
+    _print_board(board, arguments.run)
     names = [row["method"] for row in board["rows"][1:]]
     if measured := [n for n in names if (arguments.run / n / runs.MEASURES_FILE).exists()]:
-        print(f"\n{markdown(tables.standings_table(standings(arguments.run, measured, board)))}")
+        table = tables.standings_table(standings(arguments.run, measured, board))
+        print(f"\n{markdown(tables.marked(table, arguments.run))}")
         print(PEER_RULE)
 
 
-def _print_board(board: dict[str, Any]) -> None:
-
-    print(f"{markdown(tables.chance_table(board))}\n\n{markdown(tables.benchmarks_table(board))}")
+def _print_board(board: dict[str, Any], *folders: Path) -> None:
+    scores = tables.marked(tables.benchmarks_table(board), *folders)
+    print(f"{markdown(tables.chance_table(board))}\n\n{markdown(scores)}")
     if not any(benchmark["counts"] for benchmark in board["benchmarks"]):
         print("The base model is clearly above chance on none. To score the others, add --all.")
 
 
 def correct(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.profile, _overrides(arguments) | {"task": "correction"})
-    out, methods = arguments.out or default_folder(config), split_methods(arguments.methods)
+    out = arguments.out or default_folder(config)
+    methods = split_methods(arguments.methods)
     from speakgr.correcting import experiment
 
-    files, items = arguments.benchmarks, arguments.items
-    results = experiment.correct(config, out, methods, files, items, everything=arguments.all)
+    results = experiment.correct(
+        config, out, methods, arguments.benchmarks, arguments.items, everything=arguments.all
+    )
     print(f"{markdown(tables.corrections_table(results['rows']))}\n")
     _print_board(read_json(out / runs.BENCHMARKS_FILE))
     _warn_if_tiny(config)
@@ -172,7 +180,8 @@ def correct(arguments: argparse.Namespace) -> None:
 
 
 def add(arguments: argparse.Namespace) -> None:
-    overrides, parent = _overrides(arguments), arguments.run.resolve()
+    overrides = _overrides(arguments)
+    parent = arguments.run.resolve()
     out = arguments.out or Path(os.path.relpath(parent.with_name(f"{parent.name}-added")))
     from speakgr.adding import add_documents
 
@@ -188,7 +197,12 @@ def remove(arguments: argparse.Namespace) -> None:
     from speakgr.stored import remove_documents
 
     remove_documents(arguments.run, arguments.ids)
-    print(f"Removed {len(set(arguments.ids))} document(s) from every search of {arguments.run}.")
+    print(
+        f"Erased {len(set(arguments.ids))} document(s), and their queries, from {arguments.run}: "
+        "from its files and executed notebooks, every search and all later training.\n"
+        "The weights that it has already trained saw that text, and may repeat parts of it. "
+        "Only a new run forgets it."
+    )
 
 
 def export(arguments: argparse.Namespace) -> None:
@@ -209,14 +223,14 @@ def drift(arguments: argparse.Namespace) -> None:
         return
     rows = [{"method": "base", "perplexity": found["base_perplexity"]}, {"method": "model"} | found]
     print(markdown(tables.results_table(rows, tables.DRIFT, intervals=True)))
-    added, is_known = found["added_tokens"], found["sid_mass"] is not None
-    mass = f"that on the {added} added tokens" if is_known else "unknown"
+    is_known = found["sid_mass"] is not None
+    mass = f"that on the {found['added_tokens']} added tokens" if is_known else "unknown"
     print(f"Over {found['tokens']:,} tokens. SID mass is {mass}.")
 
 
 def _warn_if_tiny(config: Config) -> None:
     if config.model.name == "tiny":
-        print(SMOKE_WARNING)
+        print(tables.SMOKE_WARNING)
 
 
 def is_first_process() -> bool:

@@ -61,7 +61,7 @@ def recommend(arguments: argparse.Namespace) -> None:
         histories = read_histories(find_file(arguments.histories, "--histories")).histories
     from speakgr.recommending import recommend_many
 
-    method = runs.choose_method(arguments.run, arguments.method)
+    method = runs.Run(arguments.run).choose_method(arguments.method)
     options = arguments.k, method, arguments.device
     results = recommend_many(arguments.run, histories, *options, unseen=arguments.unseen)
     if arguments.histories:
@@ -100,10 +100,10 @@ def ask(arguments: argparse.Namespace) -> None:
 
 def chat(arguments: argparse.Namespace) -> None:
     """A turn that is refused does not end the conversation, but the command then fails."""
-    method = runs.choose_chat_method(arguments.run, arguments.method)
     from speakgr.serving import load_chat
 
-    conversation, refused = load_chat(arguments.run, method, arguments.device), []
+    conversation = load_chat(arguments.run, arguments.method, arguments.device)
+    refused = []
     for number, line in enumerate(_typed_lines(), start=1):
         if not line.strip():
             conversation.reset()

@@ -1,72 +1,117 @@
 """Join a run's collection with documents that are added to it."""
 
 import logging
-from dataclasses import astuple, replace
+from collections.abc import Container, Iterable
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from speakgr.config import DataSettings
 from speakgr.data.collection import Collection
 from speakgr.data.readers.corpus import Corpus
+from speakgr.data.readers.places import or_packed
+from speakgr.data.readers.sources import load_corpus, with_queries
 from speakgr.data.splits import Splits, without_repeats
 from speakgr.errors import UserError
-from speakgr.utils.files import checksum
+from speakgr.utils.files import checksum, locate
 
+NAMED = 5  # ids in a message
 log = logging.getLogger(__name__)
 
 
-def split_old_from_new(
-    stored: Collection, removed: dict[str, str], offered: Corpus, source: str
-) -> tuple[Collection, Corpus]:
-    """What stays of `stored`, and what `offered`, read from `source`, adds or changes.
+@dataclass(frozen=True)
+class Sources:
+    """Where a run's documents came from. The paths are resolved."""
 
-    `removed` holds the checksum of each removed document's text. A replaced document's queries
-    go with it, since they may no longer be true of it.
-    """
-    known = stored.corpus.documents
-    new = offered.only(_changed(offered, known, removed, source))
-    if unused := len(offered.queries) - len(new.queries):
-        log.warning("Left out %d queries that find no new or changed document.", unused)
-    corpus = stored.corpus.only(
-        id_ for id_ in known if id_ not in removed and id_ not in new.documents
-    )
-    splits = Splits(*(list(filter(corpus.relevant, ids)) for ids in astuple(stored.splits)))
-    passages = [passage for passage in stored.passages if passage.document in corpus.documents]
-    if clashes := new.documents.keys() & {passage.id for passage in passages}:
-        place = offered.places["document", min(clashes)]
-        raise UserError(f"{place}: a passage of another document has this id. Choose another.")
-    return Collection(corpus, splits, passages), new
+    paths: list[Path]  # the files and folders that `run`, and then each `add`, were given
+    first_ids: list[str]  # the documents that came from the first
+
+    def within(self, given: Path) -> list[str]:
+        """The documents that came from `given`, if it is the first source or a part of that."""
+        if not self.paths or not given.is_relative_to(self.paths[0]):
+            return []
+        return [id_ for id_ in self.first_ids if (self.paths[0] / id_).is_relative_to(given)]
+
+    def after(self, given: Path | None, kept: Container[str], new: Iterable[str]) -> "Sources":
+        """Once the documents `new` have come from `given`, and joined those `kept`."""
+        ids = [id_ for id_ in self.first_ids if id_ in kept]
+        if given is None:
+            return Sources(self.paths, ids)
+        for first in self.paths[:1]:
+            is_inside = given.is_relative_to(first)
+            ids += [id_ for id_ in new if given == first or (is_inside and (first / id_).exists())]
+        return Sources([*self.paths, given], ids)
 
 
-def _changed(
-    offered: Corpus, known: dict[str, str], removed: dict[str, str], source: str
-) -> list[str]:
-    texts = offered.documents
-    withdrawn = {id_ for id_ in removed if id_ in texts and checksum(texts[id_]) == removed[id_]}
-    if withdrawn:
-        log.warning(
-            "%d removed documents, such as %r, are unchanged and stay removed. To bring one back, "
-            "delete it from the run's removed.json.",
-            len(withdrawn),
-            min(withdrawn),
+def resolved(source: str) -> Path | None:
+    """A file that is a link keeps its own name, which is its id."""
+    path = locate(source)
+    return path and (path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
+
+
+def read_offered(settings: DataSettings, sources: Sources) -> Corpus:
+    """The documents to add. A text file in one of the run's folders has its id from there."""
+    given = resolved(settings.source)
+    roots = list(filter(Path.is_dir, sources.paths))
+    if not given or not any(given.is_relative_to(r) or r.is_relative_to(given) for r in roots):
+        return load_corpus(settings.source, settings)
+    unasked = settings.model_copy(update={"queries": None, "judgments": None})
+    offered = load_corpus(settings.source, unasked)
+    folder = given if given.is_dir() else given.parent
+    if not all(or_packed(folder / id_).is_file() for id_ in offered.documents):  # rows of a table
+        return load_corpus(settings.source, settings)
+    corpus = Corpus(in_markdown=offered.in_markdown)
+    for id_, text in offered.documents.items():
+        root = next(filter((folder / id_).is_relative_to, roots), folder)
+        name = (folder / id_).relative_to(root).as_posix()
+        corpus.add_document(
+            name, text, offered.places["document", id_], offered.titles.get(id_, "")
         )
-    changed = [
-        id_ for id_, text in texts.items() if known.get(id_) != text and id_ not in withdrawn
-    ]
-    if not changed:
-        raise UserError(f"{source} holds no new or changed document. Nothing was done.")
-    replaced = known.keys() & changed
+    return with_queries(corpus, settings)
+
+
+def changed_documents(
+    offered: Corpus, known: dict[str, str], removed: dict[str, str], source: str
+) -> Corpus:
+    """What `offered`, read from `source`, adds to the texts `known` or changes in them.
+
+    `removed` holds the checksum of each removed document's text. Such a document comes back
+    unchanged only from a file that holds nothing else.
+    """
+    texts = offered.documents
+    withdrawn = [id_ for id_ in removed if id_ in texts and checksum(texts[id_]) == removed[id_]]
+    if len(withdrawn) == len(texts) and (path := locate(source)) and path.is_file():
+        withdrawn = []
+    if withdrawn:
+        log.info("Still removed: %s. To bring one back, add it on its own.", listed(withdrawn))
+    wanted = texts.keys() - withdrawn
+    changed = [id_ for id_, text in texts.items() if id_ in wanted and known.get(id_) != text]
+    replaced = [id_ for id_ in changed if id_ in known]
     if replaced and offered.is_numbered:
         raise UserError(
-            f"{offered.places['document', min(replaced)]}: this row has no id, and its number is "
+            f"{offered.places['document', replaced[0]]}: this row has no id, and its number is "
             "that of a document which it would replace. Give the file an id column."
         )
-    counts = len(changed) - len(replaced), len(replaced), len(texts) - len(changed)
-    log.info("Adding %d documents and replacing %d; %d are as before.", *counts)
-    return changed
+    if replaced:
+        log.info("Replacing %s.", listed(replaced))
+    new = offered.only(changed)
+    if unused := len(offered.queries) - len(new.queries):
+        log.warning("Left out %d queries that find no new or changed document.", unused)
+    return new
+
+
+def listed(ids: list[str]) -> str:
+    more = f" and {len(ids) - NAMED} more" if len(ids) > NAMED else ""
+    return ", ".join(map(repr, ids[:NAMED])) + more
 
 
 def merge(old: Collection, new: Collection) -> Collection:
     """Old passages and queries come first. A new query whose id is in use gains a mark."""
-    names, used = {}, {*old.corpus.queries, *new.corpus.queries}
+    if clashes := new.corpus.documents.keys() & old.texts.keys():
+        place = new.corpus.places["document", min(clashes)]
+        raise UserError(f"{place}: a passage of another document has this id. Choose another.")
+    names = {}
+    used = {*old.corpus.queries, *new.corpus.queries}
     for query in new.corpus.queries:
         names[query] = query
         while query in old.corpus.queries and names[query] in used:

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import shutil
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
@@ -23,6 +22,7 @@ from speakgr.model.conversing import with_switch
 from speakgr.model.saving import save_retriever
 from speakgr.model.sharding import gathered
 from speakgr.runs.models import open_model
+from speakgr.search import Search
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import Record, TrainingState, start_training, train
 from speakgr.training.stopping import holding_signals
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 def fit(
     inputs: Inputs,
     new_student: Callable[[int, Tensor], Retriever],
-    sids: Tensor,
+    search: Search,
     batches: Sequence[Batch],
     variant: Variant,
     folder: Path,
@@ -44,27 +44,35 @@ def fit(
     """Train from the checkpoint, or from the start, and save the model."""
     _make_way(folder)
     config = variant.config
-    retriever = inputs.for_task(new_student(config.seed, sids), sids)
+    sids = search.sids
+    retriever = inputs.task.adapt(new_student(config.seed, sids), sids)
     retriever = with_switch(retriever) if variant.method.converses else retriever
     # A copy, so that the caller's object neither changes nor keeps the student alive.
     state = start_training(deepcopy(variant.method), inputs.context(config, retriever, sids))
-    checkpoint, history = folder / runs.CHECKPOINT_FILE, folder / runs.HISTORY_FILE
+    checkpoint = folder / runs.CHECKPOINT_FILE
+    history = folder / runs.HISTORY_FILE
     if checkpoint.exists():
         load_checkpoint(state, checkpoint)
         log.info("Resuming %s after step %d.", variant.name, len(state.history))
     processes.on_first(write_jsonl, history, state.history)
 
-    steps, done, quiet = len(batches), len(state.history), processes.rank() > 0
+    steps = len(batches)
+    done = len(state.history)
+    if done >= steps:  # documents were removed since the checkpoint, and so it needs fewer steps
+        state.method.finish(state.model)
     with (
         holding_signals(folder) as stop_if_asked,
         watch_memory(retriever.model.device) as peak_memory,
-        tqdm(desc=variant.name, initial=done, total=steps, disable=quiet) as progress,
+        tqdm(
+            desc=variant.name, initial=done, total=steps, disable=processes.rank() > 0
+        ) as progress,
         tracked(config.train.tracker, folder, config.model_dump(), state.history) as track,
     ):
 
         def after_step(state: TrainingState) -> None:
-            step, record = len(state.history), state.history[-1]
-            record |= _look(inputs, retriever, sids, step, steps)
+            step = len(state.history)
+            record = state.history[-1]
+            record |= _look(inputs, retriever, search, step, steps)
             record["peak_memory_mb"] = round(max(processes.gather(peak_memory())))
             processes.on_first(append_jsonl, history, record)
             track(record)
@@ -81,16 +89,18 @@ def fit(
         save_retriever(retriever, folder / runs.MODEL_FOLDER)
 
 
-def finish_from(inputs: Inputs, source: Path, sids: Tensor, variant: Variant, folder: Path) -> None:
+def finish_from(
+    inputs: Inputs, source: Path, search: Search, variant: Variant, folder: Path
+) -> None:
     """Take over the training of `source`, with its cost, and apply only the method's `finish`."""
     _make_way(folder)
     retriever = open_model(source, inputs.config)
     method = deepcopy(variant.method)
-    method.prepare(inputs.context(variant.config, retriever, sids))
+    method.prepare(inputs.context(variant.config, retriever, search.sids))
     method.finish(retriever.model)
-    history = runs.read_history(source)
+    history = runs.Run(source.parent).history(source.name)
     history[-1].pop("snapshot", None)  # the last look must be at this model
-    history[-1] |= _look(inputs, retriever, sids, len(history), len(history))
+    history[-1] |= _look(inputs, retriever, search, len(history), len(history))
     processes.on_first(write_jsonl, folder / runs.HISTORY_FILE, history)
     save_retriever(retriever, folder / runs.MODEL_FOLDER)
 
@@ -107,20 +117,11 @@ def _warn_if_never_merged(name: str, history: list[Record]) -> None:
 
 def _make_way(folder: Path) -> None:
     """Any recordings or scores were another model's."""
-    processes.on_first(shutil.rmtree, folder / runs.RECORDED_FOLDER, ignore_errors=True)
-    for name in (runs.ANSWERS_FILE, runs.BENCHMARKS_FILE):
-        processes.on_first(_forget_scores, folder / name)
+    processes.on_first(runs.Run(folder.parent).forget, folder.name)
     gc.collect()  # the last method's model and optimiser must not count against this one
 
 
-def _forget_scores(own: Path) -> None:
-    """With them goes the run's table, which would show them."""
-    if own.exists():
-        (own.parent.parent / own.name).unlink(missing_ok=True)
-        own.unlink()
-
-
-def _look(inputs: Inputs, retriever: Retriever, sids: Tensor, step: int, steps: int) -> Record:
+def _look(inputs: Inputs, retriever: Retriever, search: Search, step: int, steps: int) -> Record:
     """The drift probe and the snapshot, where this step has them."""
     settings = inputs.config.evaluation
     is_early = step < settings.probe_every and step.bit_count() == 1  # most forgetting is early
@@ -131,5 +132,5 @@ def _look(inputs: Inputs, retriever: Retriever, sids: Tensor, step: int, steps: 
         drift = inputs.drift_texts["probe"].measure(retriever.model).figures()
         record: Record = drift | distances(retriever.model, inputs.teacher) if is_probed else {}
         if step in settings.snapshots:
-            record["snapshot"] = drift | take_snapshot(inputs, retriever, sids)
+            record["snapshot"] = drift | take_snapshot(inputs, retriever, search)
     return record

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from torch import Tensor
-
-from speakgr.data.prompts import Prompt, encode_prompts
 from speakgr.experiment.inputs import Inputs
 from speakgr.model import Retriever, Rollout, SidModel, roll_out, stop_ids
 from speakgr.model.drift import DriftText
+from speakgr.search import Search
+from speakgr.utils.prompts import Prompt, encode_prompts
 
 SHOWN_PROMPTS = (
     Prompt("What is the capital of France?", chat=True),
@@ -28,13 +27,13 @@ SNAPSHOT_QUERIES = 40  # enough for a curve, and few enough to search at many st
 
 def sample(inputs: Inputs, model: SidModel, prompts: Sequence[Prompt]) -> list[Rollout]:
     """Every model gets the same random numbers."""
-    tokenizer, config = inputs.template.tokenizer, inputs.config
+    tokenizer = inputs.template.tokenizer
     return roll_out(
         model,
         encode_prompts(tokenizer, prompts),
-        seed=config.seed,
+        seed=inputs.config.seed,
         stop=stop_ids(model, tokenizer),
-        max_tokens=config.evaluation.sample_tokens,
+        max_tokens=inputs.config.evaluation.sample_tokens,
     )
 
 
@@ -57,19 +56,19 @@ def token_kl(inputs: Inputs, model: SidModel, ids: list[int]) -> dict[str, list[
     }
 
 
-def take_snapshot(inputs: Inputs, retriever: Retriever, sids: Tensor) -> dict[str, Any]:
+def take_snapshot(inputs: Inputs, retriever: Retriever, search: Search) -> dict[str, Any]:
     """All of a snapshot but its drift. It reads no test query, and holds none of the corpus."""
     [passage] = encode_prompts(inputs.template.tokenizer, [SHOWN_PASSAGE])
     return {
-        **_validation_recall(inputs, retriever, sids),
+        **_validation_recall(inputs, retriever, search),
         "samples": speak(inputs, retriever.model),
         "passage": token_kl(inputs, retriever.model, passage),
     }
 
 
-def _validation_recall(inputs: Inputs, retriever: Retriever, sids: Tensor) -> dict[str, float]:
+def _validation_recall(inputs: Inputs, retriever: Retriever, search: Search) -> dict[str, float]:
     if not (validation := inputs.splits.validation):
         return {}
     queries = validation[:: -(-len(validation) // SNAPSHOT_QUERIES)]
-    per_query = inputs.score(inputs.search(retriever, sids, queries), queries)
+    per_query = inputs.task.score(queries, inputs.task.rank(search, retriever, queries))
     return {name: fmean(values) for name, values in per_query.items()}

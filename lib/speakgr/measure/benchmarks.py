@@ -11,16 +11,15 @@ from speakgr.model import SidModel
 from speakgr.model.answering import ANSWER_TOKENS, continuations
 from speakgr.model.drift import CHUNK
 from speakgr.model.rollouts import Rollout, sampled_positions
-from speakgr.utils.files import checksum
 from speakgr.utils.templates import Template, Tokenizer, encode_text, make_template
 
 BATCH_SIZE = 8  # items
 
 
-def fingerprint(items: Sequence[Item]) -> str:
-    """A checksum of the items and of the rule that marks them, to store their scores under."""
+def fingerprint(items: Sequence[Item]) -> list[object]:
+    """The items and the rule that marks them, to store their scores under."""
     described = [[item.kind, item.prompt, item.answers, item.gold] for item in items]
-    return checksum([*described, "opens_with"] if items[0].kind == "answer" else described)
+    return [*described, "opens_with"] if items[0].kind == "answer" else [*described]
 
 
 def score_items(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) -> list[int]:

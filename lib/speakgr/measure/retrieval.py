@@ -1,4 +1,4 @@
-"""Recall and MRR over documents, and the TREC files that let others check them."""
+"""Recall, MRR and nDCG over documents, and the TREC files that let others check them."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,18 +8,32 @@ from urllib.parse import quote
 
 import ir_measures
 
-from speakgr.data.readers.corpus import Judgments
-from speakgr.measure.intervals import mean_interval
+from speakgr.data.readers.corpus import Corpus, Judgments, with_title
+from speakgr.measure.intervals import proportion_interval
 
 DEPTH = 10
 MEASURES = {
     ir_measures.R @ 1: "recall@1",
     ir_measures.R @ DEPTH: "recall@10",
     ir_measures.RR @ DEPTH: "mrr@10",
+    ir_measures.nDCG @ DEPTH: "ndcg@10",
 }
-NEXT_ITEM_MEASURES = MEASURES | {ir_measures.R @ 5: "recall@5", ir_measures.nDCG @ DEPTH: "ndcg@10"}
-JUDGED_MEASURES = MEASURES | {ir_measures.nDCG @ DEPTH: "ndcg@10"}
+NEXT_ITEM_MEASURES = MEASURES | {ir_measures.R @ 5: "recall@5"}
 Rankings = dict[str, list[str]]  # query id -> document ids, best first
+
+
+def own_documents(corpus: Corpus, queries: Sequence[str]) -> list[str | None]:
+    """For each query id, the document with that id and text, unless it is judged relevant.
+
+    ArguAna's queries are documents, say. An id alone proves nothing, where both count from 1.
+    """
+
+    def is_own(id_: str) -> bool:
+        query = corpus.queries[id_]
+        spellings = query.split(), with_title(corpus.titles.get(id_, ""), query).split()
+        return corpus.documents[id_].split() in spellings and id_ not in corpus.relevant(id_)
+
+    return [id_ if id_ in corpus.documents and is_own(id_) else None for id_ in queries]
 
 
 def _by_rank(documents: Sequence[str]) -> dict[str, float]:
@@ -46,9 +60,10 @@ def score_queries(
 
 
 def summarise(per_query: dict[str, list[float]]) -> dict[str, Any]:
-    """Each measure's mean, and under `intervals` its bootstrap interval."""
+    """Each measure's mean, and under `intervals` its interval."""
     means: dict[str, Any] = {name: fmean(values) for name, values in per_query.items()}
-    return means | {"intervals": {name: mean_interval(row) for name, row in per_query.items()}}
+    intervals = {name: proportion_interval(values) for name, values in per_query.items()}
+    return means | {"intervals": intervals}
 
 
 def trec_id(id_: str) -> str:

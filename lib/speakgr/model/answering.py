@@ -2,33 +2,51 @@
 
 from collections.abc import Iterable, Sequence
 
-from speakgr.data.prompts import answer_prompt
-from speakgr.errors import UserError
 from speakgr.model.network import SidModel
 from speakgr.model.rollouts import roll_out, stop_ids
-from speakgr.utils.templates import Tokenizer, encode_text, make_template
+from speakgr.utils.prompts import answer_prompt
+from speakgr.utils.templates import Tokenizer, encode_text, encode_within, make_template
 
-ANSWER_TOKENS = 16
+ANSWER_TOKENS = 16  # of an answer that is marked
 BATCH_SIZE = 16
 Question = tuple[str, str | None]  # its text, and the passage to answer it from
 
 
 def answer(model: SidModel, tokenizer: Tokenizer, questions: Sequence[Question]) -> list[str]:
-    template, room = make_template(tokenizer, chat=False), model.context_tokens - ANSWER_TOKENS
-    prompts = [template.encode(answer_prompt(*asked)) for asked in questions]
-    for (question, _), prompt in zip(questions, prompts, strict=True):
-        if len(prompt) > room:
-            raise UserError(
-                f"The question {question!r:.60} and its passage take {len(prompt)} tokens, and the "
-                f"model has room for {room}. Shorten it, or train with a lower data.passage_words."
-            )
-    return first_lines(model, tokenizer, prompts)
+    """A short answer to each, for marking."""
+    return first_lines(model, tokenizer, [_prompt(model, tokenizer, *asked) for asked in questions])
+
+
+def whole_answer(
+    model: SidModel, tokenizer: Tokenizer, question: str, passage: str, max_tokens: int
+) -> str:
+    """An answer to the end of its line. One that outruns `max_tokens` or the context ends in …"""
+    prompt = _prompt(model, tokenizer, question, passage)
+    stop = stop_ids(model, tokenizer) | _line_end(tokenizer)
+    room = int(min(max_tokens, model.context_tokens - len(prompt)))
+    [said] = roll_out(model, [prompt], seed=0, stop=stop, max_tokens=room, top_k=1)
+    text = tokenizer.decode(said.sample, skip_special_tokens=True).lstrip()
+    line, has_ended, _ = text.partition("\n")
+    return line.rstrip() + ("" if has_ended or said.sample[-1] in stop else " …")
+
+
+def _prompt(model: SidModel, tokenizer: Tokenizer, question: str, passage: str | None) -> list[int]:
+    return encode_within(
+        model.context_tokens - ANSWER_TOKENS,
+        make_template(tokenizer, chat=False).encode,
+        answer_prompt(question, passage),
+        f"The question {question!r:.60} with its passage",
+        "Shorten it, or train with a lower data.passage_words.",
+    )
+
+
+def _line_end(tokenizer: Tokenizer) -> set[int]:
+    return set(encode_text(tokenizer, "\n")[-1:])
 
 
 def first_lines(model: SidModel, tokenizer: Tokenizer, prompts: Sequence[list[int]]) -> list[str]:
     """The first line that the model writes after each."""
-    line_end = set(encode_text(tokenizer, "\n")[-1:])
-    texts = continuations(model, tokenizer, prompts, ANSWER_TOKENS, line_end)
+    texts = continuations(model, tokenizer, prompts, ANSWER_TOKENS, _line_end(tokenizer))
     return [text.strip().partition("\n")[0] for text in texts]
 
 
@@ -41,7 +59,8 @@ def continuations(
 ) -> list[str]:
     """What the model writes after each. A prompt that repeats is read once."""
     by_length = sorted(dict.fromkeys(map(tuple, prompts)), key=len)
-    stop, texts = stop_ids(model, tokenizer) | set(also_stop), {}
+    stop = stop_ids(model, tokenizer) | set(also_stop)
+    texts = {}
     for start in range(0, len(by_length), BATCH_SIZE):
         batch = list(map(list, by_length[start : start + BATCH_SIZE]))
         for said in roll_out(model, batch, seed=0, stop=stop, max_tokens=max_tokens, top_k=1):

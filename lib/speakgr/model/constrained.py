@@ -31,7 +31,9 @@ class SidLogitsProcessor(LogitsProcessor):
         end_id: int,
         reply_start: Sequence[int] = (),
     ) -> None:
-        self.vocabulary, self.end_id, self.reply_start = vocabulary, end_id, list(reply_start)
+        self.vocabulary = vocabulary
+        self.end_id = end_id
+        self.reply_start = list(reply_start)
         self.children: dict[tuple[int, ...], set[int]] = {}
         self.leaves: dict[tuple[int, ...], list[str]] = {}
         for passage, sid in sids.items():
@@ -50,12 +52,13 @@ class SidLogitsProcessor(LogitsProcessor):
                 f"{folder} is a recommender, or searches through an adapter, which `generate` "
                 "does not know. Use `speakgr recommend` or `speakgr search`."
             )
-        own, of_run = path / TABLE_FILE, path.parent.parent / TABLE_FILE  # an older model has none
-        table = of_run if of_run.exists() and not own.exists() else own
+        tables = path / TABLE_FILE, path.parent.parent / TABLE_FILE  # its own, or else its run's
+        table = next(filter(Path.exists, tables), tables[0])
         with intact(table):
             sids = {passage: from_tokens(tokens) for passage, tokens in read_json(table).items()}
         with intact(path / DESCRIPTION_FILE):
-            vocabulary, tokenizer = saved_vocabulary(saved), load_tokenizer(str(path))
+            vocabulary = saved_vocabulary(saved)
+            tokenizer = load_tokenizer(str(path))
             if tokenizer is None:
                 raise ValueError("there is no tokenizer beside it")
         start = chat_template(tokenizer).closing[:-1] if vocabulary.switch else []
@@ -83,7 +86,8 @@ class SidLogitsProcessor(LogitsProcessor):
 
     def _choices(self, ids: list[int], scores: Tensor) -> tuple[Any, Any]:
         """The tokens that may follow `ids`, and their scores."""
-        vocabulary, begun = self.vocabulary, tuple[int, ...]()
+        vocabulary = self.vocabulary
+        begun: tuple[int, ...] = ()
         while len(begun) < len(ids) and self._is_code(ids[-1 - len(begun)]):
             begun = (ids[-1 - len(begun)], *begun)
         if begun or not vocabulary.switch or ids[-1] == vocabulary.search_id:

@@ -13,7 +13,15 @@ from speakgr.model.network import Decoder, SidModel
 from speakgr.model.retriever import Retriever
 from speakgr.model.rollouts import stop_ids
 from speakgr.model.vocabulary import token_tables
-from speakgr.utils.templates import SLOT, Template, Tokenizer, encode_text, parse_template
+from speakgr.utils.templates import (
+    SLOT,
+    Template,
+    Tokenizer,
+    encode_text,
+    parse_template,
+    render_chat,
+    undated_markup,
+)
 
 SEARCH_TOKEN = "<search>"
 TURNS_IN_A_PASS = 32
@@ -31,14 +39,6 @@ class Turn(str):
         return turn
 
 
-def _markup(tokenizer: Tokenizer, turns: int) -> str:
-    """With a slot for each turn. Any system prompt stays, as stock code would have it."""
-    messages = [{"role": ("user", "assistant")[at % 2], "content": SLOT} for at in range(turns)]
-    return tokenizer.apply_chat_template(
-        messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
-    )
-
-
 @dataclass(frozen=True)
 class ChatTemplate(Template):
     """A query is a user's turn, whose reply begins with the search token."""
@@ -51,7 +51,8 @@ class ChatTemplate(Template):
     def prompt(self, turn: str) -> list[int]:
         """Up to the start of the reply. A turn that spells a special token stays text."""
         texts = [*(turn.earlier if isinstance(turn, Turn) else ()), turn]
-        said, ids = iter(texts), []
+        said = iter(texts)
+        ids = []
         for piece in self._pieces(len(texts)):
             if isinstance(piece, int):
                 ids.append(piece)
@@ -64,7 +65,7 @@ class ChatTemplate(Template):
         """The markup's special tokens as ids, and the text between them."""
         if turns not in self.pieces:
             added = self.tokenizer.added_tokens_decoder.items()
-            markup = _markup(self.tokenizer, turns)
+            markup = render_chat(self.tokenizer, [SLOT] * turns)
             marks = {t.content: id_ for id_, t in added if t.special and t.content in markup}
             pattern = "|".join(map(re.escape, sorted(marks, key=len, reverse=True))) or "$^"
             parts: list[str] = re.split(f"({pattern})", markup)
@@ -73,15 +74,19 @@ class ChatTemplate(Template):
 
 
 def chat_template(tokenizer: Tokenizer) -> ChatTemplate:
-    return ChatTemplate(**vars(parse_template(tokenizer, _markup(tokenizer, 1) + SEARCH_TOKEN)))
+    """Any system prompt stays, as stock code would have it."""
+    text = render_chat(tokenizer, [SLOT]) + SEARCH_TOKEN
+    return ChatTemplate(**vars(parse_template(tokenizer, text)))
 
 
 @torch.no_grad()
 def with_switch(retriever: Retriever) -> Retriever:
     """Give the model its search token, in place, unless it has one."""
-    model, tokenizer = retriever.model, retriever.template.tokenizer
+    model = retriever.model
+    tokenizer = retriever.template.tokenizer
     if not model.vocabulary.switch:
         model.vocabulary = vocabulary = replace(model.vocabulary, switch=True)
+        tokenizer.chat_template = undated_markup(tokenizer)  # for stock code too, once it is saved
         token = AddedToken(SEARCH_TOKEN, special=True, normalized=False)
         tokenizer.add_tokens([token], special_tokens=True)
         if vocabulary.search_id >= len(token_tables(model.lm)[0]):
@@ -94,7 +99,8 @@ def with_switch(retriever: Retriever) -> Retriever:
 @torch.no_grad()
 def reply_starts(model: SidModel, prompts: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
     """After each prompt: the state (prompts, hidden), and the text's summed logit (prompts,)."""
-    states, totals = [], []
+    states = []
+    totals = []
     for start in range(0, len(prompts), TURNS_IN_A_PASS):
         some = prompts[start : start + TURNS_IN_A_PASS]
         states.append(model.states(model.pack(some, last=[1] * len(some))).float())
@@ -118,8 +124,11 @@ def stream(
     model: SidModel, tokenizer: Tokenizer, prompt: list[int], max_tokens: int
 ) -> Iterator[str]:
     """The greedy reply, piece by piece, until the model ends it or falls into a loop."""
-    decoder, stop = Decoder(model, "speak"), stop_ids(model, tokenizer)
-    ids, text, shown = list[int](), "", 0
+    decoder = Decoder(model, "speak")
+    stop = stop_ids(model, tokenizer)
+    ids: list[int] = []
+    text = ""
+    shown = 0
     logits = decoder.start([prompt])
     while len(ids) < max_tokens and (token := int(logits.argmax())) not in stop:
         ids.append(token)

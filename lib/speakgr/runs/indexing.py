@@ -15,8 +15,8 @@ from speakgr.config import SidSettings
 from speakgr.data.collection import Collection
 from speakgr.errors import UserError, intact
 from speakgr.model.embedding import load_embedder
-from speakgr.sids import RQVAE, code_use, diagnose, fit_quantiser, from_tokens, quantise, to_tokens
-from speakgr.utils.files import read_json, read_tensors, write_json, write_tensors
+from speakgr.sids import RQVAE, code_use, diagnose, fit_quantiser, quantise, to_tokens
+from speakgr.utils.files import read_tensors, write_json, write_tensors
 
 MOST_CODES = 1024  # that `sids.per_code` asks for; k-means and the SID rows grow with them
 SPARE_ROOM = 4  # SIDs for each passage, in a space that has to grow; a full one scatters neighbours
@@ -120,26 +120,6 @@ def write_index(
     write_json(folder / "sid_diagnostics.json", diagnostics or {"nearest": counts, "final": counts})
     tokens = map(to_tokens, index.sids.tolist())
     write_json(folder / runs.SIDS_FILE, dict(zip(collection.texts, tokens, strict=True)))
-
-
-def load_sids(folder: Path, collection: Collection) -> Tensor:
-    """(passages, levels)"""
-    path, shape = folder / runs.SIDS_FILE, runs.read_manifest(folder)["config"]["sids"]
-    table = read_json(path)
-    with intact(path):
-        if list(table) != [passage.id for passage in collection.passages]:
-            raise ValueError("its ids are not those of the run's passages")
-        sids = torch.tensor([from_tokens(tokens) for tokens in table.values()])
-        if sids.shape[1] != shape["levels"] or not 0 <= sids.min() <= sids.max() < shape["codes"]:
-            raise ValueError("its codes are not those that the model has")
-    return sids
-
-
-def load_index(folder: Path, collection: Collection) -> Index:
-    with intact(folder / runs.EMBEDDINGS_FILE):
-        return Index(
-            load_sids(folder, collection), **read_tensors(folder / runs.EMBEDDINGS_FILE)[0]
-        )
 
 
 def load_quantiser(folder: Path) -> RQVAE:

@@ -1,19 +1,18 @@
 """A run's models, opened on the device and in the precision that `config` gives."""
 
 import hashlib
-import logging
 from pathlib import Path
 
 from speakgr import runs
 from speakgr.config import Config
+from speakgr.errors import UserError
 from speakgr.measure.machine import choose_device, in_bfloat16
 from speakgr.model import Retriever, SidModel, load_original
 from speakgr.model.saving import load_retriever
 from speakgr.utils.files import checksum
-from speakgr.utils.templates import Tokenizer
+from speakgr.utils.templates import Tokenizer, make_template
 
 Speaker = tuple[SidModel, Tokenizer]
-log = logging.getLogger(__name__)
 
 
 def open_model(method: Path, config: Config) -> Retriever:
@@ -26,18 +25,19 @@ def open_original(config: Config) -> Speaker:
     return load_original(config.model.name, device, bfloat16=in_bfloat16(config))
 
 
-def open_base(folder: Path, config: Config) -> Speaker:
-    """The original of a finished run. A name on the hub, or a folder, can come to mean another."""
+def open_reader(method: Path, config: Config) -> Retriever:
+    """A finished run's model, or for `base` its original, which has no SIDs."""
+    if method.name != "base":
+        return open_model(method, config)
+    folder = method.parent
     base, tokenizer = open_original(config)
-    recorded = runs.read_manifest(folder)["checksums"]["model"]
-    if model_checksums(base, tokenizer)["model"] != recorded:
-        log.warning(
-            "%s is not the model that %s began from, so base's scores mislead. Restore it, and "
-            "delete those scores from the folder base.",
-            config.model.name,
-            folder,
+    recorded = runs.Run(folder).manifest["checksums"]["model"]
+    if model_checksums(base, tokenizer)["model"] != recorded:  # a name can come to mean another
+        raise UserError(
+            f"{config.model.name} is no longer the model that {folder} began from, so it cannot "
+            "stand for base. Put that model back under this name, or train a new run."
         )
-    return base, tokenizer
+    return Retriever(base, make_template(tokenizer))
 
 
 def model_checksums(model: SidModel, tokenizer: Tokenizer) -> dict[str, str]:

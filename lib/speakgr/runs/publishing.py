@@ -7,13 +7,13 @@ from jinja2 import Template
 
 from speakgr import runs
 from speakgr.config import Config
-from speakgr.stored import write_sid_tables
 from speakgr.utils.files import read_json, read_text, write_json, write_text
 
 CARD = Path(__file__).parents[1] / "pages" / "model_card.md"
 FIGURES = {
     "recall@1": "Recall@1",
     "mrr@10": "MRR@10",
+    "ndcg@10": "nDCG@10",
     "reread_mrr@10": "MRR@10, after the model rereads its results",
     "fkl": "Drift from the original (forward KL, nats per token)",
     "questions_searched": "Share of questions on which it searches",
@@ -23,18 +23,21 @@ FIGURES = {
 
 
 def publish_model(method: Path, config: Config, row: dict[str, Any]) -> None:
-    folder, chat = method / runs.MODEL_FOLDER, row.get("chat", {})
+    folder = method / runs.MODEL_FOLDER
+    chat = row.get("chat", {})
     saved = read_json(folder / runs.DESCRIPTION_FILE)
     if chat:
         found = {"not_found_below": chat["threshold"], "reread": chat["reread"]}
         write_json(folder / runs.DESCRIPTION_FILE, saved | found)
-    write_sid_tables(method.parent, [method.name])
-    figures, name = row | chat.get("test", {}), config.model.name
+    write_json(folder / runs.SIDS_FILE, read_json(method.parent / runs.SIDS_FILE))
+    figures = row | chat.get("test", {})
+    name = config.model.name
     card = Template(read_text(CARD), trim_blocks=True, keep_trailing_newline=True).render(
         original=Path(name).name if Path(name).exists() else name,
         method=method.name,
         saved=saved,
+        never_merged=row["merges"] == 0,
         figures={label: figures[key] for key, label in FIGURES.items() if key in figures},
-        splits=read_json(method.parent / "splits.json"),
+        splits=read_json(method.parent / runs.SPLITS_FILE),
     )
     write_text(folder / "README.md", card)

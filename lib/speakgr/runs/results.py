@@ -36,7 +36,7 @@ def empty_row(method: str) -> Row:
         **dict.fromkeys((*FIGURES, "train_seconds", "peak_memory_mb", "steps")),
         "intervals": {},
         "validation": dict.fromkeys(FIGURES),
-        **dict.fromkeys(("other_text", "reranked", "versus_sft")),
+        **dict.fromkeys(("other_text", "reranked", "unreranked", "versus_sft")),
     }
 
 

@@ -1,17 +1,20 @@
 """One model in one conversation: it decides to search, reads what it finds, and cites it."""
 
 import math
+import shlex
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from speakgr import runs
-from speakgr.data.prompts import reading_turn
 from speakgr.errors import UserError, intact
 from speakgr.model.conversing import Turn, chat_template, stream, would_search
 from speakgr.serving.searching import Found, LoadedRun, check_text
 from speakgr.utils.files import read_json
+from speakgr.utils.prompts import reading_turn
 from speakgr.utils.spans import PARAGRAPH_WORDS, opening
+from speakgr.utils.templates import encode_within
 
 NOT_FOUND = "I could not find that in the documents."
 REPLY_TOKENS = 512
@@ -30,12 +33,13 @@ class Conversation(LoadedRun):
     """`turns` holds what the user and the model have said, in turn."""
 
     def __init__(self, folder: Path, method: str | None, device: str) -> None:
-        super().__init__(folder, runs.choose_chat_method(folder, method), device)
+        super().__init__(folder, _choose_method(runs.Run(folder), method), device)
         self._template = chat_template(self._retriever.template.tokenizer)
         path = folder / self.method / runs.MODEL_FOLDER / runs.DESCRIPTION_FILE
         with intact(path, "Give `speakgr run` again, to finish measuring the model."):
             saved = read_json(path)
-            self.threshold, self._depth = float(saved["not_found_below"]), int(saved["reread"])
+            self.threshold = float(saved["not_found_below"])
+            self._depth = int(saved["reread"])
         self.reset()
 
     def reset(self) -> None:
@@ -55,21 +59,23 @@ class Conversation(LoadedRun):
             raise UserError(f"max_tokens is {max_tokens}. Give 1 or more.")
         model = self._retriever.model
         max_tokens = int(min(max_tokens, model.context_tokens / 4))
-        room = model.context_tokens - max(max_tokens, self._sids.shape[1] + 1)
+        room = model.context_tokens - max(max_tokens, model.vocabulary.levels + 1)
         query = self._fitted(text, self._topic, room)
-        searched = would_search(model, [self._template.prompt(query)])[0]
+        [searched] = would_search(model, [self._template.prompt(query)])
         source, follows = self._look_up(query) if searched else (None, False)
-        pieces, said = iter([NOT_FOUND]), ""
+        pieces = iter([NOT_FOUND])
         if source or not searched:
             turn = self._with_passage(text, source.passage, room) if source else text
             prompt = self._template.prompt(self._fitted(turn, self.turns, room))
             pieces = stream(model, self._template.tokenizer, prompt, max_tokens)
+        said = ""
         for piece in pieces:
             on_text(piece)
             said += piece
         self.turns += [text, said]
         if searched and not follows:
-            self._topic, self._cited = [opening(t, RECALLED_WORDS) for t in (text, said)], source
+            self._topic = [opening(text, RECALLED_WORDS), opening(said, RECALLED_WORDS)]
+            self._cited = source
         return Reply(said, searched, [source] if source else [])
 
     def _look_up(self, query: Turn) -> tuple[Found | None, bool]:
@@ -78,37 +84,52 @@ class Conversation(LoadedRun):
         A follow-up says too little for rereading to judge. It is known by the model's being sure
         of the passage that it has just cited.
         """
-        [hits] = self._hits([query], 1)
-        found = [self._found(row, score) for rows, score in hits for row in rows]
-        if not found:
+        self._follow_removals()
+        [matches] = self._search.passages(self._retriever, [query], depth=1)
+        if not matches:
             return None, False
-        best, last = found[0], self._cited
-        if last and (best.id, best.start) == (last.id, last.start) and best.score > SURE:
-            return best, True
-        best, gain = next(iter(self._gains([query], [found], self._depth)[0].items()))
-        return (best if gain >= self.threshold else None), False
+        first = self._found(matches[0])
+        last = self._cited
+        if last and (first.id, first.start) == (last.id, last.start) and first.score > SURE:
+            return first, True
+        [gains] = self._search.reread(self._retriever, [query], [matches], self._depth)
+        best = next(iter(gains))
+        return (self._found(best) if gains[best] >= self.threshold else None), False
 
     def _fitted(self, text: str, earlier: Sequence[str], room: float) -> Turn:
-        """With as many of the latest exchanges as the context holds."""
-        if (length := len(self._template.prompt(text))) > room:
-            raise UserError(
-                f"The turn takes {length} tokens; the model has room for {room}. Cut it."
-            )
-        kept = (Turn(text, earlier[start:]) for start in range(len(earlier), -1, -2))
-        fitting = next(kept)
-        for turn in kept:
-            if len(self._template.prompt(turn)) > room:
-                break
-            fitting = turn
-        return fitting
+        """The turn, with as many of the latest exchanges as the context holds."""
+        encode_within(room, self._template.prompt, text, "The turn")
+
+        def fits_from(start: int) -> bool:
+            return len(self._template.prompt(Turn(text, earlier[start:]))) <= room
+
+        starts = range(0, len(earlier) + 1, 2)
+        start = 0 if fits_from(0) else starts[bisect_left(starts, True, key=fits_from)]
+        return Turn(text, earlier[start:])
 
     def _with_passage(self, text: str, passage: str, room: float) -> str:
+        """The turn, after as much of the passage as the context holds."""
         words = PARAGRAPH_WORDS
-        while (
-            words and len(self._template.prompt(reading_turn(text, opening(passage, words)))) > room
-        ):
+        while True:
+            turn = reading_turn(text, opening(passage, words))
+            if not words or len(self._template.prompt(turn)) <= room:
+                return turn
             words //= 2
-        return reading_turn(text, opening(passage, words))
+
+
+def _choose_method(run: runs.Run, method: str | None) -> str:
+    run.require_task("retrieval")
+    for name in [run.choose_method(method)] if method else run.trained:
+        if "search_id" in run.read(f"{name}/{runs.MODEL_FOLDER}/{runs.DESCRIPTION_FILE}"):
+            return name
+    config = run.config
+    options = ["--data", config.data.source, "--methods", "chat", "--profile", config.profile]
+    command = shlex.join(["speakgr", "run", *options, "--out", str(run.folder)])
+    remedy = f"`{command}`, and any other settings that made the run"
+    if run.has(runs.ADDED_FILE):  # whose source is only the documents that were added
+        remedy = "`speakgr run --methods chat`, on all the documents and into a new folder"
+    where = f"{method} of {run.folder}" if method else run.folder
+    raise UserError(f"{where} has no model that decides when to search. Train one with {remedy}.")
 
 
 def load_chat(run: str | Path, method: str | None = None, device: str = "auto") -> Conversation:

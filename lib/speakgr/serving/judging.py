@@ -1,34 +1,45 @@
 """`speakgr search --queries`: rank for a file of queries, and score those that are judged."""
 
+import logging
 from typing import Any
 
 from speakgr.config import DataSettings
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.sources import with_queries
-from speakgr.measure.rankers import own_documents
-from speakgr.measure.retrieval import DEPTH, JUDGED_MEASURES, score_queries, summarise
-from speakgr.serving.searching import Found, LoadedRun
+from speakgr.data.splits import wording
+from speakgr.measure.retrieval import DEPTH, own_documents, score_queries, summarise
+from speakgr.serving.searching import Found, LoadedRun, check_k
+from speakgr.stored import read_stored
+
+log = logging.getLogger(__name__)
 
 
 def search_file(
     run: LoadedRun, settings: DataSettings, k: int, reread: int
 ) -> tuple[dict[str, list[Found]], dict[str, Any] | None]:
-    """By query id, what was found; and the mean scores, if any query has a relevant document.
+    """By query id, what was found; and the mean scores, if any query can be scored.
 
-    `settings` name the files. As in a run's own rows, a query that is a document does not find it.
+    `settings` name the files. As in a run's own rows, a query that is a document does not find
+    it, and one that the run trained on is not scored, whatever the method.
     """
-    corpus = with_queries(Corpus(run.documents), settings)
+    check_k(k)
+    stored = read_stored(run.folder)
+    corpus = with_queries(Corpus(stored.corpus.documents, titles=stored.corpus.titles), settings)
     ids = list(corpus.queries)
-    own = own_documents(corpus, ids)
-    depth = max(k, DEPTH) if k > 0 else k  # the scores need ten, and `search` refuses a bad k
-    searched = run.search(list(corpus.queries.values()), depth + any(own), reread)
-    others = {
-        id_: [one for one in found if one.id != itself]
-        for id_, found, itself in zip(ids, searched, own, strict=True)
-    }
-    results = {id_: found[:k] for id_, found in others.items()}
-    if not (judged := list(filter(corpus.relevant, ids))):
+    texts = list(corpus.queries.values())
+    searched = run.search(texts, max(k, DEPTH), reread, own_documents(corpus, ids))
+    found = dict(zip(ids, searched, strict=True))
+    results = {id_: found[id_][:k] for id_ in ids}
+
+    trained = {wording(stored.corpus.queries[id_]) for id_ in stored.splits.train}
+    judged = list(filter(corpus.relevant, ids))
+    unseen = [id_ for id_ in judged if wording(corpus.queries[id_]) not in trained]
+    if seen := len(judged) - len(unseen):
+        log.info(
+            "%d of the %d judged queries trained the run, and are not scored.", seen, len(judged)
+        )
+    if not unseen:
         return results, None
-    rankings = {id_: [one.id for one in found] for id_, found in others.items()}
-    scores = score_queries(rankings, corpus.judgments, judged, JUDGED_MEASURES)
-    return results, {"queries": len(judged)} | summarise(scores)
+    rankings = {id_: [one.id for one in found[id_]] for id_ in unseen}
+    scores = summarise(score_queries(rankings, corpus.judgments, unseen))
+    return results, {"queries": len(unseen), "trained_on": seen} | scores

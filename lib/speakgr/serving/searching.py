@@ -1,40 +1,25 @@
 """A trained run put to use: it finds documents, and answers from them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import overload
 
-from torch import Tensor
-
 from speakgr import runs
 from speakgr.config import Config, with_overrides
-from speakgr.data.passages import best_passages
-from speakgr.decoding import build_trie
 from speakgr.errors import UserError
-from speakgr.measure.machine import choose_device, in_bfloat16
-from speakgr.measure.rankers import (
-    MOST_BEAMS,
-    Scored,
-    best_rows,
-    bm25_search,
-    rank_dense,
-    rerank_hits,
-    search_documents,
-)
-from speakgr.measure.rereading import reread as reread_results
+from speakgr.measure.machine import choose_device
 from speakgr.measure.retrieval import DEPTH
 from speakgr.model import Retriever
-from speakgr.model.answering import answer
-from speakgr.model.embedding import Embedder, load_embedder
-from speakgr.model.retriever import Hit
-from speakgr.runs.indexing import load_index, load_sids
+from speakgr.model.answering import whole_answer
 from speakgr.runs.models import open_model
+from speakgr.search import MOST_BEAMS, Match, Own, Search
 from speakgr.stored import read_removed, read_stored
 from speakgr.utils.spans import snippet
+from speakgr.utils.templates import encode_within
 
 SNIPPET_CHARACTERS = 200
+ANSWER_TOKENS = 256
 WITHOUT_MODEL = ("bm25", "dense")
 
 
@@ -54,36 +39,38 @@ class Answer:
     source: Found
 
 
-def serving_config(folder: Path, device: str) -> Config:
-    """Most CPUs are very slow in bfloat16, so a run from a GPU is served in float32 there."""
-    config, on_cuda = runs.read_config(folder, device=device), choose_device(device).type == "cuda"
-    return config if on_cuda else with_overrides(config, {"model.bfloat16": False})
+def serving_config(run: runs.Run) -> Config:
+    """The run's settings, in float32 off CUDA, since most CPUs are very slow in bfloat16."""
+    on_cuda = choose_device(run.config.device).type == "cuda"
+    return run.config if on_cuda else with_overrides(run.config, {"model.bfloat16": False})
 
 
-def check_text(text: str, name: str = "The query") -> None:
+def check_text(text: str, name: str) -> None:
     if not text.strip() or text != text.encode(errors="replace").decode():
         raise UserError(f"{name} is empty, or is not valid text. Type some words.")
 
 
+def check_k(k: int) -> None:
+    if not 1 <= k <= MOST_BEAMS:
+        raise UserError(f"k is {k}. Ask for between 1 and {MOST_BEAMS} results.")
+
+
 class LoadedRun:
     def __init__(self, folder: Path, method: str | None, device: str) -> None:
-        runs.require_task(folder, "retrieval")
+        run = runs.Run(folder, device)
+        run.require_task("retrieval")
         self.folder = folder
-        self.method = method if method in WITHOUT_MODEL else runs.choose_method(folder, method)
-        self._config = serving_config(folder, device)
-        # What is read later must be found even if the working folder has changed by then.
-        self._place = folder.absolute()
-        self._embedder = runs.input_paths(folder).get("sids.embedder", self._config.sids.embedder)
-        self._collection = read_stored(folder, with_queries=False)
-        self._sids = load_sids(folder, self._collection)
+        self.method = method if method in WITHOUT_MODEL else run.choose_method(method)
+        config = serving_config(run)
+        self._search = Search(folder, config, read_stored(folder, with_queries=False))
         has_model = self.method not in WITHOUT_MODEL
-        self._model = open_model(folder / self.method, self._config) if has_model else None
-        self._removed: dict[str, str] | None = None
+        self._model = open_model(folder / self.method, config) if has_model else None
 
     @property
     def documents(self) -> dict[str, str]:
-        """The text of each, by its id, with any that have been removed."""
-        return self._collection.corpus.documents
+        """The text of each, by its id."""
+        self._follow_removals()
+        return self._search.collection.corpus.documents
 
     @property
     def _retriever(self) -> Retriever:
@@ -95,131 +82,56 @@ class LoadedRun:
     def search(self, query: str, k: int = ..., reread: int = ...) -> list[Found]: ...  # type: ignore[overload-overlap]
     @overload
     def search(
-        self, query: Sequence[str], k: int = ..., reread: int = ...
+        self, query: Sequence[str], k: int = ..., reread: int = ..., own: Own = ...
     ) -> list[list[Found]]: ...
     def search(
-        self, query: str | Sequence[str], k: int = 10, reread: int = 0
+        self, query: str | Sequence[str], k: int = 10, reread: int = 0, own: Own = ()
     ) -> list[Found] | list[list[Found]]:
         """The best `k` documents, best first; for a list of queries, a list of those.
 
-        With `reread`, the model reorders its best so many by reading them.
+        With `reread`, the model reorders its best so many by reading them. `own` may name, for
+        each query, a document that it is not to find.
         """
         if isinstance(query, str):
             return self.search([query], k, reread)[0]
-        self._check(queries := list(query), k, reread)
-        depth, owners = max(k, reread), self._collection.owners
-        best = (best_rows(hits, owners, depth).values() for hits in self._hits(queries, depth))
-        results = [[self._found(row, score) for row, score in rows] for rows in best]
-        for found, gains in zip(results, self._gains(queries, results, reread), strict=False):
-            found[:reread] = gains
-        return [found[:k] for found in results]
+        queries = list(query)
+        self._check(queries, k, reread)
+        self._follow_removals()
+        results = self._search.best(self._model or self.method, queries, max(k, reread), own)
+        if reread:
+            gains = self._search.reread(self._retriever, queries, results, reread)
+            for found, reordered in zip(results, gains, strict=True):
+                found[:reread] = reordered
+        return [list(map(self._found, found[:k])) for found in results]
 
     def ask(self, question: str) -> Answer:
         """Answer from the best passage. There always is one, however little it has to say."""
-        model, tokenizer = self._retriever.model, self._retriever.template.tokenizer
+        reader = self._retriever.model, self._retriever.template.tokenizer
         found = self.search(question, k=1)
         if not found:
             raise UserError(f"Every document of {self.folder} has been removed. Add some.")
-        [text] = answer(model, tokenizer, [(question, found[0].passage)])
-        return Answer(text, found[0])
+        return Answer(whole_answer(*reader, question, found[0].passage, ANSWER_TOKENS), found[0])
 
     def _check(self, queries: list[str], k: int, reread: int) -> None:
-        if not 1 <= k <= MOST_BEAMS:
-            raise UserError(f"k is {k}. Ask for between 1 and {MOST_BEAMS} documents.")
+        check_k(k)
         if not 0 <= reread <= DEPTH:
             raise UserError(f"reread is {reread}. Give between 0 and {DEPTH} documents.")
         for number, query in enumerate(queries, start=1):
-            check_text(query, name := f"Query {number}" if len(queries) > 1 else "The query")
+            name = f"Query {number}" if len(queries) > 1 else "The query"
+            check_text(query, name)
             if self._model or reread:
-                room = self._retriever.model.context_tokens - self._sids.shape[1]
-                if (length := len(self._retriever.template.encode(query))) > room:
-                    raise UserError(
-                        f"{name} takes {length} tokens; the model has room for {room}. Cut it."
-                    )
+                room = self._retriever.model.context_tokens - self._search.config.sids.levels
+                encode_within(room, self._retriever.template.encode, query, name)
 
-    def _hits(self, queries: list[str], depth: int) -> list[list[Hit]]:
-        """Enough for `depth` documents, if that many are left."""
-        if (removed := read_removed(self._place)) != self._removed:  # even by another process
-            self._withdraw(removed)
-        if not self._rows or not queries:
-            return [[] for _ in queries]
-        search = {"bm25": self._lexical, "dense": self._nearest}.get(self.method, self._generated)
-        return search(queries, depth)
+    def _follow_removals(self) -> None:
+        """Even those that another process has made since the run was loaded."""
+        self._search.withdraw(read_removed(self._search.folder))
 
-    def _withdraw(self, removed: dict[str, str]) -> None:
-        """A removed document's SIDs leave the trie, so no beam can reach it."""
-        owners = self._collection.owners
-        self._removed = removed
-        self._rows = [row for row, owner in enumerate(owners) if owner not in removed]
-        self._owners = [owners[row] for row in self._rows]
-        if self._rows and self._model:
-            self._trie = build_trie(self._sids[self._rows].to(self._model.model.device))
-
-    def _generated(self, queries: list[str], depth: int) -> list[list[Hit]]:
-        sizes = self._config.evaluation.beams, self._config.evaluation.batch_size, depth
-        searched = search_documents(self._retriever, queries, self._trie, self._owners, *sizes)
-        hits = [[([self._rows[r] for r in rows], score) for rows, score in one] for one in searched]
-        shares_sids = any(len(rows) > 1 for found in hits for rows, _ in found)
-        if self._config.sids.collisions != "rerank" or not shares_sids:
-            return hits
-        embed, vectors = self._embeddings
-        return rerank_hits(hits, vectors, embed([], queries)[1])
-
-    def _nearest(self, queries: list[str], depth: int) -> list[list[Hit]]:
-        embed, vectors = self._embeddings
-        asked = embed([], queries)[1]
-        rankings = rank_dense(vectors[self._rows], self._owners, asked, depth=depth)
-
-        def hit(query: Tensor, rows: list[int]) -> Hit:
-            score, best = (vectors[rows] @ query).max(0)
-            return [rows[best]], float(score)
-
-        pairs = zip(asked, rankings, strict=True)
-        return [[hit(query, self._rows_of[id_]) for id_ in ids] for query, ids in pairs]
-
-    def _lexical(self, queries: list[str], depth: int) -> list[list[Hit]]:
-        """Whole documents, as in a run's row, each at the passage that shares the most words."""
-        removed, texts = self._removed or {}, list(self._collection.texts.values())
-
-        def hit(query: str, rows: list[int], score: float) -> Hit:
-            return [rows[best_passages([texts[row] for row in rows], [(query, ())])[0]]], score
-
-        return [
-            [hit(query, self._rows_of[id_], score) for id_, score in found if id_ not in removed]
-            for query, found in zip(queries, self._bm25(queries, depth + len(removed)), strict=True)
-        ]
-
-    def _gains(
-        self, queries: Sequence[str], results: list[list[Found]], depth: int
-    ) -> list[dict[Found, float]]:
-        if not depth:
-            return []
-        passages = [{one: one.passage for one in found} for found in results]
-        reader = self._retriever.model, self._retriever.template.tokenizer
-        return reread_results(*reader, queries, passages, depth)
-
-    @cached_property
-    def _rows_of(self) -> dict[str, list[int]]:
-        rows: dict[str, list[int]] = {}
-        for row, document in enumerate(self._collection.owners):
-            rows.setdefault(document, []).append(row)
-        return rows
-
-    @cached_property
-    def _bm25(self) -> Callable[[Sequence[str], int], list[Scored]]:
-        return bm25_search(self.documents)
-
-    @cached_property
-    def _embeddings(self) -> tuple[Embedder, Tensor]:
-        device, bfloat16 = str(choose_device(self._config.device)), in_bfloat16(self._config)
-        embed = load_embedder(self._embedder, device, bfloat16=bfloat16)
-        return embed, load_index(self._place, self._collection).documents
-
-    def _found(self, row: int, score: float) -> Found:
-        passage = self._collection.passages[row]
-        text = passage.text(self._collection.corpus)
+    def _found(self, match: Match) -> Found:
+        passage = self._search.collection.passages[match.row]
+        text = self._search.texts[match.row]
         beginning = snippet(text, SNIPPET_CHARACTERS)
-        return Found(passage.document, score, beginning, text, passage.start, passage.end)
+        return Found(match.document, match.score, beginning, text, passage.start, passage.end)
 
 
 def load_run(run: str | Path, method: str | None = None, device: str = "auto") -> LoadedRun:

@@ -1,9 +1,16 @@
 """Wrap a user's text in markup, and encode it so that it stays text."""
 
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
+from speakgr.errors import UserError
+
 SLOT = "{query}"
+DATE = datetime(2024, 7, 26)  # what a chat template is told of today, as Llama 3.1's has it
+FIRST_CHARACTERS = 2**16  # of a text that may be far too long
 Tokenizer = Any  # a transformers tokenizer; their common base class has no usable annotations
 
 
@@ -34,6 +41,40 @@ def encode_text(tokenizer: Tokenizer, text: str) -> list[int]:
     )
 
 
+def encode_within(
+    room: float, encode: Callable[[str], list[int]], text: str, name: str, remedy: str = "Cut it."
+) -> list[int]:
+    """`encode(text)`, which is refused if it has more than `room` tokens.
+
+    A huge text is refused by its beginning, since a tokenizer can exhaust the memory on it.
+    """
+    size = FIRST_CHARACTERS
+    while len(ids := encode(text[:size])) <= room and size < len(text):
+        size *= 2
+    if len(ids) > room:
+        length = f"more than {len(ids)}" if size < len(text) else len(ids)
+        raise UserError(f"{name} takes {length} tokens; the model has room for {room}. {remedy}")
+    return ids
+
+
+def undated_markup(tokenizer: Tokenizer) -> str:
+    """The model's chat template, with `DATE` wherever it asks for today's."""
+    asks = r"""strftime_now\((["'])(.*?)\1\)"""
+    return re.sub(asks, lambda call: repr(DATE.strftime(call[2])), tokenizer.get_chat_template())
+
+
+def render_chat(tokenizer: Tokenizer, turns: Sequence[str]) -> str:
+    """The user's and the assistant's turns in the model's markup, the same on every day."""
+    roles = ("user", "assistant")
+    return tokenizer.apply_chat_template(
+        [{"role": roles[at % 2], "content": turn} for at, turn in enumerate(turns)],
+        tokenize=False,
+        add_generation_prompt=len(turns) % 2 == 1,
+        enable_thinking=False,
+        chat_template=undated_markup(tokenizer),
+    )
+
+
 def parse_template(tokenizer: Tokenizer, text: str) -> Template:
     before, after = text.split(SLOT)
     markers = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
@@ -54,19 +95,12 @@ def make_template(tokenizer: Tokenizer, content: str = SLOT, *, chat: bool = Fal
 
 def _user_turn(tokenizer: Tokenizer) -> str:
     """The markup of one user turn, less any default system prompt, which outweighs a query."""
-
-    def render(*contents: str) -> str:
-        roles = ("user", "assistant", "user")
-        turns = [{"role": roles[i], "content": content} for i, content in enumerate(contents)]
-        return tokenizer.apply_chat_template(
-            turns, tokenize=False, add_generation_prompt=len(turns) != 2, enable_thinking=False
-        )
-
     # A second user turn never carries the system prompt, so it shows the bare markup.
     answer = "{answer}"
-    answer_closing = render("a", answer).partition(answer)[2]
-    second = render("a", answer, SLOT).partition(answer)[2].removeprefix(answer_closing)
-    first = render(SLOT)
+    answer_closing = render_chat(tokenizer, ["a", answer]).partition(answer)[2]
+    after_answer = render_chat(tokenizer, ["a", answer, SLOT]).partition(answer)[2]
+    second = after_answer.removeprefix(answer_closing)
+    first = render_chat(tokenizer, [SLOT])
     if SLOT not in second or not first.endswith(second):
         return first
     bos = tokenizer.bos_token or ""

@@ -1,0 +1,145 @@
+"""What differs between retrieving documents and recommending items."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from speakgr import runs
+from speakgr.config import Config, with_overrides
+from speakgr.data.collection import Collection, read_collection
+from speakgr.data.histories import HistoryBatches, leave_one_out
+from speakgr.data.pseudo_queries import Example, StoredExamples, make_pseudo_queries
+from speakgr.data.readers.interactions import read_interactions
+from speakgr.data.stages import Batches, stage_examples
+from speakgr.errors import UserError
+from speakgr.measure.machine import choose_device
+from speakgr.measure.rankers import rank_by_prefix, rank_markov, rank_popular
+from speakgr.measure.retrieval import MEASURES, NEXT_ITEM_MEASURES, own_documents, score_queries
+from speakgr.model import Retriever
+from speakgr.model.recommender import HISTORY_TEMPLATE, as_recommender
+from speakgr.search import Ranker, Search
+from speakgr.utils.processes import on_first
+from speakgr.utils.templates import Template, Tokenizer, encode_within, make_template
+
+
+@dataclass(frozen=True)
+class Task:
+    """Retrieval: a query is text. Queries are given to these methods by their ids."""
+
+    config: Config
+    collection: Collection
+
+    measures = MEASURES
+    has_text_queries = True  # which can be embedded, reread and put into prompts
+
+    @staticmethod
+    def read(config: Config) -> tuple[Collection, Config]:
+        """The data, and `config` with any settings that the data imply."""
+        return read_collection(config.data, config.pseudo_queries, config.sids), config
+
+    @property
+    def user_tokens(self) -> int:
+        return 0
+
+    def template(self, tokenizer: Tokenizer) -> Template:
+        settings = self.config.model
+        return make_template(tokenizer, settings.query_template, chat=settings.chat)
+
+    def check_lengths(self, template: Template, context_tokens: float) -> None:
+        """Nothing is cut short, so a query that outgrows the model's context is refused."""
+        room = context_tokens - self.config.sids.levels
+        corpus = self.collection.corpus
+        named = [
+            (text, f"{corpus.places.get(('query', id_), 'data.source')}: the query {id_!r}")
+            for id_, text in corpus.queries.items()
+        ]
+        for text, id_ in self.collection.given_pseudo_queries:
+            named.append((text, f"pseudo_queries.file: a query of {id_!r}"))
+        for text, name in named:
+            if len((template.text + text).encode()) > room:  # a token has at least a byte
+                encode_within(room, template.encode, text, name)
+
+    def adapt(self, retriever: Retriever, sids: Tensor) -> Retriever:
+        """The same model, able to read this task's queries."""
+        return retriever
+
+    def batches(self, folder: Path, config: Config) -> Batches:
+        """`config` is a method's own."""
+        collection = self.collection
+        pseudo_queries: Sequence[Example] = collection.pseudo_queries_by_passage
+        if not config.pseudo_queries.file:
+            on_first(self._write_pseudo_queries, folder / runs.PSEUDO_QUERIES_FILE)
+            pseudo_queries = StoredExamples(folder / runs.PSEUDO_QUERIES_FILE)
+        words = config.train.document_words
+        stages = stage_examples(collection.taught, collection.splits, pseudo_queries, words)
+        return Batches(stages, collection.texts, config.train, config.seed)
+
+    def _write_pseudo_queries(self, path: Path) -> None:
+        if not path.exists():
+            config = self.config
+            device = str(choose_device(config.device))
+            texts = self.collection.taught_texts
+            made = make_pseudo_queries(texts, config.pseudo_queries, config.seed, device)
+            StoredExamples.write(path, made)
+
+    def rank(self, search: Search, by: Ranker, queries: Sequence[str]) -> list[list[str]]:
+        """Each query's best documents, by a model or by the baseline of this name."""
+        corpus = self.collection.corpus
+        texts = [corpus.queries[query] for query in queries]
+        by = self.adapt(by, search.sids) if isinstance(by, Retriever) else by
+        return search.rankings(by, texts, own=own_documents(corpus, queries))
+
+    def score(self, queries: Sequence[str], found: Sequence[list[str]]) -> dict[str, list[float]]:
+        """Each measure, for each query."""
+        rankings = dict(zip(queries, found, strict=True))
+        return score_queries(rankings, self.collection.corpus.judgments, queries, self.measures)
+
+
+class Recommendation(Task):
+    """An item is a document, and a query is a history of items."""
+
+    measures = NEXT_ITEM_MEASURES
+    has_text_queries = False
+
+    @staticmethod
+    def read(config: Config) -> tuple[Collection, Config]:
+        interactions = read_interactions(config.data, config.recommend, config.sids)
+        collection = leave_one_out(interactions, config.data, config.recommend)
+        return collection, with_overrides(config, {"sids.file": interactions.index})
+
+    @property
+    def user_tokens(self) -> int:
+        return self.config.recommend.user_tokens
+
+    def template(self, tokenizer: Tokenizer) -> Template:
+        return make_template(tokenizer, HISTORY_TEMPLATE, chat=False)
+
+    def check_lengths(self, template: Template, context_tokens: float) -> None:
+        markup = len(template.encode("")) + 1  # and a user's token
+        most = (context_tokens - markup) / self.config.sids.levels - 1
+        if most < self.config.recommend.history_items:
+            raise UserError(
+                f"recommend.history_items: the model has room for {int(most)} items. "
+                "Lower it to that."
+            )
+
+    def adapt(self, retriever: Retriever, sids: Tensor) -> Retriever:
+        return as_recommender(retriever, self.collection.texts, sids)
+
+    def batches(self, folder: Path, config: Config) -> Batches:
+        return HistoryBatches(self.collection, config.train, config.seed)
+
+    def rank(self, search: Search, by: Ranker, queries: Sequence[str]) -> list[list[str]]:
+        histories = [self.collection.corpus.queries[query] for query in queries]
+        if by == "popular":
+            return rank_popular(self.collection, histories)
+        if by == "markov":
+            return rank_markov(self.collection, histories)
+        if by == "prefix":
+            return rank_by_prefix(self.collection, search.sids, histories)
+        return super().rank(search, by, queries)
+
+
+TASKS = {"retrieval": Task, "recommendation": Recommendation}

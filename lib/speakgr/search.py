@@ -1,0 +1,217 @@
+"""The one search of a run's documents, for measuring and for serving alike."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import groupby, zip_longest
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from speakgr import runs
+from speakgr.config import Config
+from speakgr.data.collection import Collection
+from speakgr.data.passages import best_passages
+from speakgr.decoding import build_trie
+from speakgr.errors import intact
+from speakgr.measure.machine import choose_device, in_bfloat16
+from speakgr.measure.rankers import bm25_search, dense_search
+from speakgr.measure.rereading import reread
+from speakgr.measure.retrieval import DEPTH
+from speakgr.model import Retriever
+from speakgr.model.embedding import Embedder, load_embedder
+from speakgr.sids import from_tokens, to_tokens
+from speakgr.stored import read_vectors, without
+from speakgr.utils.files import read_json
+
+MOST_BEAMS = 2048  # that a search widens to
+Ranker = Retriever | str  # a model, "bm25" or "dense"
+Own = Sequence[str | None]  # for each query, the document that is that query, and so no result
+
+
+@dataclass(frozen=True)
+class Match:
+    row: int  # of the passage, in the collection
+    document: str
+    score: float  # the log-probability of its SID, or else a baseline's own score
+
+
+class Search:
+    """Finds the documents of a collection by the SIDs and vectors in its run folder."""
+
+    def __init__(self, folder: Path, config: Config, collection: Collection) -> None:
+        # What is read later must be found even if the working folder has changed by then.
+        self.folder = folder.absolute()
+        self._embedder = runs.Run(folder).input_paths.get("sids.embedder", config.sids.embedder)
+        self.config = config
+        self.reranks = config.sids.collisions == "rerank" and config.task == "retrieval"
+        self._open(collection)
+
+    def _open(self, collection: Collection) -> None:
+        self.collection = collection
+        self.texts = list(collection.texts.values())
+        self.sids = _read_sids(self.folder, self.config, collection)
+        # Each of these is made when it is first needed.
+        self._trie = cache(lambda device: build_trie(self.sids.to(device)))
+        self._shares_sids = cache(lambda: len(self.sids.unique(dim=0)) < len(self.sids))
+        self._vectors = cache(lambda: read_vectors(self.folder, collection))
+        self._bm25 = cache(lambda: bm25_search(collection.corpus.documents))
+        self._rows_of: dict[str, list[int]] = {}
+        for row, document in enumerate(collection.owners):
+            self._rows_of.setdefault(document, []).append(row)
+
+    def withdraw(self, documents: Iterable[str]) -> None:
+        """Their SIDs leave the trie, so that no beam can reach them."""
+        if (kept := without(self.collection, documents)) is not self.collection:
+            self._open(kept)
+
+    def rankings(
+        self, by: Ranker, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
+    ) -> list[list[str]]:
+        """For each query, the ids of its best `depth` documents."""
+        return [ranking(found, depth) for found in self.passages(by, queries, depth, own)]
+
+    def best(
+        self, by: Ranker, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
+    ) -> list[list[Match]]:
+        """For each query, its best `depth` documents, each by its best passage."""
+        return [by_document(found)[:depth] for found in self.passages(by, queries, depth, own)]
+
+    def passages(
+        self, by: Ranker, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
+    ) -> list[list[Match]]:
+        """For each query, passages of at least `depth` documents if there are such, best first."""
+        if not self.texts or not queries:
+            return [[] for _ in queries]
+        if isinstance(by, Retriever):
+            return self.rerank(queries, self.generate(by, queries, depth, own))
+        baseline = self._lexical if by == "bm25" else self._nearest
+        return [
+            [match for match in found if match.document != itself]
+            for found, itself in zip_longest(baseline(queries, depth + any(own)), own)
+        ]
+
+    def generate(
+        self, retriever: Retriever, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
+    ) -> list[list[Match]]:
+        """The model's own ranking, in which passages that share a SID keep the corpus's order.
+
+        The search widens for the queries whose beams hold fewer than `depth` documents.
+        """
+        own = own or [None] * len(queries)
+        owners = self.collection.owners
+        others = [len(self.collection.corpus.documents) - bool(itself) for itself in own]
+        trie = self._trie(retriever.model.device)
+        beams = max(self.config.evaluation.beams, depth)
+        batch_size = self.config.evaluation.batch_size
+        found: list[list[Match]] = [[] for _ in queries]
+        short = list(range(len(queries)))
+        while short:
+            searched = retriever.search([queries[at] for at in short], trie, beams, batch_size)
+            for at, hits in zip(short, searched, strict=True):
+                matches = (Match(row, owners[row], score) for rows, score in hits for row in rows)
+                found[at] = [match for match in matches if match.document != own[at]]
+            if beams >= MOST_BEAMS:
+                break
+            short = [at for at in short if len(by_document(found[at])) < min(depth, others[at])]
+            beams *= 2
+            batch_size = max(batch_size // 2, 1)
+        return found
+
+    def rerank(self, queries: Sequence[str], results: list[list[Match]]) -> list[list[Match]]:
+        """As in the paper, the frozen embedder orders the passages that share a SID."""
+        if not self.reranks or not self._shares_sids():
+            return results
+
+        def ordered(found: list[Match], query: Tensor) -> Iterator[Match]:
+            for _, sharing in groupby(found, lambda match: self.sids[match.row].tolist()):
+                bucket = list(sharing)
+                cosines = self.vectors[[match.row for match in bucket]] @ query
+                yield from (bucket[at] for at in cosines.argsort(descending=True, stable=True))
+
+        pairs = zip(results, self._embed(queries), strict=True)
+        return [list(ordered(found, query)) for found, query in pairs]
+
+    def reread(
+        self, retriever: Retriever, queries: Sequence[str], results: list[list[Match]], depth: int
+    ) -> list[dict[Match, float]]:
+        """Each query's first `depth` results, in the order that reading gives, with their gains."""
+        passages = [{match: self.texts[match.row] for match in found[:depth]} for found in results]
+        return reread(retriever.model, retriever.template.tokenizer, queries, passages)
+
+    def levels(self, retriever: Retriever, queries: Sequence[str]) -> list[list[dict[str, float]]]:
+        """For each query and level, the beams left there: prefixes, with log-probabilities."""
+        found: list[list[dict[str, float]]] = [[] for _ in queries]
+        for depth in range(1, self.sids.shape[1] + 1):
+            # Searching the SIDs cut to this depth ends with the full search's beams there.
+            prefixes = self.sids[:, :depth]
+            trie = build_trie(prefixes.to(retriever.model.device))
+            searched = retriever.search(queries, trie, self.config.evaluation.beams)
+            for levels, hits in zip(found, searched, strict=True):
+                names = ("".join(to_tokens(prefixes[rows[0]].tolist())) for rows, _ in hits)
+                levels.append({name: hit[1] for name, hit in zip(names, hits, strict=True)})
+        return found
+
+    def _lexical(self, queries: Sequence[str], depth: int) -> list[list[Match]]:
+        """BM25 ranks whole documents. Each is shown by the passage that shares the most words."""
+
+        def match(query: str, document: str, score: float) -> Match:
+            rows = self._rows_of[document]
+            [best] = best_passages([self.texts[row] for row in rows], [(query, ())])
+            return Match(rows[best], document, score)
+
+        pairs = zip(queries, self._bm25()(queries, depth), strict=True)
+        return [[match(query, *scored) for scored in found] for query, found in pairs]
+
+    def _nearest(self, queries: Sequence[str], depth: int) -> list[list[Match]]:
+        def match(query: Tensor, document: str) -> Match:
+            rows = self._rows_of[document]
+            score, best = (self.vectors[rows] @ query).max(0)
+            return Match(rows[best], document, float(score))
+
+        asked = self._embed(queries)
+        rankings = dense_search(self.vectors, self.collection.owners, asked, depth)
+        pairs = zip(asked, rankings, strict=True)
+        return [[match(query, document) for document in found] for query, found in pairs]
+
+    def _embed(self, queries: Sequence[str]) -> Tensor:
+        """The run keeps its held-out queries' vectors, so measuring needs no embedder."""
+        _, known = self._vectors()
+        if all(query in known for query in queries):
+            return torch.stack([known[query] for query in queries])
+        return self._encoder([], queries)[1]
+
+    @property
+    def vectors(self) -> Tensor:
+        """(passages, dimensions), unit vectors."""
+        return self._vectors()[0]
+
+    @cached_property
+    def _encoder(self) -> Embedder:
+        device = str(choose_device(self.config.device))
+        return load_embedder(self._embedder, device, bfloat16=in_bfloat16(self.config))
+
+
+def by_document(matches: Iterable[Match]) -> list[Match]:
+    """The first match of each document."""
+    first: dict[str, Match] = {}
+    for match in matches:
+        first.setdefault(match.document, match)
+    return list(first.values())
+
+
+def ranking(matches: Iterable[Match], depth: int = DEPTH) -> list[str]:
+    """The first `depth` documents, each of which ranks as its best passage does."""
+    return [match.document for match in by_document(matches)[:depth]]
+
+
+def _read_sids(folder: Path, config: Config, collection: Collection) -> Tensor:
+    """(passages, levels)"""
+    table = read_json(folder / runs.SIDS_FILE)
+    with intact(folder / runs.SIDS_FILE):
+        rows = [from_tokens(table[passage.id]) for passage in collection.passages]
+        sids = torch.tensor(rows, dtype=torch.long).view(len(rows), config.sids.levels)
+        if ((sids < 0) | (sids >= config.sids.codes)).any():
+            raise ValueError("its codes are not those that the model has")
+    return sids

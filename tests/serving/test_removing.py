@@ -1,0 +1,128 @@
+"""`speakgr remove` erases a document from a run's folder, and from all later training."""
+
+import os
+import shutil
+
+import pytest
+from safetensors.torch import load_file
+
+from speakgr.cli import main
+from speakgr.config import load_config
+from speakgr.errors import UserError
+from speakgr.exam import measure_answers
+from speakgr.experiment import run
+from speakgr.methods import Method
+from speakgr.serving import load_run
+from speakgr.stored import read_stored, remove_documents
+from speakgr.utils.files import bundled, checksum, read_json, write_json, write_text
+from support import read_records
+
+SECRET = " ".join(f"The zyxwv vault {n} opens to zyxwv words at zyxwv dawn." for n in range(40))
+SETTINGS = {"device": "cpu", "language.text": "sample", "train.steps": [2, 2, 2]}
+
+
+class Watched(Method):
+    """Fails if any of the secret reaches it."""
+
+    def prepare(self, context):
+        seen = [*context.passages, *context.tokenizer.batch_decode(context.prompts)]
+        assert "zyxwv" not in " ".join(seen)
+
+    def edit_batch(self, batch, step):
+        assert "zyxwv" not in " ".join(batch.queries)
+        return batch
+
+
+class Stopped(Method):
+    def edit_batch(self, batch, step):
+        if step.index == 3 and os.getenv("STOP"):
+            raise KeyboardInterrupt
+        return batch
+
+
+def telling(folder):
+    return [path for path in folder.rglob("*") if path.is_file() and b"zyxwv" in path.read_bytes()]
+
+
+def config_for(notes, **more):
+    return load_config("smoke", SETTINGS | {"data.source": str(notes)} | more)
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    root = tmp_path_factory.mktemp("secret")
+    notes = shutil.copytree(bundled("sample") / "notes", root / "notes")
+    (notes / "code.md").write_text(f"# zyxwv\n\n{SECRET}")
+    run(config_for(notes), root / "run", ["sft"])
+    return root
+
+
+@pytest.fixture
+def root(made, tmp_path):
+    return shutil.copytree(made, tmp_path / "root")
+
+
+@pytest.mark.parametrize("source", ["still there", "gone", "removed by an earlier release"])
+def test_the_text_leaves_the_folder_and_a_new_method_never_sees_it(root, source, capsys):
+    folder = root / "run"
+    write_text(folder / "executed/02.html", SECRET)
+    write_text(folder / "sft/recorded/asked.json", SECRET)
+    tests = len(read_records(folder / "test_queries.jsonl"))
+    if source == "removed by an earlier release":
+        text = read_stored(folder).corpus.documents["code.md"]
+        write_json(folder / "removed.json", {"code.md": checksum(text)})
+        assert "zyxwv" not in repr(read_stored(folder))
+        assert "code.md" not in [one.id for one in load_run(folder, "dense").search("zyxwv")]
+    else:
+        assert main(["remove", str(folder), "code.md"]) == 0
+        assert "weights that it has already trained saw" in capsys.readouterr().out
+        assert not telling(folder)
+    if source == "gone":
+        (root / "notes/code.md").unlink()
+
+    rows = run(config_for(root / "notes"), folder, [Watched()])
+    assert not telling(folder)
+    assert [row["method"] for row in rows] == ["base", "bm25", "dense", "sft", "Watched"]
+    left = len(read_records(folder / "test_queries.jsonl"))
+    for name in ("bm25", "sft", "Watched"):
+        assert len(read_json(folder / name / "measures.json")["items"]["mrr@10"]) == left < tests
+        assert "code.md" not in (folder / name / "ranking.trec").read_text()
+    vectors = load_file(folder / "embeddings.safetensors")["documents"]
+    assert len(vectors) == len(read_json(folder / "sids.json"))
+    assert run(config_for(root / "notes"), folder, ["sft"]) == rows
+
+    (root / "notes/bins.txt").write_text("Another text.")
+    with pytest.raises(UserError, match="holds a different run"):
+        run(config_for(root / "notes"), folder, ["sft"])
+
+
+def test_an_unfinished_method_resumes(root, monkeypatch):
+    config = config_for(root / "notes", **{"train.checkpoint_every": 1})
+    monkeypatch.setenv("STOP", "1")
+    with pytest.raises(KeyboardInterrupt):
+        run(config, root / "run", [Stopped()])
+    begun = read_records(root / "run/Stopped/history.jsonl")
+    remove_documents(root / "run", "code.md")
+    (root / "notes/code.md").unlink()
+    monkeypatch.delenv("STOP")
+    run(config, root / "run", [Stopped()])
+    history = read_records(root / "run/Stopped/history.jsonl")
+    assert history[:3] == begun and len(history) > 3
+
+
+def test_the_exam_asks_nothing_of_a_removed_document(smoke_run, tmp_path, monkeypatch):
+    folder = shutil.copytree(smoke_run, tmp_path / "run")
+    first, *others = read_records(folder / "documents.jsonl")
+    read = []
+
+    def reader(model, tokenizer, questions):
+        read.extend(passage for _, passage in questions)
+        return [""] * len(questions)
+
+    monkeypatch.setattr("speakgr.exam.answer", reader)
+    measure_answers(folder, ["sft"], "cpu")
+    assert first["text"] in read
+    read.clear()
+    remove_documents(folder, [first["id"]])
+    measure_answers(folder, ["sft"], "cpu")
+    assert set(read) == {None, *(document["text"] for document in others)}
