@@ -62,6 +62,7 @@ def test_fixed_and_broken_are_counted_against_the_base():
     ("second", "message"),
     [
         ({"question": "b", "answer": ""}, "line 2: the answer is empty"),
+        ({"question": "b", "answer": float("nan")}, "line 2: .*answer"),
         ({"question": "b", "answer": "?!"}, "line 2: an answer has no letter"),
         ({"question": "b", "answer": "c", "part": "test"}, "line 2: the part is 'test'"),
         ({"question": "b", "answer": "c", "aliases": "[d, e]"}, "line 2: the aliases .* no JSON"),
@@ -77,9 +78,10 @@ def test_a_bad_pair_is_named(second, message, tmp_path):
 
 def test_a_cell_of_a_csv_holds_one_alias_or_a_list(tmp_path):
     lines = ["question,answer,aliases", 'a,NYC,"[""New York"", ""Gotham""]"', "b,0,zero", "c,1,"]
+    lines.append("""d,"{'text': ['bees', 'drones'], 'answer_start': [0, 9]}",""")
     (path := tmp_path / "pairs.csv").write_text("\n".join(lines))
     answers = [pair.answers for pair in read_pairs(str(path))]
-    assert answers == [["NYC", "New York", "Gotham"], ["0", "zero"], ["1"]]
+    assert answers == [["NYC", "New York", "Gotham"], ["0", "zero"], ["1"], ["bees", "drones"]]
 
 
 def test_a_setting_that_a_correction_would_ignore_is_refused(tmp_path, capsys):

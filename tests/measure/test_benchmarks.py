@@ -15,7 +15,7 @@ from speakgr.measure.benchmarks import score_items
 from speakgr.measure.scoreboard import scoreboard
 from speakgr.model.pretrained import load_original
 from speakgr.report.standings import standings
-from speakgr.utils.files import read_json, write_json
+from speakgr.utils.files import checksum, read_json, write_json
 from support import ARCHITECTURES, disturb, make_pair, own_logits, write_records
 
 CHOICE = {"query": "Which?", "choices": ["a", "b", "c", "d"], "gold": 0}
@@ -96,6 +96,16 @@ def test_a_prompt_longer_than_the_context_loses_its_beginning(kind):
     assert ours == other
     with pytest.raises(UserError, match="line 1: an answer takes"):
         score_items(teacher, tokenizer, [Item(kind, "Q", ["n" * limit], place="line 1")])
+
+
+def test_scores_that_another_rule_marked_are_not_reused(smoke_run, tmp_path):
+    folder = shutil.copytree(smoke_run, tmp_path / "run")
+    path = write_records(tmp_path / "sums.jsonl", [{"question": "1 + 2?", "answer": "3"}])
+    cut_at_the_stop = checksum([["answer", "1 + 2?\nAnswer:", ["3"], 0]])
+    stored = {"sums, 1 items": {"checksum": cut_at_the_stop, "right": "1"}}
+    write_json(folder / "base/benchmarks.json", stored)
+    board = benchmarking.measure_benchmarks(folder, [path])
+    assert board["rows"][0]["scores"]["sums"]["score"] == 0
 
 
 def test_a_subset_is_seeded_and_chance_is_the_better_of_two_guesses(tmp_path):

@@ -34,7 +34,7 @@ from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.stopping import holding_signals
 from speakgr.utils import processes
 from speakgr.utils.files import checksum, replacing, write_jsonl
-from speakgr.utils.templates import Template
+from speakgr.utils.templates import Template, encode_within
 
 KINDS = ("crn", "lora")  # each is also the name of its own config section
 TRAINED = (runs.ADAPTER_FOLDER, runs.MEASURES_FILE)  # either shows that training is over
@@ -135,9 +135,9 @@ def _set_exam(pairs: list[Pair], config: Config, variants: list[Variant]) -> Exa
 
 def _room(pair: Pair, template: Template, limit: float) -> int:
     """The tokens that a reply may take: a multiple of `REPLY_TOKENS`, so that replies batch."""
+    whole = f"{pair.question} {pair.answers[0]}"
+    encode_within(limit - REPLY_TOKENS, template.encode, whole, pair.place)
     taught = tuition.encode_answer(template, pair.question, pair.answers[0])
-    if (length := len(taught.prompt) + max(len(taught.sample), REPLY_TOKENS + 1)) > limit:
-        raise UserError(f"{pair.place} takes {length} tokens; the model reads {limit}. Cut it.")
     room = REPLY_TOKENS * math.ceil((PREAMBLE_TOKENS + len(taught.sample)) / REPLY_TOKENS)
     return int(min(room, limit - len(taught.prompt)))
 

@@ -6,7 +6,15 @@ from typing import Any
 
 from speakgr.data.readers.corpus import warn_left_out
 from speakgr.data.readers.places import find_file
-from speakgr.data.readers.records import Column, as_list, as_words, filled, read_records, select
+from speakgr.data.readers.records import (
+    Column,
+    as_answers,
+    as_list,
+    as_words,
+    filled,
+    read_records,
+    select,
+)
 from speakgr.data.splits import wording
 from speakgr.errors import UserError
 from speakgr.utils.files import bundled
@@ -58,7 +66,9 @@ def read_pairs(name: str) -> list[Pair]:
         if "instruction" in row and not wording(as_words(row["answer"], "answer", place)):
             unanswered.append(place)  # published sets of instructions have a few
             continue
-        given = [row["answer"], *_aliases(row.get("aliases"), place)]
+        # What follows an instruction may itself be JSON, to be taught as it stands.
+        listed = [] if "instruction" in row else as_answers(row["answer"])
+        given = [*(listed or [row["answer"]]), *_aliases(row.get("aliases"), place)]
         answers = [filled(answer, "answer", place) for answer in given]
         if not all(map(wording, answers)):
             raise UserError(f"{place}: an answer has no letter or digit. Write it as a word.")

@@ -1,6 +1,5 @@
 """A notebook's parameters, in whichever form papermill or the command line delivers them."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -29,12 +28,7 @@ def read_parameter(text: str) -> Any:
         with suppress(ValueError):
             return number(text)
     spelt = text.lower() if text in ("True", "False", "None") else text
-    value = parse_assignments([f"value={spelt}"])["value"]
-    try:
-        json.dumps(value)
-    except TypeError:  # a date, which a notebook's file cannot hold
-        return text
-    return value
+    return parse_assignments([f"value={spelt}"])["value"]
 
 
 def read_overrides(overrides: Mapping[str, Any] | Sequence[str] | str | None) -> dict[str, Any]:

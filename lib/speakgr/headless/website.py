@@ -108,8 +108,8 @@ def _without_local_paths(notebook: Any) -> Any:
     The last is for the paths among the parameters, and for installed code, which warnings name.
     """
     given = flatten(notebook.metadata.get("papermill", {}).get("parameters", {})).values()
-    paths = [sys.prefix, sys.base_prefix, notebooks_folder(), *map(str, given)]
-    outer = [Path(path).parent for path in paths if Path(path).is_absolute()]
+    paths = [Path(str(one)) for one in (sys.prefix, sys.base_prefix, notebooks_folder(), *given)]
+    outer = [path.parent for path in paths if path.is_absolute()]
     short = {folder: "…" for folder in outer if not folder.is_relative_to(Path.cwd())}
     short |= {Path.home(): "~", Path.cwd(): "."}
     folders = sorted((str(folder) for folder in short if folder.name), key=len, reverse=True)
