@@ -11,7 +11,7 @@ import pytest
 
 from speakgr.config import load_config
 from speakgr.methods import Batch, Context, SpeakGR
-from speakgr.model import make_template, new_retriever
+from speakgr.model import ground_sids, make_template, new_retriever
 from speakgr.training.loop import start_training, train
 
 PAGE = (Path(__file__).parents[1] / "docs/api.md").read_text(encoding="utf-8")
@@ -26,6 +26,7 @@ def test_the_script_gives_the_losses_of_our_own_loop():
     speak = {"prompts": 2, "max_tokens": 16, "rollout_every": 1}
     config = load_config("smoke", {"train": plain, "speak": speak})
     ours = new_retriever(teacher, make_template(tokenizer), levels=2, codes=3)
+    ground_sids(ours, documents, found["sids"])
     state = start_training(
         SpeakGR(), Context(config, ours.model, teacher, tokenizer, found["prompts"])
     )
