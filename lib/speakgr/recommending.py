@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speakgr import runs
-from speakgr.data.histories import as_query
 from speakgr.errors import UserError
 from speakgr.model.recommender import as_recommender
 from speakgr.runs.models import open_model
 from speakgr.search import Search
 from speakgr.serving.searching import SNIPPET_CHARACTERS, check_k, serving_config
 from speakgr.stored import read_stored
+from speakgr.utils.prompts import as_query
 from speakgr.utils.spans import snippet
 
 

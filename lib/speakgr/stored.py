@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from speakgr import runs
 from speakgr.data.collection import Collection
 from speakgr.data.passages import Passage, cut_passages
-from speakgr.data.readers.corpus import Corpus
+from speakgr.data.readers.corpus import Corpus, respelt
 from speakgr.data.splits import Splits
 from speakgr.errors import UserError, intact
 from speakgr.measure.retrieval import (
@@ -181,6 +181,7 @@ def remove_documents(run: str | Path, ids: Iterable[str]) -> None:
     with runs.locked(folder):
         documents = read_stored(folder, with_queries=False).corpus.documents
         removed = read_removed(folder)
+        asked = list(respelt(asked, documents | removed).values())
         if unknown := [id_ for id_ in asked if id_ not in documents and id_ not in removed]:
             raise UserError(
                 f"{folder} has no document {unknown[0]!r}. Nothing was removed; "
@@ -202,6 +203,8 @@ def erase_removed(folder: Path) -> None:
         shutil.rmtree(recordings)
     for page in filter(Path.is_file, folder.glob(f"{runs.EXECUTED_FOLDER}/*")):
         page.unlink()
+    for checkpoint in folder.glob(f"*/{runs.CHECKPOINT_FILE}"):
+        _erase_samples(checkpoint)
     _erase_vectors(folder, kept)
     table = files.read_json(folder / runs.SIDS_FILE)
     table = {id_: table[id_] for id_ in kept.texts}
@@ -211,6 +214,14 @@ def erase_removed(folder: Path) -> None:
         records = (record for _, record in files.read_jsonl(path))
         files.write_jsonl(path, (record for record in records if record["document"] in table))
     write_collection(folder, kept)
+
+
+def _erase_samples(checkpoint: Path) -> None:
+    """Samples that wait for their step may quote a passage. A resumed method draws new ones."""
+    tensors, header = files.read_tensors(checkpoint, "Delete it to train afresh.")
+    state = json.loads(header["method"])
+    state |= {name: [] for name in state if name.rpartition("/")[2] == "pending"}
+    files.write_tensors(checkpoint, tensors, header | {"method": json.dumps(state)})
 
 
 def _erase_vectors(folder: Path, kept: Collection) -> None:

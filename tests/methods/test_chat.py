@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from speakgr.config import load_config
-from speakgr.data.prompts import Question, bundled_turns, reading_turn
 from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.methods import Step
@@ -13,6 +12,7 @@ from speakgr.methods.chat import MARGIN, RIDGE, Chat, fit_switch
 from speakgr.model.conversing import with_switch
 from speakgr.model.pretrained import load_pretrained
 from speakgr.training.loop import start_training, take_step
+from speakgr.utils.prompts import Question, bundled_turns, reading_turn
 from support import make_context, make_pair, own_logits
 from trainings import BATCH, PROSE, SIDS
 

@@ -11,7 +11,7 @@ from speakgr.config import load_config
 from speakgr.errors import UserError
 from speakgr.exam import measure_answers
 from speakgr.experiment import run
-from speakgr.methods import Method
+from speakgr.methods import Method, SpeakGR
 from speakgr.serving import load_run
 from speakgr.stored import read_stored, remove_documents
 from speakgr.utils.files import bundled, checksum, read_json, write_json, write_text
@@ -33,11 +33,16 @@ class Watched(Method):
         return batch
 
 
-class Stopped(Method):
+class Stopped(SpeakGR):
     def edit_batch(self, batch, step):
-        if step.index == 3 and os.getenv("STOP"):
+        if step.index == 2 and os.getenv("STOP"):
             raise KeyboardInterrupt
         return batch
+
+    def summed(self, model, rollouts, weights):
+        prompts = self.context.tokenizer.batch_decode([rollout.prompt for rollout in rollouts])
+        assert os.getenv("STOP") or "zyxwv" not in " ".join(prompts)
+        return super().summed(model, rollouts, weights)
 
 
 def telling(folder):
@@ -96,8 +101,8 @@ def test_the_text_leaves_the_folder_and_a_new_method_never_sees_it(root, source,
         run(config_for(root / "notes"), folder, ["sft"])
 
 
-def test_an_unfinished_method_resumes(root, monkeypatch):
-    config = config_for(root / "notes", **{"train.checkpoint_every": 1})
+def test_an_unfinished_method_resumes_without_the_samples_that_it_had_drawn(root, monkeypatch):
+    config = config_for(root / "notes", train={"checkpoint_every": 1}, speak={"prompts": 16})
     monkeypatch.setenv("STOP", "1")
     with pytest.raises(KeyboardInterrupt):
         run(config, root / "run", [Stopped()])
@@ -107,7 +112,7 @@ def test_an_unfinished_method_resumes(root, monkeypatch):
     monkeypatch.delenv("STOP")
     run(config, root / "run", [Stopped()])
     history = read_records(root / "run/Stopped/history.jsonl")
-    assert history[:3] == begun and len(history) > 3
+    assert history[:2] == begun and len(history) > 2
 
 
 def test_the_exam_asks_nothing_of_a_removed_document(smoke_run, tmp_path, monkeypatch):

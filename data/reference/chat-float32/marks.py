@@ -16,14 +16,16 @@ from speakgr.experiment.inputs import read_inputs
 from speakgr.measure.intervals import mean_interval
 from speakgr.methods.nullspace import Nullspace
 from speakgr.model import new_retriever
-from speakgr.runs.indexing import load_sids
 from speakgr.runs.models import open_model
+from speakgr.search import Search
 from speakgr.training.loop import start_training, train
 
 folder = Path(sys.argv[1])  # a run that holds `nullspace`
-inputs = read_inputs(config := runs.read_config(folder))
+inputs = read_inputs(config := runs.Run(folder).config)
 collection, queries = inputs.collection, inputs.splits.validation
-sids, made = load_sids(folder, collection), StoredExamples(folder / runs.PSEUDO_QUERIES_FILE)
+search = Search(folder, config, collection)
+sids = search.sids
+made = StoredExamples(folder / runs.PSEUDO_QUERIES_FILE)
 stages = stage_examples(collection.taught, inputs.splits, made, config.train.document_words)
 batches = Batches(stages, collection.texts, config.train, config.seed)
 
@@ -38,7 +40,7 @@ train(state, marked, sids, batches, config.train)
 
 found, ranks = {}, []
 for name, retriever in [("marks", marked), ("no marks", open_model(folder / "nullspace", config))]:
-    ranks.append(inputs.score(inputs.search(retriever, sids, queries), queries)["mrr@10"])
+    ranks.append(inputs.task.score(queries, inputs.task.rank(search, retriever, queries))["mrr@10"])
     drift = inputs.drift_texts["validation"].measure(retriever.model)
     found[name] = {"mrr@10": fmean(ranks[-1]), "fkl": drift.fkl}
 gains = [with_marks - without for with_marks, without in zip(*ranks, strict=True)]

@@ -14,18 +14,20 @@ from time import perf_counter
 from typing import Any
 
 import torch
-from speakgr.runs.documents import read_stored
-from speakgr.serving.answers import take_exam
 
 from speakgr.config import DataSettings
-from speakgr.data.prompts import reading_turn
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.sources import load_corpus, with_queries
+from speakgr.exam import take_exam
 from speakgr.measure.answers import f1, says
 from speakgr.measure.intervals import mean_interval
 from speakgr.model.saving import load_retriever
-from speakgr.runs import read_config
+from speakgr.runs import Run
+from speakgr.runs.models import open_reader
+from speakgr.search import Search
 from speakgr.serving import Conversation, Reply, load_chat, load_run
+from speakgr.stored import read_stored
+from speakgr.utils.prompts import reading_turn
 
 STRAYS, SECOND_TURNS, TIMED, MOST_TOKENS = 40, 12, 8, 64
 FOLLOW_UPS = ("And who was involved?", "how come?", "What year was it?", "Can you say more on it?")
@@ -64,7 +66,9 @@ def xquad(folder: Path, part: str) -> dict[str, Any]:
                 kept.append([one.id for one in second.sources] == [first.sources[0].id])
             else:
                 stuck.append(bool(chat.say(strays[len(stuck)], max_tokens=1).sources))
-    base = take_exam(folder, read_config(folder), collection, "base", ids, ["retrieved"])
+    config = Run(folder).config
+    original = open_reader(folder / "base", config)
+    base = take_exam(Search(folder, config, collection), original, ids, ["retrieved"])
     ours = [f1(replies[id_].text * bool(replies[id_].sources), corpus.answers[id_]) for id_ in ids]
     theirs = list(map(f1, base["retrieved"], [corpus.answers[id_] for id_ in ids]))
     return answered(corpus, replies) | {

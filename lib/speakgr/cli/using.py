@@ -46,7 +46,8 @@ def search(arguments: argparse.Namespace) -> None:
     if scores and not arguments.json:
         columns = tables.RETRIEVAL | {"ndcg@10": "NDCG@10"}
         table = tables.results_table([scores | {"method": run.method}], columns, intervals=True)
-        print(f"On {scores['queries']} judged queries:\n{tables.markdown(table)}", file=sys.stderr)
+        heading = f"On {scores['queries']} judged queries that the run did not train on:"
+        print(f"{heading}\n{tables.markdown(table)}", file=sys.stderr)
 
 
 def recommend(arguments: argparse.Namespace) -> None:

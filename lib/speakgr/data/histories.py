@@ -23,7 +23,8 @@ def leave_one_out(
 ) -> Collection:
     """A user's last item tests, the one before validates, and the rest train."""
     histories = interactions.histories
-    corpus, most = replace(interactions.catalogue, queries={}, judgments={}), settings.history_items
+    corpus = replace(interactions.catalogue, queries={}, judgments={})
+    most = settings.history_items
 
     def add(id_: str, user: str, end: int) -> str:
         """The query for the item at `end`."""
@@ -72,12 +73,15 @@ class HistoryBatches(Batches):
     """One stage. A batch has `batch_size` windows, and predicts each item but the first of each."""
 
     def __init__(self, collection: Collection, settings: TrainSettings, seed: int) -> None:
-        windows, none = training_windows(collection), Stage([], [])
+        windows = training_windows(collection)
+        none = Stage([], [])
         stages = [none, none, Stage(windows, range(len(windows)))]
         super().__init__(stages, collection.texts, in_one_stage(settings), seed)
 
     def __getitem__(self, step: Any) -> Any:
-        windows, queries, documents = super().__getitem__(step), [], []
+        windows = super().__getitem__(step)
+        queries = []
+        documents = []
         for query, last in zip(windows.queries, windows.documents, strict=True):
             user, items = from_query(query)
             queries += [as_query(user, items[:end]) for end in range(1, len(items) + 1)]

@@ -23,8 +23,6 @@ from speakgr.utils.prompts import (
     answer_prompt,
     reading_turn,
 )
-from speakgr.utils.prompts import bundled_turns as bundled_turns
-from speakgr.utils.prompts import encode_prompts as encode_prompts
 from speakgr.utils.spans import PASSAGE_WORDS, SENTENCE_END, opening, paragraphs
 
 PASSAGE_TASKS = (
@@ -69,7 +67,8 @@ def passage_prompts(
 
     Without any that were `asked`, the question is one that fits every passage.
     """
-    rng, sources = random.Random(f"{seed}:passages"), paragraphs(prose)
+    rng = random.Random(f"{seed}:passages")
+    sources = paragraphs(prose)
 
     def reading() -> tuple[str, str]:
         vague = Question(rng.choice(ANY_PASSAGE_QUESTIONS), rng.randrange(len(passages)))

@@ -72,7 +72,8 @@ def make_pseudo_queries(
 ) -> Iterator[Example]:
     if settings.model:
         return _doc2query(documents, settings.model, settings, seed, device)
-    rng, cut = random.Random(seed), questions if settings.form == "questions" else spans
+    rng = random.Random(seed)
+    cut = questions if settings.form == "questions" else spans
     return (
         (span, document)
         for document, text in documents.items()
@@ -95,7 +96,8 @@ def _doc2query(
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     torch.manual_seed(seed)
     count = settings.per_document
-    ids, size = list(documents), max(DOC2QUERY_SAMPLES // count, 1)
+    ids = list(documents)
+    size = max(DOC2QUERY_SAMPLES // count, 1)
     for start in tqdm(range(0, len(ids), size), desc="doc2query"):
         batch = ids[start : start + size]
         inputs = tokenizer(

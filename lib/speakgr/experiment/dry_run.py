@@ -12,15 +12,13 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from speakgr import runs
 from speakgr.config import Config
-from speakgr.data.histories import from_query, in_one_stage
+from speakgr.data.histories import in_one_stage
 from speakgr.data.readers.sources import named_to_fetch
 from speakgr.data.stages import STAGES, stage_steps
 from speakgr.errors import GATED, loading
 from speakgr.experiment.inputs import read_given_rows, read_task
 from speakgr.experiment.variants import Request, Variant, resolve_variants
-from speakgr.measure.machine import (
-    in_bfloat16,
-)
+from speakgr.measure.machine import in_bfloat16
 from speakgr.methods.base import SPEAKS
 from speakgr.model.pretrained import load_pretrained
 from speakgr.model.rollouts import KL_LOGITS
@@ -29,6 +27,7 @@ from speakgr.runs.indexing import fit_sid_space, size_sid_space
 from speakgr.tables import Table, markdown
 from speakgr.training.loop import SHARED_MICRO_BATCH
 from speakgr.utils.files import bundled, locate, read_json
+from speakgr.utils.prompts import from_query
 from speakgr.utils.spans import PASSAGE_WORDS, WORD
 
 TOKENS_PER_WORD = 1.4  # of English prose
@@ -98,7 +97,8 @@ def read_size(config: Config) -> tuple[Size, Config]:
     collection, config = read_task(config)
     given = read_given_rows(config.sids, list(collection.corpus.documents))
     config = config.model_copy(update={"sids": fit_sid_space(collection, config.sids, given)})
-    corpus, train = collection.by_passage, collection.splits.train
+    corpus = collection.by_passage
+    train = collection.splits.train
     if config.recommends:
         items = fmean(len(from_query(corpus.queries[query])[1]) for query in train)
         words = config.sids.levels * items / TOKENS_PER_WORD
@@ -128,7 +128,8 @@ def training_bytes(config: Config, shape: Shape, size: Size, *, frozen: bool = F
     Unless the backbone is `frozen`, all of it is taken to train.
     """
     examples, rollout = _sequence_tokens(config, size)
-    train, speak = config.train, config.speak
+    train = config.train
+    speak = config.speak
     tokens = max(
         min(train.batch_size, train.micro_batch_size or SHARED_MICRO_BATCH) * max(examples),
         min(speak.prompts, speak.micro_batch_size) * rollout,

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from speakgr.data.collection import Collection
-from speakgr.data.histories import from_query, training_windows
+from speakgr.data.histories import training_windows
 from speakgr.measure.retrieval import DEPTH
+from speakgr.utils.prompts import from_query
 from speakgr.utils.spans import UNSPACED
 
 INDIC = "\u0900-\u0963\u0966-\u0dff"  # with their vowel signs, which `\w` leaves out
