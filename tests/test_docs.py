@@ -12,7 +12,7 @@ from speakgr.measure.intervals import paired_p_value
 from speakgr.model.pretrained import load_pretrained
 from speakgr.report import write_report
 from speakgr.report.standings import standings
-from speakgr.runs import open_run, read_config
+from speakgr.runs import Run, open_run
 from speakgr.tables import (
     ANSWERS,
     DRIFT,
@@ -208,7 +208,7 @@ def test_a_reference_run_still_opens(name, tmp_path):
 
 def test_the_settings_of_every_reference_run_can_be_read():
     folders = [path.parent for path in bundled("reference").rglob("manifest.json")]
-    assert {read_config(folder).seed for folder in folders} == {0, 1, 2}
+    assert {Run(folder).config.seed for folder in folders} == {0, 1, 2}
 
 
 def baseline_tables():

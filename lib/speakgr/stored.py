@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING
 
 from speakgr import runs
 from speakgr.data.collection import Collection
-from speakgr.data.passages import Passage, cut_passages
+from speakgr.data.passages import Passage
 from speakgr.data.readers.corpus import Corpus, respelt
 from speakgr.data.splits import Splits
 from speakgr.errors import UserError, intact
 from speakgr.measure.retrieval import (
     Rankings,
-    former_trec_id,
     own_documents,
-    trec_id,
     trec_qrels,
     trec_run,
 )
+from speakgr.runs import upgrade
 from speakgr.utils import files
 
 if TYPE_CHECKING:
@@ -50,13 +49,7 @@ def write_collection(folder: Path, collection: Collection) -> None:
 
 
 def write_ranking(method: Path, collection: Collection, rankings: Rankings) -> None:
-    """Its ids are spelt as in the run's judgments, which an earlier release may have written."""
-    tests, qrels = collection.splits.test, method.parent / TEST_QRELS
-    is_older = qrels.exists() and qrels.read_bytes() != (
-        trec_qrels(collection.corpus.judgments, tests).encode()
-    )
-    text = trec_run(rankings, tests, method.name, former_trec_id if is_older else trec_id)
-    files.write_text(method / RANKING, text)
+    files.write_text(method / RANKING, trec_run(rankings, collection.splits.test, method.name))
 
 
 def write_queries(folder: Path, collection: Collection) -> None:
@@ -82,22 +75,23 @@ def read_stored(folder: Path, *, with_queries: bool = True) -> Collection:
 
 
 def _read_collection(folder: Path, removed: dict[str, str], with_queries: bool) -> Collection:
+    run = runs.Run(folder)
     corpus = Corpus()
     with intact(folder / DOCUMENTS):
         for _, record in files.read_jsonl(folder / DOCUMENTS):
             corpus.documents[record["id"]] = record["text"]
             if "title" in record:
                 corpus.titles[record["id"]] = record["title"]
-        given = runs.Run(folder).manifest["checksums"]["documents"]
+        given = run.manifest["checksums"]["documents"]
         if not removed and files.checksum(corpus.documents) != given:
             raise ValueError("these are not the documents that the run was given")
     splits = Splits([], [], [])
-    if with_queries:
-        splits = (_read_queries if (folder / QUERIES).exists() else _read_tests)(folder, corpus)
-    if runs.Run(folder).manifest["format_version"] == 1:
-        return Collection(corpus, splits, cut_passages(corpus, words=0, overlap=0))
+    if with_queries and run.has(QUERIES):
+        splits = _read_queries(folder, corpus)
+    elif with_queries:
+        splits = Splits([], [], upgrade.add_test_queries(run, corpus))
     with intact(folder / PASSAGES):
-        passages = [Passage(**record) for _, record in files.read_jsonl(folder / PASSAGES)]
+        passages = [Passage(**record) for record in upgrade.passages(run, corpus)]
         if ({passage.document for passage in passages} ^ corpus.documents.keys()) - removed.keys():
             raise ValueError("its passages are not those of the documents")
     return Collection(corpus, splits, passages)
@@ -113,20 +107,6 @@ def _read_queries(folder: Path, corpus: Corpus) -> Splits:
         if not corpus.queries.keys() >= {*splits.train, *splits.held_out}:
             raise ValueError(f"its queries are not those of {runs.SPLITS_FILE}")
     return splits
-
-
-def _read_tests(folder: Path, corpus: Corpus) -> Splits:
-    """Version 1 kept the test queries only, with white space in their judgments' ids encoded."""
-    with intact(folder / TEST_QRELS):
-        for place, record in files.read_jsonl(folder / TEST_QUERIES):
-            corpus.add_query(record["id"], record["text"], place)
-        spelt = {former_trec_id(id_): id_ for id_ in [*corpus.queries, *corpus.documents]}
-        for place, line in files.read_lines(folder / TEST_QRELS):
-            query, _, document, grade = line.split()
-            query = query if query in corpus.queries else spelt[query]
-            document = document if document in corpus.documents else spelt[document]
-            corpus.judge(query, document, int(grade), place)
-    return Splits([], [], list(corpus.queries))
 
 
 def read_vectors(folder: Path, collection: Collection) -> "tuple[Tensor, dict[str, Tensor]]":

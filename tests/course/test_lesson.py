@@ -6,7 +6,7 @@ import pytest
 import torch
 from bs4 import BeautifulSoup
 
-from speakgr.config import FREE_SETTINGS, flatten, load_config
+from speakgr.config import flatten, load_config
 from speakgr.course import open_lesson, recorder, reference_run, views
 from speakgr.course.lesson import lesson_folder
 from speakgr.course.recorder import similarity_by_prefix
@@ -14,6 +14,7 @@ from speakgr.course.run import Run
 from speakgr.errors import UserError
 from speakgr.model import pretrained
 from speakgr.runs import export_results
+from speakgr.runs.identity import FREE_SETTINGS
 from speakgr.sids import from_tokens
 from speakgr.utils.files import write_json
 from support import plain_sid_score

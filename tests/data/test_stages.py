@@ -29,7 +29,7 @@ def test_the_three_stages_and_no_held_out_query():
     ("sizes", "settings", "steps"),
     [
         ([240, 3360, 720], {}, [10, 140, 45]),
-        ([24, 336, 160], {}, [2, 28, 20]),  # 25 steps, stretched to 50
+        ([24, 336, 160], {"min_steps": 50}, [2, 28, 20]),  # 25 steps, stretched to 50
         ([5, 5, 0], {"steps": (2, 3, 4)}, [2, 3, 0]),
     ],
 )

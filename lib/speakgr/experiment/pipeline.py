@@ -19,6 +19,7 @@ from speakgr.experiment.variants import Request, Variant, resolve_variants
 from speakgr.measure.machine import describe_hardware
 from speakgr.model import Retriever
 from speakgr.report import write_report
+from speakgr.runs import upgrade
 from speakgr.runs.indexing import build_index
 from speakgr.runs.results import BASELINES, Row, sft_peer, write_results
 from speakgr.search import Search
@@ -100,6 +101,7 @@ def _prepare(
     erase_removed(folder)
     _set_aside_outdated(folder)
     run = runs.Run(folder)
+    upgrade.mend(run, inputs.collection)
     baselines = [name for name in BASELINES[run.task] if not run.has(name, runs.MEASURES_FILE)]
     trained = [name for name in run.trained if name not in run.finished]
     untrained = [one.name for one in variants if one.name not in run.trained + run.finished]

@@ -1,7 +1,7 @@
 """Recall, MRR and nDCG over documents, and the TREC files that let others check them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 from urllib.parse import quote
@@ -71,19 +71,12 @@ def trec_id(id_: str) -> str:
 
     A percent sign is encoded only where it would be taken for an escape.
     """
-    return former_trec_id(re.sub(r"%(?=[0-9A-Fa-f]{2})", "%25", id_))
+    return re.sub(r"\s|%(?=[0-9A-Fa-f]{2})", lambda found: quote(found[0]), id_)
 
 
-def former_trec_id(id_: str) -> str:
-    """As in older run folders, where `a b` and `a%20b` have one spelling."""
-    return re.sub(r"\s", lambda space: quote(space[0]), id_)
-
-
-def trec_run(
-    rankings: Rankings, queries: Sequence[str], name: str, spell: Callable[[str], str] = trec_id
-) -> str:
+def trec_run(rankings: Rankings, queries: Sequence[str], name: str) -> str:
     return "".join(
-        f"{spell(query)} Q0 {spell(document)} {rank} {score:g} {name}\n"
+        f"{trec_id(query)} Q0 {trec_id(document)} {rank} {score:g} {name}\n"
         for query in queries
         for rank, (document, score) in enumerate(_by_rank(rankings[query]).items(), start=1)
     )

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -319,63 +318,3 @@ def check_disk(folder: Path, model_bytes: int, methods: int) -> None:
             f"{folder} has {free / 1e9:.1f} GB free, and training needs {needed / 1e9:.1f} GB. "
             "Free some space, or choose another --out."
         )
-
-
-# Each of these goes when its callers have moved to `Run`.
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    return Run(folder).manifest
-
-
-def read_config(folder: Path, device: str | None = None) -> Config:
-    return Run(folder, device).config
-
-
-def input_paths(folder: Path) -> dict[str, str]:
-    return Run(folder).input_paths
-
-
-def read_history(method: Path) -> list[dict[str, Any]]:
-    return Run(method.parent).history(method.name)
-
-
-def write_table(path: Path, table: dict[str, Any]) -> None:
-    Run(path.parent).write_table(path.name, table)
-
-
-def require_task(folder: Path, *tasks: str) -> None:
-    Run(folder).require_task(*tasks)
-
-
-def trained_methods(folder: Path) -> list[str]:
-    return Run(folder).trained
-
-
-def choose_method(folder: Path, method: str | None) -> str:
-    return Run(folder).choose_method(method)
-
-
-def choose_chat_method(folder: Path, method: str | None) -> str:
-    """By default, the first trained method whose model has the switch."""
-    require_task(folder, "retrieval")
-    for name in [choose_method(folder, method)] if method else trained_methods(folder):
-        if "search_id" in read_json(folder / name / MODEL_FOLDER / DESCRIPTION_FILE):
-            return name
-    config = read_manifest(folder)["config"]
-    options = (
-        "--data",
-        config["data"]["source"],
-        "--methods",
-        "chat",
-        "--profile",
-        config["profile"],
-    )
-    remedy = f"`speakgr run {shlex.join([*options, '--out', str(folder)])}`"
-    remedy += ", and any other settings that made the run"
-    if (folder / ADDED_FILE).exists():  # whose source is only the documents that were added
-        remedy = "`speakgr run --methods chat`, on all the documents and into a new folder"
-    raise UserError(
-        f"{f'{method} of {folder}' if method else folder} has no model that decides when to "
-        f"search. Train one with {remedy}."
-    )

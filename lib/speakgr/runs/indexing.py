@@ -117,7 +117,7 @@ def write_index(
         folder / runs.EMBEDDINGS_FILE, {"documents": index.documents, "queries": index.queries}
     )
     counts = code_use(index.sids) | {"reconstruction_error": None}
-    write_json(folder / "sid_diagnostics.json", diagnostics or {"nearest": counts, "final": counts})
+    write_json(folder / runs.DIAGNOSTICS_FILE, diagnostics or {"nearest": counts, "final": counts})
     tokens = map(to_tokens, index.sids.tolist())
     write_json(folder / runs.SIDS_FILE, dict(zip(collection.texts, tokens, strict=True)))
 

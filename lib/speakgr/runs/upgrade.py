@@ -1,6 +1,7 @@
 """What earlier releases stored, in today's format. No other module knows that a run has an age.
 
-It works in memory, so a read-only folder opens as it is.
+All but `mend` works in memory, so a read-only folder opens as it is. The files' names are spelt
+here as they were then.
 """
 
 import dis
@@ -10,17 +11,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import CodeType
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from speakgr.config import SAMPLES, flatten, setting_defaults, stored_config
-from speakgr.errors import UserError
+from speakgr.errors import UserError, intact
 from speakgr.runs.identity import binding
 from speakgr.runs.paths import absolute, input_names, located
-from speakgr.utils.files import checksum, read_text
+from speakgr.utils.files import checksum, read_jsonl, read_lines, read_text, write_text
 
 if TYPE_CHECKING:
+    from speakgr.data.collection import Collection
+    from speakgr.data.readers.corpus import Corpus
     from speakgr.runs import Row, Run
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # What runs did before they had each of these settings. A new setting gets a line here, unless
 # its whole section is new. No line ever changes.
@@ -54,6 +58,7 @@ FORMER_DEFAULTS: dict[str, list[Any]] = {
     "speak.max_tokens": [32],
     "speak.prompts": [6],
 }
+UNREAD_BY_BM25 = re.compile("[\u0900-\u17ff\u3040-\u9fff]")  # Indic and unspaced scripts
 # Where the modules of `model` were, as the checksum of an object that holds their classes has it.
 MOVED = {"network": "model", "distance": "measure.distance", "drift": "measure.drift"}
 
@@ -97,11 +102,78 @@ def record(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def row(stored: "Row", run: "Run") -> "Row":
-    if stored.get("steps") and "merges" not in stored:
-        history = run.history(stored["method"])
-        merged = [step["merged"] for step in history if "merged" in step]
+    if "unreranked" in stored or "validation" not in stored:  # today's, or a correction's
+        return stored
+    stored["unreranked"] = None
+    if reranked := stored.get("reranked"):  # which is now the headline, known for the test alone
+        stored["unreranked"] = {key: stored[key] for key in reranked}
+        stored |= reranked | {"intervals": stored["intervals"] | reranked["intervals"]}
+        stored["validation"] |= dict.fromkeys(reranked.keys() - {"intervals"})
+        stored["versus_sft"] = None
+    for key, interval in stored["intervals"].items():
+        if "@" in key and interval in ([0, 0], [1, 1]):  # as a bootstrap gives
+            from speakgr.measure.intervals import proportion_interval
+
+            interval[:] = proportion_interval([stored[key]] * len(run.read("splits.json")["test"]))
+    if stored["steps"]:
+        merged = [step["merged"] for step in run.history(stored["method"]) if "merged" in step]
         stored["merges"] = sum(map(bool, merged)) if merged else None
     return stored
+
+
+def mend(run: "Run", collection: "Collection") -> None:
+    """Delete the measures that were wrong, so that they are taken again. It needs the lock."""
+    from speakgr.measure.retrieval import own_documents, trec_qrels
+
+    corpus = collection.corpus
+    tests = collection.splits.test
+    qrels = trec_qrels(corpus.judgments, tests)
+    judged = run.folder / "test_qrels.trec"
+    is_misspelt = judged.exists() and read_text(judged) != qrels
+    own = {f"{_spelt(id_)} Q0 {_spelt(id_)}" for id_ in own_documents(corpus, tests) if id_}
+    for ranking in run.folder.glob("*/ranking.trec"):
+        name = ranking.parent.name
+        can_be_measured = name in run.trained or name not in run.manifest["methods"]
+        if not (can_be_measured and run.has(name, "measures.json")):
+            continue
+        if "removed" in (measures := run.measures(name)):  # as today's have
+            continue
+        if (
+            is_misspelt
+            or measures["row"]["unreranked"]
+            or any(line.rsplit(" ", 3)[0] in own for _, line in read_lines(ranking))
+            or (name == "bm25" and any(map(UNREAD_BY_BM25.search, corpus.documents.values())))
+        ):
+            ranking.with_name("measures.json").unlink()
+    if is_misspelt:
+        write_text(judged, qrels)
+
+
+def passages(run: "Run", corpus: "Corpus") -> list[dict[str, Any]]:
+    """The records of `passages.jsonl`. Format 1 had none, and left documents whole."""
+    if run.manifest["format_version"] > 1:
+        return [record for _, record in read_jsonl(run.folder / "passages.jsonl")]
+    documents = corpus.documents.items()
+    return [{"id": id_, "document": id_, "start": 0, "end": len(text)} for id_, text in documents]
+
+
+def add_test_queries(run: "Run", corpus: "Corpus") -> list[str]:
+    """Give `corpus` the only queries that format 1 kept, and return their ids."""
+    with intact(run.folder / "test_qrels.trec"):
+        for place, record in read_jsonl(run.folder / "test_queries.jsonl"):
+            corpus.add_query(record["id"], record["text"], place)
+        ids = {_spelt(id_): id_ for id_ in [*corpus.queries, *corpus.documents]}
+        for place, line in read_lines(run.folder / "test_qrels.trec"):
+            query, _, document, grade = line.split()
+            query = query if query in corpus.queries else ids[query]
+            document = document if document in corpus.documents else ids[document]
+            corpus.judge(query, document, int(grade), place)
+    return list(corpus.queries)
+
+
+def _spelt(id_: str) -> str:
+    """As TREC files once had it: `a b` and `a%20b` alike."""
+    return re.sub(r"\s", lambda space: quote(space[0]), id_)
 
 
 def is_source_of(record: dict[str, Any], own: Sequence[Any]) -> bool:
