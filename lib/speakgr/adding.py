@@ -4,10 +4,11 @@ import logging
 import operator
 import os
 import random
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ import torch
 from speakgr import runs
 from speakgr.config import Config, flatten, with_overrides
 from speakgr.data.collection import Collection, collect
-from speakgr.data.merging import Sources, changed_documents, listed, merge, read_offered, resolved
+from speakgr.data.merging import changed_documents, listed, merge, read_offered, resolved
 from speakgr.data.pseudo_queries import make_pseudo_queries
 from speakgr.data.splits import has_pseudo_queries
 from speakgr.data.stages import Batches, Stage, stage_examples
@@ -30,6 +31,7 @@ from speakgr.methods.base import FOLDS_ADAPTER, MERGES
 from speakgr.model.embedding import load_embedder
 from speakgr.runs.indexing import Index, load_quantiser, write_index
 from speakgr.runs.models import open_model
+from speakgr.runs.paths import find_inputs
 from speakgr.search import Search
 from speakgr.sids import quantise, quantise_beside
 from speakgr.stored import read_removed, read_stored, without
@@ -53,6 +55,50 @@ FROZEN = (
     *("lora.rank", "lora.alpha", "crn.rank", "crn.gate"),
 )
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class Sources:
+    """Where a run's documents came from."""
+
+    paths: dict[str, Path]  # what `run` was given, under "run", and then what each `add` was
+    run_ids: list[str]  # the documents from the first of those
+
+    @classmethod
+    def read(cls, run: runs.Run, documents: Iterable[str]) -> Self:
+        if run.has(SOURCES_FILE):
+            with intact(run.folder / SOURCES_FILE):
+                saved = run.read(SOURCES_FILE)
+                found = find_inputs(run.folder, saved["paths"])
+                return cls({key: Path(path) for key, path in found.items()}, saved["run_ids"])
+        path = resolved(run.config.data.source)
+        key = str(path) if "run added to" in run.manifest["checksums"] else "run"
+        return cls({key: path} if path else {}, list(documents))
+
+    def write(self, folder: Path) -> None:
+        """Each by the way from the folder, and by its absolute path, so that either may move."""
+        here = folder.resolve()
+        places = {
+            key: [os.path.relpath(path, here) if path.drive == here.drive else str(path), str(path)]
+            for key, path in self.paths.items()
+        }
+        write_json(folder / SOURCES_FILE, {"paths": places, "run_ids": self.run_ids})
+
+    def follow(self, given: Path, offered: Container[str], new: Sequence[str]) -> list[str]:
+        """Take in that `given` holds the documents `offered`, and return those that it has lost.
+
+        Only the run's own source loses any: another may be an inbox, which is emptied after use.
+        """
+        self.paths[str(given)] = given
+        own = self.paths.get("run")
+        ids = set(self.run_ids) - set(new)
+        lost = []
+        if own and given.is_relative_to(own):
+            missing = (id_ for id_ in self.run_ids if id_ not in offered)
+            lost = [id_ for id_ in missing if (own / id_).is_relative_to(given)]
+            ids |= {id_ for id_ in new if given == own or (own / id_).exists()}
+        self.run_ids = sorted(ids - set(lost))
+        return lost
 
 
 def add_documents(
@@ -94,7 +140,7 @@ def add_documents(
         removed = read_removed(parent.folder).items()
         still_removed = {id_: sum_ for id_, sum_ in removed if id_ not in new.corpus.documents}
         write_json(folder / runs.REMOVED_FILE, still_removed)
-        _write_sources(folder, sources)
+        sources.write(folder)
         _write_index(inputs, Search(parent.folder, config, old), folder)
 
     recipe = Recipe(
@@ -130,12 +176,14 @@ def _old_and_new(parent: runs.Run, config: Config) -> tuple[Collection, Collecti
     source = config.data.source
     stored = read_stored(parent.folder)
     known = stored.corpus.documents
-    sources = _read_sources(parent, stored)
-    offered = read_offered(config.data, sources)
+    sources = Sources.read(parent, known)
+    offered = read_offered(config.data, list(sources.paths.values()))
     changed = changed_documents(offered, known, read_removed(parent.folder), source)
     path = resolved(source)
-    covered = sources.within(path) if path and not config.data.max_documents else []
-    deleted = [id_ for id_ in covered if id_ in known and id_ not in offered.documents]
+    # With max_documents, the source has more than it offers.
+    held = known if config.data.max_documents else offered.documents
+    lost = sources.follow(path, held, list(changed.documents)) if path else []
+    deleted = [id_ for id_ in lost if id_ in known]
     if not changed.documents:
         remedy = f" It no longer has {listed(deleted)}: give `speakgr remove`." if deleted else ""
         raise UserError(f"{source} holds no new or changed document. Nothing was done.{remedy}")
@@ -144,30 +192,7 @@ def _old_and_new(parent: runs.Run, config: Config) -> tuple[Collection, Collecti
     old = without(stored, [*changed.documents, *deleted])
     new = collect(changed, offered, config.data, config.pseudo_queries, config.sids, [*old.texts])
     log.info("%d documents are new or changed.", len(changed.documents))
-    return old, new, sources.after(path, old.corpus.documents, changed.documents)
-
-
-def _read_sources(run: runs.Run, stored: Collection) -> Sources:
-    if run.has(SOURCES_FILE):
-        with intact(run.folder / SOURCES_FILE):
-            saved = run.read(SOURCES_FILE)
-            places = ([run.folder / way for way in ways] for ways in saved["paths"])
-            paths = [next(filter(Path.exists, ways), ways[-1]).resolve() for ways in places]
-            return Sources(paths, saved["first_ids"])
-    if not (path := resolved(run.config.data.source)):
-        return Sources([], [])
-    is_first = "run added to" not in run.manifest["checksums"]
-    return Sources([path], list(stored.corpus.documents) if is_first else [])
-
-
-def _write_sources(folder: Path, sources: Sources) -> None:
-    """Each by the way from the run folder, and by its absolute path, so that either may move."""
-    here = folder.resolve()
-    paths = [
-        [os.path.relpath(path, here) if path.drive == here.drive else str(path), str(path)]
-        for path in sources.paths
-    ]
-    write_json(folder / SOURCES_FILE, {"paths": paths, "first_ids": sources.first_ids})
+    return old, new, sources
 
 
 def _settings(parent: runs.Run, documents: str, overrides: dict[str, Any]) -> Config:

@@ -91,13 +91,16 @@ def test_a_file_keeps_the_id_that_it_has_in_the_runs_folder(tmp_path):
     assert add(kb / "garden") == expected
     expected["owls.txt"] = "Owls hoot."
     assert add(tmp_path / "inbox") == expected
+    (tmp_path / "inbox/owls.txt").rename(tmp_path / "inbox/more owls.txt")
+    expected["more owls.txt"] = "Owls hoot."
+    assert add(tmp_path / "inbox") == expected
     expected["garden/secret.txt"] = "All about garden/secret.txt."
     assert add(kb / "garden/secret.txt") == expected
 
     for name in ("gone.txt", "garden/README.md"):
         (kb / name).unlink()
         del expected[name]
-    with pytest.raises(UserError, match=r"no longer has 'gone\.txt', 'garden/README\.md'"):
+    with pytest.raises(UserError, match=r"no longer has 'garden/README\.md', 'gone\.txt'"):
         add_documents(folders[-1], kb, tmp_path / "refused")
     write_text(kb / "new.txt", "News.")
     assert add(kb) == expected | {"new.txt": "News."}

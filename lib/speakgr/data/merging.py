@@ -1,8 +1,7 @@
 """Join a run's collection with documents that are added to it."""
 
 import logging
-from collections.abc import Container, Iterable
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,40 +18,16 @@ NAMED = 5  # ids in a message
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Sources:
-    """Where a run's documents came from. The paths are resolved."""
-
-    paths: list[Path]  # the files and folders that `run`, and then each `add`, were given
-    first_ids: list[str]  # the documents that came from the first
-
-    def within(self, given: Path) -> list[str]:
-        """The documents that came from `given`, if it is the first source or a part of that."""
-        if not self.paths or not given.is_relative_to(self.paths[0]):
-            return []
-        return [id_ for id_ in self.first_ids if (self.paths[0] / id_).is_relative_to(given)]
-
-    def after(self, given: Path | None, kept: Container[str], new: Iterable[str]) -> "Sources":
-        """Once the documents `new` have come from `given`, and joined those `kept`."""
-        ids = [id_ for id_ in self.first_ids if id_ in kept]
-        if given is None:
-            return Sources(self.paths, ids)
-        for first in self.paths[:1]:
-            is_inside = given.is_relative_to(first)
-            ids += [id_ for id_ in new if given == first or (is_inside and (first / id_).exists())]
-        return Sources([*self.paths, given], ids)
-
-
 def resolved(source: str) -> Path | None:
     """A file that is a link keeps its own name, which is its id."""
     path = locate(source)
     return path and (path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
 
 
-def read_offered(settings: DataSettings, sources: Sources) -> Corpus:
-    """The documents to add. A text file in one of the run's folders has its id from there."""
+def read_offered(settings: DataSettings, sources: list[Path]) -> Corpus:
+    """The documents to add. A text file that lies in an earlier source has its id from there."""
     given = resolved(settings.source)
-    roots = list(filter(Path.is_dir, sources.paths))
+    roots = list(filter(Path.is_dir, sources))
     if not given or not any(given.is_relative_to(r) or r.is_relative_to(given) for r in roots):
         return load_corpus(settings.source, settings)
     unasked = settings.model_copy(update={"queries": None, "judgments": None})
@@ -64,9 +39,8 @@ def read_offered(settings: DataSettings, sources: Sources) -> Corpus:
     for id_, text in offered.documents.items():
         root = next(filter((folder / id_).is_relative_to, roots), folder)
         name = (folder / id_).relative_to(root).as_posix()
-        corpus.add_document(
-            name, text, offered.places["document", id_], offered.titles.get(id_, "")
-        )
+        place = offered.places["document", id_]
+        corpus.add_document(name, text, place, offered.titles.get(id_, ""))
     return with_queries(corpus, settings)
 
 
