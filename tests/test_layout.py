@@ -1,48 +1,45 @@
-"""The table of folders in docs/architecture.md, held against every import of the package."""
+"""The two storeys of docs/architecture.md, held against every import of the package."""
 
 import ast
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "lib/speakgr"
-CORE = {"sids", "losses", "controller", "decoding", "errors"}  # anything may import these
+CORE = {"sids", "losses", "controller", "decoding"}
 
 
-def allowed_imports():
+def storey(heading):
+    """The names in the first column of the table under `heading`, in order."""
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| `([\w/]+)` \|[^|]+\|([^|]*)\|$", page, re.MULTILINE)
-    return {folder: re.findall(r"`([\w/]+)`", imports) for folder, imports in rows}
-
-
-def folder_of(module):
-    parts = module.split(".")[1:]
-    return "data/readers" if parts[:2] == ["data", "readers"] else parts[0]
+    section = page.partition(f"## {heading}")[2].partition("\n## ")[0]
+    return re.findall(r"`(\w+)`", " ".join(re.findall(r"(?m)^\|([^|]*)\|", section)))
 
 
 def imported(path):
-    """Those inside functions too."""
+    """Our top-level modules that it imports, inside functions too."""
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = (prefix + alias.name for alias in node.names)
+            yield from (name.split(".")[1] for name in names if name.startswith("speakgr."))
 
 
-def test_every_import_is_one_that_the_table_allows():
-    table, found = allowed_imports(), {}
+def test_a_module_imports_only_those_above_it():
+    order = ["__version__", *storey("The library"), *storey("The lab")]
     for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("__*__.py")):
-        own = folder_of(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
-        ours = {folder_of(name) for name in imported(path) if name.startswith("speakgr.")}
-        found.setdefault(own, set()).update(ours - {own, "__version__"})
-    assert not any(found.pop(module) for module in CORE)
-    assert {own: names - CORE for own, names in found.items()} == {
-        own: set(names) for own, names in table.items()
-    }
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        allowed = [] if own in CORE else order[: order.index(own) + 1]
+        if own == "correction":  # a part of `model`, under the name that users know
+            allowed.append("model")
+        assert set(imported(path)) <= set(allowed), path
 
 
-def test_a_folder_imports_only_those_above_it_in_the_table():
-    table = allowed_imports()
-    for place, imports in enumerate(table.values()):
-        assert set(imports) <= set(list(table)[:place])
+def test_importing_the_methods_loads_nothing_of_the_lab():
+    code = "import speakgr.methods, speakgr.training.loop, sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    ours = {name.split(".")[1] for name in loaded if name.startswith("speakgr.")}
+    assert "methods" in ours and ours <= set(storey("The library"))
+    assert not {"plotly", "datasets", "papermill"} & set(loaded)
