@@ -67,6 +67,7 @@ def test_a_run_that_is_moved_alone_finds_its_inputs_and_an_export_hides_them(
     assert main([*command(finished), f"--out={run}"]) == 0  # by absolute paths
     runs.export_results(run, "export")
     exported = [path for path in Path("export").rglob("*") if path.is_file()]
+    exported.append(run / "report.html")
     assert not [path for path in exported if finished.name in path.read_text(encoding="utf-8")]
     assert runs.Run("export").config.model.name == "lm"
 

@@ -15,7 +15,7 @@ from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.errors import UserError
 from speakgr.experiment import run
-from speakgr.utils.files import bundled
+from speakgr.utils.files import bundled, write_json
 from support import read_records
 
 
@@ -109,6 +109,20 @@ def test_an_export_holds_no_weights_and_none_of_the_corpus(smoke_run, tmp_path):
         assert not any(text[:30].encode() in content for content in exported.values())
     with pytest.raises(UserError, match="not the run"):
         rerun(tmp_path)
+
+
+def test_an_export_replaces_an_earlier_one_but_no_run_and_no_other_file(folder, tmp_path):
+    out = tmp_path / "export"
+    runs.export_results(bundled("reference") / "xquad", out)
+    runs.export_results(folder, out)
+    assert runs.open_run(out).table().equals(runs.open_run(folder).table())
+
+    write_json(tmp_path / "mine/results.json", "mine")
+    before = contents(tmp_path)
+    for destination in (folder, out, tmp_path / "mine"):
+        with pytest.raises(UserError, match="would overwrite"):
+            runs.export_results(out, destination)
+    assert contents(tmp_path) == before
 
 
 def test_deleting_the_sids_does_not_lift_the_guards(folder):

@@ -56,7 +56,11 @@ EXPORTED_RECORDINGS = ("geometry", "snapshot", "searches", "rollouts", "mechanis
 RESULT_FILES = (
     *(RESULTS_FILE, SIDS_FILE, DIAGNOSTICS_FILE, SPLITS_FILE, ADDED_FILE, CORRECTIONS_FILE),
     *(ANSWERS_FILE, BENCHMARKS_FILE, SETTINGS_FILE, MEASURES_FILE, HISTORY_FILE, SAMPLES_FILE),
-    *("*.trec", *(f"{RECORDED_FOLDER}/{name}.json" for name in EXPORTED_RECORDINGS)),
+    *(
+        "test_qrels.trec",
+        "ranking.trec",
+        *(f"{RECORDED_FOLDER}/{name}.json" for name in EXPORTED_RECORDINGS),
+    ),
 )
 METHOD_NAME = re.compile(r"\w[\w@=.+\[\],-]*")  # it names a folder, never a file of code
 AGAIN = "Delete it, and give the same command again."
@@ -240,16 +244,27 @@ def open_run(folder: str | Path, *other_seeds: str | Path) -> "Results":
 
 
 def export_results(run: str | Path, destination: str | Path) -> None:
-    """Copy a run's small result files, leaving out weights, the corpus's text and local paths."""
-    source = Run(run)
-    manifest = source.public_manifest
-    if source.folder.resolve() == Path(destination).resolve():
-        raise UserError(f"{destination} is the run itself. Export it to another folder.")
-    for pattern in RESULT_FILES:
-        for path in [*source.folder.glob(pattern), *source.folder.glob(f"*/{pattern}")]:
-            with replacing(Path(destination) / path.relative_to(run)) as draft:
-                shutil.copyfile(path, draft)
-    write_json(Path(destination) / MANIFEST_FILE, manifest)
+    """Copy a run's small result files, leaving out weights, the corpus's text and local paths.
+
+    They take the place of any that were exported there before.
+    """
+    manifest = Run(run).public_manifest
+    out = Path(destination)
+    before = _result_files(out)
+    is_export = (out / MANIFEST_FILE).exists() and not any(out.rglob("*.safetensors"))
+    if before and (not is_export or out.samefile(run)):
+        raise UserError(f"Exporting would overwrite {before[0]}. Choose another folder.")
+    for path in before:
+        path.unlink()
+    write_json(out / MANIFEST_FILE, manifest)
+    for path in _result_files(Path(run)):
+        with replacing(out / path.relative_to(run)) as draft:
+            shutil.copyfile(path, draft)
+
+
+def _result_files(folder: Path) -> list[Path]:
+    patterns = [*RESULT_FILES, *(f"*/{pattern}" for pattern in RESULT_FILES)]
+    return [path for pattern in patterns for path in folder.glob(pattern)]
 
 
 def kind_of(name: str) -> str:

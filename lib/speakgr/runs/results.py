@@ -24,7 +24,6 @@ COMPARISONS: Comparisons = {
     "mrr@10_ratio": ("mrr@10", lambda ours, sft: ours / sft),
     "fkl_reduction": ("fkl", lambda ours, sft: 1 - ours / sft),
 }
-RATE_SECTIONS = ("lora", "crn", "nullspace", "train")
 # How the names begin of what a method has in common with the SFT that it is compared with.
 TRAINING = ("train.", "seed", "speakgr.training.", "speakgr.losses")
 
@@ -76,9 +75,12 @@ def sft_peer(folder: Path, method: str, *, same_training: bool = True) -> str | 
 
 def main_rate(settings: dict[str, Any]) -> float:
     """Of the weights that a method mostly trains, from its recorded settings."""
-    if settings.keys() & {"orbit.tau", "soup.every"} and settings.get("train.constant_lr"):
-        settings = settings | {"train.lr": settings["train.constant_lr"]}
-    return next(filter(None, (settings.get(f"{name}.lr") for name in RATE_SECTIONS)))
+    own = [rate for key, rate in settings.items() if key.endswith(".lr") and key != "train.lr"]
+    if own:
+        return own[0]
+    if settings.keys() & {"orbit.tau", "soup.every"} and settings["train.constant_lr"]:
+        return settings["train.constant_lr"]
+    return settings["train.lr"]
 
 
 def compare(
