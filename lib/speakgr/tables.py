@@ -102,9 +102,7 @@ def frame_table(frame: "DataFrame") -> Table:
 
 def never_merged(folder: Path) -> set[str]:
     """The finished methods that could have merged and never did, and so are plain fine-tuning."""
-    run = runs.Run(folder)
-    merged = {name: {step.get("merged") for step in run.history(name)} for name in run.finished}
-    return {name for name, values in merged.items() if values == {False}}
+    return {name for name, row in runs.Run(folder).rows.items() if row.get("merges") == 0}
 
 
 def marked(table: Table, *folders: Path) -> Table:

@@ -58,12 +58,19 @@ def test_another_kind_of_run_leaves_no_figure_of_the_last(smoke_run, tmp_path, n
 def test_any_key_that_a_method_records_is_exported(smoke_run, tmp_path, no_browser):
     export_results(smoke_run, tmp_path / "run")
     path = tmp_path / "run/sft/history.jsonl"
-    own = {"../mine": 2, "results": 3, "merged": False}
+    own = {"../mine": 2, "results": 3}
     write_jsonl(path, [record | own for record in read_records(path)])
     assert export(tmp_path / "run", tmp_path / "out") == 0
     assert float(read_csv(tmp_path / "out/..%2Fmine.csv")[0]["../mine"]) == 2
     assert float(read_csv(tmp_path / "out/results_curve.csv")[0]["results"]) == 3
-    assert "sft (never merged) &" in (tmp_path / "out/results.tex").read_text(encoding="utf-8")
+
+
+def test_an_orbit_that_never_merged_is_marked(tmp_path, no_browser):
+    config = load_config("smoke", {"train.steps": [0, 2, 0]})
+    run(config, tmp_path / "run", ["orbit@tau=0.9"])
+    assert export(tmp_path / "run", tmp_path / "out") == 0
+    assert float(read_csv(tmp_path / "out/results.csv")[-1]["merges"]) == 0
+    assert "(never merged) &" in (tmp_path / "out/results.tex").read_text(encoding="utf-8")
 
 
 def test_seeds_are_exported_without_a_browser(tmp_path, no_browser, caplog):

@@ -18,6 +18,7 @@ from speakgr.headless.parameters import REFERENCE, lesson_config
 from speakgr.measure.machine import choose_device
 from speakgr.report import plots
 
+Overrides = Mapping[str, Any] | Sequence[str] | str | None
 MEAN_POOLED = "sentence-transformers/all-MiniLM-L6-v2"  # as notebook 01 pools
 
 
@@ -53,7 +54,7 @@ class Setup:
 def cell_setup(
     profile: str = "course",
     model: str | None = None,
-    overrides: Mapping[str, Any] | Sequence[str] | str | None = None,
+    overrides: Overrides = None,
 ) -> Setup:
     """The profile's model and device. `reference` downloads nothing, so it gets the tiny model."""
     hide_progress_bars()

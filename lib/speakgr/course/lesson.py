@@ -1,7 +1,7 @@
 """From a notebook's parameters to a finished run, and the figures that stand beside it."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from speakgr import runs
 from speakgr.config import Config, default_folder, with_overrides
+from speakgr.course.cells import Overrides
 from speakgr.course.run import ITEMS, Run, benchmark_files, hide_progress_bars
 from speakgr.errors import UserError
 from speakgr.headless.parameters import REFERENCE, lesson_config, read_overrides, split_methods
@@ -16,6 +17,7 @@ from speakgr.runs import MANIFEST_FILE, MEASURES_FILE, kind_of
 from speakgr.tables import SMOKE_WARNING
 from speakgr.utils.files import bundled, read_json
 
+Methods = str | Sequence[Any]
 RATE_SWEEP = {  # each rate's reference run, and its methods at that rate
     "1e-4": ("xquad-small", "sft@lr=1e-4,speakgr@lr=1e-4"),
     "3e-4": ("xquad-small", "sft,speakgr"),
@@ -30,8 +32,8 @@ def open_lesson(
     model: str | None = None,
     seed: int | None = None,
     out: str | Path | None = None,
-    methods: str | Sequence[Any] = "",
-    overrides: Mapping[str, Any] | Sequence[str] | str | None = None,
+    methods: Methods = "",
+    overrides: Overrides = None,
     *,
     needs_training: bool = True,
     recorded: str = "course",
@@ -89,8 +91,8 @@ def open_shop(
     model: str | None = None,
     seed: int | None = None,
     out: str | Path | None = None,
-    methods: str | Sequence[Any] = "",
-    overrides: Mapping[str, Any] | Sequence[str] | str | None = None,
+    methods: Methods = "",
+    overrides: Overrides = None,
 ) -> Run:
     """`open_lesson` for recommendation. With no `data` it is the sample shop, beside `out`."""
     if profile == REFERENCE:
@@ -109,8 +111,8 @@ def open_exam(
     model: str | None = None,
     seed: int | None = None,
     out: str | Path | None = None,
-    methods: str | Sequence[str] = "crn",
-    overrides: Mapping[str, Any] | Sequence[str] | str | None = None,
+    methods: Methods = "crn",
+    overrides: Overrides = None,
 ) -> Run:
     """`open_lesson` for correction. With no `data` it is the sample's exam, beside `out`."""
     # One command gives its settings to every notebook, and `train` is for the others.
@@ -145,7 +147,7 @@ def lesson_folder(config: Config, out: str | Path | None, beside: str = "") -> P
     return next((place for place in places if (place / MANIFEST_FILE).exists()), places[-1])
 
 
-def reference_run(name: str = "course", methods: str | Sequence[str] | None = None) -> Run:
+def reference_run(name: str = "course", methods: Methods | None = None) -> Run:
     """One of the runs in `data/reference`, with all its methods or with those named."""
     root = bundled("reference")
     names = sorted(path.parent.relative_to(root).as_posix() for path in root.rglob(MANIFEST_FILE))

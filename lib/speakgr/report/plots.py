@@ -179,6 +179,9 @@ def trade_off(
     if points.empty:
         return figure
 
+    sign = -1 if x == "fkl" else 1
+    best = pareto_front({name: (sign * row[x], row[y]) for name, row in points.iterrows()})
+    points["value"] = points[x]  # a log scale draws 0 elsewhere
     across = points[ends[:3]]
     if x == "fkl" and len(points) > 3 and points[x].max() > 0:  # drift crowds near 0
         points[ends[:3]] = across.clip(lower=_log_axis(figure, across.stack().tolist()))
@@ -188,12 +191,9 @@ def trade_off(
         yaxis_range=_padded([*points[ends[3:]].stack(), *levels]),
     )
     if front:
-        sign = -1 if x == "fkl" else 1
-        best = points.loc[
-            pareto_front({name: (sign * p[x], p[y]) for name, p in points.iterrows()})
-        ]
+        edge = points.loc[best]
         figure.add_scatter(
-            x=list(best[x]), y=list(best[y]), name="Pareto front", mode="lines", line_color="#ccc"
+            x=list(edge[x]), y=list(edge[y]), name="Pareto front", mode="lines", line_color="#ccc"
         )
     _add_points(figure, points, x, y, list(zip(across[x], points[y], strict=True)))
     return figure
@@ -208,7 +208,7 @@ def _add_points(
     # A long name breaks before each setting.
     names = [name.replace("@", "\n@") if len(name) > 24 else name for name in points.index]
     area = figure.layout.height - AROUND
-    places = {screen: place_names(names, spots, *ranges, screen - 80, area) for screen in WIDTHS}
+    places = {wide: place_names(names, spots, ranges, (wide - 80, area)) for wide in WIDTHS}
     figure.update_layout(meta={"labels": list(places.items())})
     for index, (method, colour) in enumerate(method_colours(points.index).items()):
         row = points.iloc[index]
@@ -234,6 +234,7 @@ def _add_points(
             name=as_text(method),
             meta=method,
             showlegend=False,
+            hovertemplate=f"{row['value']:.3f}, {up:.3f}",
             mode="markers",
             marker={"size": 10 + 8 * covers, "color": colour},
             marker_line={"color": "white", "width": 1},

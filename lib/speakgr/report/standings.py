@@ -1,7 +1,6 @@
 """Every method of a run on equal terms: what it retrieves, what it keeps and what it costs."""
 
 from collections.abc import Sequence
-from functools import cache
 from operator import sub
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,8 @@ from typing import Any
 from speakgr import runs
 from speakgr.measure.intervals import paired_p_value
 from speakgr.measure.pareto import dtip, pareto_front
-from speakgr.runs.results import Row, compare, read_measures, sft_peer
+from speakgr.runs import Row
+from speakgr.runs.results import compare
 from speakgr.tables import MAIN_MEASURE
 
 PEER_RULE = "Every row is compared with the one named sft, whatever its own learning rate."
@@ -20,19 +20,22 @@ def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None
     """Each method's row, with its average on `board`, its DTIP, and a paired test against `sft`."""
     run = runs.Run(folder)
     measure = MAIN_MEASURE[run.task]
-    measures = cache(lambda name: read_measures(folder / name / runs.MEASURES_FILE))
+    sft = run.measures("sft") if "sft" in run.finished else None
     scored = {row["method"]: row for row in board["rows"]} if board else {}
     rows = []
     for name in methods:
-        own = measures(name)
+        own = run.measures(name)
         row = own["row"] | {"measure": measure, "average": None, "fronts": []}
         if name in scored:
             row["average"] = scored[name]["average"]
             row["intervals"] |= scored[name]["intervals"]
-        if peer := sft_peer(folder, name, same_training=False):
-            _compare_with_sft(row, own["items"], measures(peer))
-            if _same_hardware(run, name, peer):  # a run may move on half done
-                row["cost"] = row["train_seconds"] / measures(peer)["row"]["train_seconds"]
+        if sft and name != "sft":
+            comparison = compare(own["items"], sft["items"], {"difference": (measure, sub)})
+            row["intervals"] |= comparison["intervals"]
+            row["difference"] = comparison["difference"]
+            row["p"] = paired_p_value(own["items"][measure], sft["items"][measure])
+            if _same_hardware(run, name, "sft"):  # a run may move on half done
+                row["cost"] = row["train_seconds"] / sft["row"]["train_seconds"]
         rows.append(row)
     for axis, sign in LANGUAGE_AXES.items():
         known = (row for row in rows if row[axis] is not None)
@@ -43,14 +46,6 @@ def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None
             row[f"dtip_{axis}"] = distances.get(row["method"])
             row["fronts"] += [axis] * (row["method"] in front)
     return rows
-
-
-def _compare_with_sft(row: Row, items: dict[str, list[float]], sft: dict[str, Any]) -> None:
-    measure = row["measure"]
-    comparison = compare(items, sft["items"], {"difference": (measure, sub)})
-    row["intervals"] |= comparison["intervals"]
-    row["difference"] = comparison["difference"]
-    row["p"] = paired_p_value(items[measure], sft["items"][measure])
 
 
 def _same_hardware(run: runs.Run, *methods: str) -> bool:
