@@ -81,7 +81,7 @@ def results_table(
     """`columns` of each row, or of its `part`, such as `validation`. Empty rows are left out."""
     table = [["Method", *columns.values()]]
     for row in rows:
-        figures = (row[part] if part else row) or {}
+        figures = (row.get(part) if part else row) or {}
         if any(figures.get(name) is not None for name in columns):
             bounds = figures.get("intervals", {}) if intervals else {}
             cells = [_cell(name, figures.get(name), bounds.get(name)) for name in columns]

@@ -4,6 +4,7 @@ import shutil
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
+from markupsafe import escape
 
 from speakgr.course import open_lesson, rate_sweep, reference_run, views
 from speakgr.errors import UserError
@@ -82,7 +83,12 @@ def test_a_removed_document_is_listed_nowhere(smoke_run, tmp_path):
         run.recorded("asked", "sft")[run.shown_queries[query]]["found"],
     }
     signs = [*(f"{id_}: " for id_ in gone), *("".join(run.sids[id_]) for id_ in gone)]
+    corpus = run.corpus
+    gone |= set(corpus.relevant(run.shown_queries[query]))
+    texts = [query, *(corpus.documents[id_][:40] for id_ in gone)]
     remove_documents(folder, gone)
+    offered = " ".join([*run.queries, *(views.beams(run, "sft", one).data for one in run.queries)])
+    assert not any(escape(text) in offered or text in offered for text in texts)
     assert all(any(sign in text for sign in signs) for text in before)
     assert not any(sign in text for sign in signs for text in shown())
 

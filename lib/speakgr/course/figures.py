@@ -15,7 +15,7 @@ from speakgr.report.figures import targets
 def use_style() -> None:
     """Give plotly express our template and axis labels, and fit each figure to the screen."""
     px.defaults.template = plots.TEMPLATE
-    px.defaults.labels = plots.LABELS | {"method": ""}
+    px.defaults.labels = plots.LABELS
     px.defaults.height = plots.HEIGHT
     if shell := get_ipython():
         shell.display_formatter.ipython_display_formatter.for_type(go.Figure, _show)

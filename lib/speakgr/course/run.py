@@ -1,7 +1,8 @@
 """A run folder as the notebooks see it: the reader's own, or one of our recorded ones."""
 
+import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +10,13 @@ import pandas as pd
 
 from speakgr import runs
 from speakgr.config import Config
-from speakgr.data.collection import Collection
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.sources import load_corpus
 from speakgr.errors import UserError
 from speakgr.report.plots import method_colours
-from speakgr.runs.results import BASELINES, Row, main_rate
-from speakgr.stored import QUERIES, read_removed, read_stored
+from speakgr.runs import Row
+from speakgr.runs.results import BASELINES, main_rate
+from speakgr.stored import DOCUMENTS, read_removed, read_stored
 
 if TYPE_CHECKING:
     from speakgr.course.recorder import Recorder
@@ -49,6 +50,7 @@ class Run(runs.Run):
         self.title = title
         self.methods = methods
         self.live = live  # has weights, and so can answer what was not recorded
+        self._recorder_without = cache(self._new_recorder)
 
     def __repr__(self) -> str:
         return f"{self.title}: {self.recipe}"
@@ -160,39 +162,27 @@ class Run(runs.Run):
         return [row for row in rows if row["method"] in ["base", *self.methods]]
 
     @property
-    def removed(self) -> set[str]:
-        """The passages of the documents that have been removed, even since this was opened."""
-        if not (documents := read_removed(self.folder)):
-            return set()
-        return {part.id for part in self._collection.passages if part.document in documents}
+    def removed(self) -> frozenset[str]:
+        """The ids of the removed documents. All that follows is read afresh, and lacks them."""
+        return frozenset(read_removed(self.folder))
 
     @property
     def sids(self) -> dict[str, list[str]]:
-        """Of the passages that a search can find."""
-        if not (removed := self.removed):
-            return self._sids
-        return {id_: sid for id_, sid in self._sids.items() if id_ not in removed}
-
-    @cached_property
-    def _sids(self) -> dict[str, list[str]]:
         return self.read(runs.SIDS_FILE)
 
-    @cached_property
-    def _collection(self) -> Collection:
-        return read_stored(self.folder)
-
-    @cached_property
+    @property
     def corpus(self) -> Corpus:
         """Each passage is a document. An exported run holds no text, so it reads its source."""
-        if not (self.folder / QUERIES).exists():
-            return load_corpus(self.config.data.source)
-        return self._collection.by_passage
+        if self.has(DOCUMENTS):
+            return read_stored(self.folder).by_passage
+        return load_corpus(self.config.data.source)
 
-    @cached_property
+    @property
     def shown_queries(self) -> dict[str, str]:
         """The ids, by text, of a few test queries from all over the corpus."""
+        texts = self.corpus.queries
         test = self.read(runs.SPLITS_FILE)["test"]
-        return {self.corpus.queries[id_]: id_ for id_ in test[:: -(-len(test) // SHOWN_QUERIES)]}
+        return {texts[id_]: id_ for id_ in test[:: math.ceil(len(test) / SHOWN_QUERIES) or 1]}
 
     @property
     def queries(self) -> list[str]:
@@ -217,8 +207,11 @@ class Run(runs.Run):
             return found
         return self.cached(method, name, partial(getattr(self.recorder, what), method))
 
-    @cached_property
+    @property
     def recorder(self) -> "Recorder":
+        return self._recorder_without(self.removed)
+
+    def _new_recorder(self, removed: frozenset[str]) -> "Recorder":
         if not self.live:
             raise UserError(
                 f"{self.title} has no model, so it answers only what was recorded. "
@@ -226,5 +219,4 @@ class Run(runs.Run):
             )
         from speakgr.course.recorder import Recorder
 
-        queries = list(self.shown_queries.values())
-        return Recorder(self.folder, self.config, self._collection, queries)
+        return Recorder(self)

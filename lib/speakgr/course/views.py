@@ -42,10 +42,6 @@ def _of_each(runs: Sequence[Run], cells: Callable[[Run], Table], remark: str) ->
     )
 
 
-def _excerpt(run: Run, document: str) -> str:
-    return f"{document}: {snippet(run.corpus.documents[document], EXCERPT)}"
-
-
 def results(*runs: Run, language: bool = True) -> HTML:
     """Test figures, a table for each run. Without `language`, retrieval with its intervals."""
 
@@ -104,20 +100,20 @@ def beams(run: Run, method: str, query: str) -> HTML:
     """The beams after each level, and each ranker's first three documents."""
     if not query.strip():
         return _show("Type a query and press Enter.")
-    id_, sids = run.shown_queries.get(query), run.sids
-    is_recorded = id_ and not run.removed  # a recording may be older than a removal
-    found = (
-        run.recorded("searches", method)[id_] if is_recorded else run.recorder.search(method, query)
-    )
-    relevant = run.corpus.relevant(id_) if id_ else []
+    corpus = run.corpus
+    sids = run.sids
+    id_ = run.shown_queries.get(query)
+    found = run.recorded("searches", method)[id_] if id_ else run.recorder.search(method, query)
+    relevant = corpus.relevant(id_) if id_ else []
     on_the_way = {prefix for document in relevant for prefix in accumulate(sids.get(document, []))}
     levels = [{sid: math.exp(score) for sid, score in level.items()} for level in found["levels"]]
     own = [id_ for sid in levels[-1] for id_, tokens in sids.items() if "".join(tokens) == sid]
     rankings = {method: own[:3], "bm25": found["bm25"], "dense": found["dense"]}
-    listed = {
-        name: "\n\n".join(("✓ " if id_ in relevant else "") + _excerpt(run, id_) for id_ in ids)
-        for name, ids in rankings.items()
-    }
+
+    def excerpt(id_: str) -> str:
+        return f"{'✓ ' * (id_ in relevant)}{id_}: {snippet(corpus.documents[id_], EXCERPT)}"
+
+    listed = {name: "\n\n".join(map(excerpt, ids)) for name, ids in rankings.items()}
     return _show(
         MACROS.beams(levels, on_the_way, f"{run.title}, {method}: {query}"),
         MACROS.columns(listed, "The first three documents of each"),
@@ -128,20 +124,21 @@ def asked(run: Run, question: str) -> HTML:
     """Each model's own passage for a question, and its answer from it."""
     if not question.strip():
         return _show("Type a question and press Enter.")
+    corpus = run.corpus
     id_ = run.shown_queries.get(question)
     cells = [["Model", "Its answer", "Its passage"]]
-    if id_ and not run.removed:
+    if id_:
         for name in ["base", *run.methods]:
             said = run.recorded("asked", name)[id_]
             found = said["found"]
-            tick = "✓ " if found in run.corpus.relevant(id_) else ""
-            source = f"{tick}{found}: {run.corpus.documents[found]}" if found else "BM25 found none"
+            tick = "✓ " if found in corpus.relevant(id_) else ""
+            source = f"{tick}{found}: {corpus.documents[found]}" if found else "BM25 found none"
             cells.append([name, said["retrieved"], source])
     else:
         for name in run.methods:
             answer = run.recorder.loaded(name).ask(question)
             cells.append([name, answer.text, f"{answer.source.id}: {answer.source.passage}"])
-    known = run.corpus.answers.get(id_ or "")
+    known = corpus.answers.get(id_ or "")
     return table(cells, f"{run.title}: {question}" + (f" ({known[0]})" if known else ""))
 
 

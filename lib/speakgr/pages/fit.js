@@ -46,6 +46,7 @@ window.speakgrFit ??= (() => {
     const legend = Number(plot.querySelector(".legend .bg")?.getAttribute("height") ?? 0);
     const changes = { meta, annotations, width, "title.text": heading, "margin.t": top };
     changes.dragmode = width < PHONE ? false : "zoom"; // a finger should scroll the page
+    changes["legend.title.text"] = ""; // plotly leaves its width out when it wraps a legend
     let below = 0;
     for (let panel = 0; panel < count; panel++) {
       const [x, y] = ["xaxis", "yaxis"].map((axis) => numbered(axis, panel));

@@ -74,8 +74,8 @@ def _tables(rows: list[Row], ranking: dict[str, str], folder: Path) -> dict[str,
         "Paired with SFT at the same training settings": results_table(
             rows, VERSUS, "versus_sft", intervals=True
         ),
-        "With the embedder ordering documents that share a SID": results_table(
-            rows, ranking, "reranked", intervals=True
+        "Without the reranker: documents that share a SID keep the corpus's order": results_table(
+            rows, ranking, "unreranked", intervals=True
         ),
         "Drift on text of another kind": results_table(rows, DRIFT, "other_text"),
         "Validation queries and tuning text: choose settings here": results_table(
