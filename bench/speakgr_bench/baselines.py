@@ -22,9 +22,12 @@ log = logging.getLogger("speakgr.bench")
 
 
 def compare_sign_checks(inputs: Inputs, repeats: int) -> list[Finding]:
-    config, student, teacher = inputs.config, inputs.new_student(), inputs.teacher
+    config = inputs.config
+    student = inputs.new_student()
+    teacher = inputs.teacher
     state = start_training(SFT(), inputs.context(config, student))
-    batches, signs = choose_batches(inputs, repeats + 1)[0], InitialSigns(shared_weights(teacher))
+    batches = choose_batches(inputs, repeats + 1)[0]
+    signs = InitialSigns(shared_weights(teacher))
     sids = torch.randint(config.sids.codes, (len(inputs.collection.passages), config.sids.levels))
 
     def step(number: int) -> None:
@@ -49,7 +52,8 @@ def compare_sign_checks(inputs: Inputs, repeats: int) -> list[Finding]:
 
 def compare_caching(inputs: Inputs, repeats: int) -> list[Finding]:
     """The supervised stage on the sample's exam. Our time includes building the cache."""
-    base, config = inputs.teacher, with_overrides(inputs.config, {"correct.dpo_steps": 0})
+    base = inputs.teacher
+    config = with_overrides(inputs.config, {"correct.dpo_steps": 0})
     encode = partial(encode_answer, question_template(inputs.template.tokenizer, config))
     right = [encode(p.question, p.answers[0]) for p in read_pairs("sample") if p.part == "trained"]
 
@@ -58,7 +62,8 @@ def compare_caching(inputs: Inputs, repeats: int) -> list[Finding]:
         records = teach(new_student(base, "crn", own), base, right, {}, own, cache=cache)
         return [record["loss"] for record in records]
 
-    bfloat16, epochs = base.autocast, config.correct.epochs
+    bfloat16 = base.autocast
+    epochs = config.correct.epochs
     require_same("A correction's losses", losses(True, 1), losses(False, 1), bfloat16=bfloat16)
     works = {"ours": lambda _: losses(True, epochs), "stock": lambda _: losses(False, epochs)}
     times = interleave(works, repeats, base.device)

@@ -31,7 +31,8 @@ class Finding:
 
     def record(self) -> dict[str, Any]:
         """Medians, and their ratio: how many times better ours is. The rounds' ratios bound it."""
-        ours, stock = float(np.median(self.ours)), float(np.median(self.stock))
+        ours = float(np.median(self.ours))
+        stock = float(np.median(self.stock))
         power = -1 if self.is_cost else 1
         ratios = np.divide(self.stock, self.ours) ** power
         spread = {"low": float(np.min(ratios)), "high": float(np.max(ratios))}
@@ -89,7 +90,8 @@ def where_time_goes(work: Callable[[], object], device: torch.device) -> tuple[f
     """The operations in the matrix products of `work`, and each kind of operator's share."""
     with profile(with_flops=True, acc_events=True) as recording:
         work()
-    operations, spent = 0, Counter[str]()
+    operations = 0
+    spent = Counter[str]()
     for event in recording.key_averages():
         kinds = (kind for kind, parts in OPERATORS.items() if any(p in event.key for p in parts))
         kind = next(kinds, "other operators")

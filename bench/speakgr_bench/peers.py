@@ -30,7 +30,9 @@ class Trl:
         from trl import DistillationConfig, DistillationTrainer, SFTConfig, SFTTrainer
 
         constants.HF_HUB_DISABLE_TELEMETRY = True  # or each trainer would report itself
-        self.retriever, self.config, lm = retriever, config, retriever.model.lm
+        self.retriever = retriever
+        self.config = config
+        lm = retriever.model.lm
         lm.set_attn_implementation("sdpa")  # transformers' default
         teacher = deepcopy(lm).requires_grad_(False)  # TRL refuses one with fewer tokens
         tokenizer = deepcopy(retriever.template.tokenizer)
@@ -65,9 +67,12 @@ class Trl:
         self, queries: Sequence[str], sids: Tensor, flat: bool, prompts: Sequence[list[int]] = ()
     ) -> float:
         """`flat` puts the batch in one row, without padding. Returns the retrieval loss."""
-        template, vocabulary, rows = self.retriever.template, self.retriever.model.vocabulary, []
+        template = self.retriever.template
+        vocabulary = self.retriever.model.vocabulary
+        rows = []
         for query, sid in zip(queries, sids.tolist(), strict=True):
-            prompt, target = template.encode(query), vocabulary.sid_ids(sid)
+            prompt = template.encode(query)
+            target = vocabulary.sid_ids(sid)
             rows.append({"input_ids": prompt + target, "labels": [-100] * len(prompt) + target})
         loss = self._backward(self.tuners[flat], self.tuners[flat].data_collator(rows))
         if prompts:
@@ -79,5 +84,6 @@ class Trl:
         return loss
 
     def _backward(self, trainer: Any, batch: Any) -> float:
-        trainer.current_gradient_accumulation_steps, trainer.optimizer = 1, self.optimiser
+        trainer.current_gradient_accumulation_steps = 1
+        trainer.optimizer = self.optimiser
         return float(trainer.training_step(self.lm, batch, None))

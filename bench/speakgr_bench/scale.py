@@ -23,7 +23,9 @@ from speakgr_bench.gauges import seconds
 
 SIZES = (32_000, 320_000)
 SIDS = SidSettings(embedder="hashed", levels=5, codes=256, collisions="resolve")
-TOPICS, TOPIC_WORDS, DOCUMENT_WORDS = 2000, 50, 40
+TOPICS = 2000
+TOPIC_WORDS = 50
+DOCUMENT_WORDS = 40
 
 
 def synthetic_documents(count: int) -> dict[str, str]:
@@ -45,13 +47,15 @@ def measure_scale(sizes: Sequence[int] = SIZES) -> list[dict[str, Any]]:
 
 def measure_stages(count: int) -> list[dict[str, Any]]:
     """A stage's memory is how far it raises the process's resident memory."""
-    corpus, cpu = Corpus(synthetic_documents(count)), torch.device("cpu")
+    corpus = Corpus(synthetic_documents(count))
+    cpu = torch.device("cpu")
     rows = []
 
     def stage(name: str, work: Callable[[], Any]) -> Any:
         results: list[Any] = []
         with watch_memory(cpu) as peak:
-            before, took = peak(), seconds(lambda: results.append(work()), cpu)
+            before = peak()
+            took = seconds(lambda: results.append(work()), cpu)
             added = peak() - before
         rows.append({"stage": name, "documents": count, "seconds": took, "memory_mb": added})
         return results[0]
@@ -67,7 +71,8 @@ def measure_stages(count: int) -> list[dict[str, Any]]:
 
 def _feed_once(corpus: Corpus, path: Path) -> int:
     """Write four pseudo-queries a document, plan a pass over both stages, and read every batch."""
-    spans, settings = PseudoQuerySettings(per_document=4), TrainSettings(batch_size=512)
+    spans = PseudoQuerySettings(per_document=4)
+    settings = TrainSettings(batch_size=512)
     StoredExamples.write(path, make_pseudo_queries(corpus.documents, spans, 0, "cpu"))
     stages = stage_examples(corpus, Splits([], [], []), StoredExamples(path), 12)
     return sum(len(batch.queries) for batch in Batches(stages, corpus.documents, settings, 0))

@@ -16,7 +16,9 @@ from speakgr.experiment.inputs import Inputs
 from speakgr_bench import stock
 from speakgr_bench.gauges import Finding, interleave, require_same, where_time_goes
 
-LEVELS, CODES, PEER_BEAMS = 5, 256, 10
+LEVELS = 5
+CODES = 256
+PEER_BEAMS = 10
 QUERIES_FOR_BEAMS = {100: 4, 10: 16}  # in a batch; the stock way copies a prompt for each beam
 log = logging.getLogger("speakgr.bench")
 
@@ -27,9 +29,12 @@ def random_sids(count: int) -> Tensor:
 
 def compare_search(inputs: Inputs, documents: int, repeats: int) -> list[Finding]:
     config = with_overrides(inputs.config, {"sids": {"levels": LEVELS, "codes": CODES}})
-    retriever, sids = replace(inputs, config=config).new_student(), random_sids(documents)
-    device, texts = retriever.model.device, inputs.collection.held_out_texts
-    flat, nested = build_trie(sids.to(device)), stock.dict_trie(sids.tolist())
+    retriever = replace(inputs, config=config).new_student()
+    sids = random_sids(documents)
+    device = retriever.model.device
+    texts = inputs.collection.held_out_texts
+    flat = build_trie(sids.to(device))
+    nested = stock.dict_trie(sids.tolist())
 
     def queries(number: int, beams: int) -> list[str]:
         size = QUERIES_FOR_BEAMS[beams]
@@ -72,7 +77,8 @@ def compare_search(inputs: Inputs, documents: int, repeats: int) -> list[Finding
 
 def compare_tries(documents: int) -> list[Finding]:
     sids = random_sids(documents)
-    flat, nested = build_trie(sids), stock.dict_trie(sids.tolist())
+    flat = build_trie(sids)
+    nested = stock.dict_trie(sids.tolist())
     require_same("The trie's documents, in order", flat.documents, _documents(nested), exact=True)
     ours = sum(part.nbytes for part in (*flat.offsets, *flat.codes, flat.buckets, flat.documents))
     return [Finding(f"trie, {documents:,} SIDs (MiB)", ours / 2**20, _bytes(nested) / 2**20)]

@@ -49,7 +49,8 @@ class Pair:
         # A constant rate for all rows, as the stock optimiser has; it costs us the same.
         steady = {"warmup_steps": 0, "decay_share": 0, "sid_lr_scale": 1}
         self.config = with_overrides(self.inputs.config, {"train": steady})
-        self.ours, self.stock = self.inputs.new_student(), self.inputs.new_student()
+        self.ours = self.inputs.new_student()
+        self.stock = self.inputs.new_student()
         self.method = SpeakGR()
         self.state = start_training(self.method, self.inputs.context(self.config, self.ours))
         weights = self.stock.model.parameters()
@@ -82,7 +83,8 @@ class Pair:
         return self.method.samples.draw(Step(first, first + updates, "queries"))
 
     def stock_draw(self, number: int) -> torch.Tensor:
-        prompts, settings = self.method.context.prompts, self.config.speak
+        prompts = self.method.context.prompts
+        settings = self.config.speak
         first = number * settings.rollout_every * settings.prompts
         turns = [prompts[turn % len(prompts)] for turn in range(first, first + settings.prompts)]
         stop = stop_ids(self.ours.model, self.ours.template.tokenizer)
@@ -91,7 +93,8 @@ class Pair:
 
 def choose_batches(inputs: Inputs, count: int) -> tuple[list[Batch], list[Batch]]:
     """Shuffled batches from all through a run, and as many that are grouped by length."""
-    config, corpus = inputs.config, inputs.collection.by_passage
+    config = inputs.config
+    corpus = inputs.collection.by_passage
     spans = config.pseudo_queries.model_copy(update={"model": None})
     pseudo_queries = list(make_pseudo_queries(corpus.documents, spans, config.seed, "cpu"))
     stages = stage_examples(corpus, inputs.splits, pseudo_queries, config.train.document_words)
@@ -110,7 +113,8 @@ def choose_batches(inputs: Inputs, count: int) -> tuple[list[Batch], list[Batch]
 
 
 def compare_steps(inputs: Inputs, repeats: int) -> list[Finding]:
-    pair, device = Pair(inputs), inputs.teacher.device
+    pair = Pair(inputs)
+    device = inputs.teacher.device
     shuffled, grouped = choose_batches(inputs, repeats + 1)
     every = inputs.config.speak.rollout_every
     same = partial(require_same, bfloat16=inputs.teacher.autocast)
@@ -158,15 +162,19 @@ def compare_with_trl(inputs: Inputs, repeats: int) -> list[Finding]:
     if not has_trl():
         log.warning("TRL is not installed, so its rows are left out. To have them: %s", INSTALL)
         return []
-    pair, speak = Pair(inputs), inputs.config.speak
-    batches, prompts = choose_batches(inputs, repeats + 1)[1], pair.method.context.prompts
+    pair = Pair(inputs)
+    speak = inputs.config.speak
+    batches = choose_batches(inputs, repeats + 1)[1]
+    prompts = pair.method.context.prompts
     with TemporaryDirectory() as scratch:
-        trl, waiting = Trl(pair.stock, pair.config, scratch), list[Rollout]()
+        trl = Trl(pair.stock, pair.config, scratch)
+        waiting = list[Rollout]()
 
     def theirs(number: int, *, flat: bool, speaks: bool = False) -> float:
         first = number * speak.rollout_every * speak.prompts  # as in our draw
         turns = range(first, first + speak.prompts * speaks)
-        batch, some = batches[number], [prompts[turn % len(prompts)] for turn in turns]
+        batch = batches[number]
+        some = [prompts[turn % len(prompts)] for turn in turns]
         return trl.step(batch.queries, pair.sids[batch.documents], flat, some)
 
     def draw(number: int) -> None:
@@ -195,9 +203,11 @@ def _note_padding(pair: Pair, kinds: dict[str, list[Batch]]) -> None:
     for kind, batches in kinds.items():
         real = padded = packed = 0
         for batch in batches:
-            levels, encode = pair.config.sids.levels, pair.ours.template.encode
+            levels = pair.config.sids.levels
+            encode = pair.ours.template.encode
             lengths = [len(encode(query)) + levels for query in batch.queries]
-            real, padded = real + sum(lengths), padded + max(lengths) * len(lengths)
+            real = real + sum(lengths)
+            padded = padded + max(lengths) * len(lengths)
             packed += pair.ours.teacher_force(batch.queries, pair.sids[batch.documents]).ids.numel()
         log.info(
             "A %s batch takes %.0f tokens the stock way, %.0f%% of them padding, and %.0f ours.",
@@ -226,7 +236,8 @@ def compare_kl(positions: int, tokens: int, hidden: int, device: torch.device) -
     vocabulary = Vocabulary(tokens, first_sid=tokens, levels=1, codes=8)
     lm: Any = tiny_model(vocabulary.sid_rows.stop, hidden_size=hidden, initializer_range=0.02)
     teacher = SidModel(deepcopy(lm).requires_grad_(False), vocabulary).to(device)
-    student, text = SidModel(lm, vocabulary).to(device), vocabulary.text_rows
+    student = SidModel(lm, vocabulary).to(device)
+    text = vocabulary.text_rows
     generator = torch.Generator().manual_seed(0)
     original, states = torch.randn(2, positions, hidden, generator=generator).to(device)
     wanted = [states.requires_grad_(), student.lm.lm_head.weight]

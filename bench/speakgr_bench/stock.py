@@ -38,7 +38,8 @@ def _logits(model: SidModel, prompts: Sequence[list[int]], targets: Sequence[lis
 
 
 def retrieval_loss(retriever: Retriever, queries: Sequence[str], sids: Tensor) -> Tensor:
-    model, vocabulary = retriever.model, retriever.model.vocabulary
+    model = retriever.model
+    vocabulary = retriever.model.vocabulary
     prompts = [retriever.template.encode(query) for query in queries]
     logits = _logits(model, prompts, [vocabulary.sid_ids(sid) for sid in sids.tolist()])
     own_level = logits.gather(1, vocabulary.level_rows.repeat(len(sids), 1).to(model.device))
@@ -46,7 +47,8 @@ def retrieval_loss(retriever: Retriever, queries: Sequence[str], sids: Tensor) -
 
 
 def dense_kl(teacher_logits: Tensor, student_logits: Tensor) -> Tensor:
-    student, teacher = student_logits.log_softmax(1), teacher_logits.log_softmax(1)
+    student = student_logits.log_softmax(1)
+    teacher = teacher_logits.log_softmax(1)
     return F.kl_div(student, teacher, reduction="batchmean", log_target=True)
 
 
@@ -104,7 +106,9 @@ def dict_trie(sids: Sequence[Sequence[int]]) -> DictTrie:
 
 class FollowTrie(LogitsProcessor):
     def __init__(self, trie: DictTrie, level_rows: Tensor, prompt_length: int) -> None:
-        self.trie, self.level_rows, self.prompt_length = trie, level_rows, prompt_length
+        self.trie = trie
+        self.level_rows = level_rows
+        self.prompt_length = prompt_length
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
         level = input_ids.shape[1] - self.prompt_length
@@ -126,7 +130,8 @@ def search(
     """SIDs (queries, beams, levels) and their scores (queries, beams), best first."""
     model = retriever.model
     prompts = [retriever.template.encode(query) for query in queries]
-    rows, length = model.vocabulary.level_rows.to(model.device), max(map(len, prompts))
+    rows = model.vocabulary.level_rows.to(model.device)
+    length = max(map(len, prompts))
     found = _generate(
         model,
         prompts,
@@ -151,10 +156,12 @@ def search_by_prefix(
     """
     model = retriever.model
     prompts = [retriever.template.encode(query) for query in queries]
-    firsts, length = model.vocabulary.level_rows[:, 0].tolist(), max(map(len, prompts))
+    firsts = model.vocabulary.level_rows[:, 0].tolist()
+    length = max(map(len, prompts))
 
     def allowed(_: int, ids: Tensor) -> list[int]:
-        node, begun = trie, ids[length:].tolist()
+        node = trie
+        begun = ids[length:].tolist()
         for token, first in zip(begun, firsts, strict=False):
             node = node.get(token - first, {})
         return [firsts[len(begun)] + code for code in node] or [0]  # a beam that is already lost

@@ -30,7 +30,8 @@ def bench(
         raise UserError(f"task: the bench times retrieval, not {config.task}. Give other --data.")
     with with_random_weights(config) if random_weights else nullcontext(config) as loadable:
         inputs = read_inputs(loadable)
-    device, hidden = inputs.teacher.device, inputs.teacher.text_config.hidden_size
+    device = inputs.teacher.device
+    hidden = inputs.teacher.text_config.hidden_size
     hardware = ", ".join(f"{name} {value}" for name, value in describe_hardware(device).items())
     log.info("%s%s; %s.", config.model.name, ", with random weights" * random_weights, hardware)
     by = SMOKE_DIVISOR if config.model.name == "tiny" else 1

@@ -29,7 +29,8 @@ class Adaptive(SpeakGR):
 
     def loss(self, model: nn.Module, step: Step) -> Iterator[Tensor]:
         if step.stage == "pseudo_queries" and self.coming_reset is not None:
-            self.controller.weight, self.coming_reset = self.coming_reset, None
+            self.controller.weight = self.coming_reset
+            self.coming_reset = None
         return super().loss(model, step)
 
     def after_update(self, model: SidModel, step: Step) -> dict[str, Any]:

@@ -22,9 +22,13 @@ from speakgr.utils.prompts import Question, bundled_turns, reading_turn
 from speakgr.utils.spans import PARAGRAPH_WORDS, opening, questions, spans
 from speakgr.utils.templates import Tokenizer, encode_text
 
-MARGIN, RIDGE = 6.0, 1e-4  # of the switch: the log-odds that it aims for, and the cost of moving
-CORPUS_QUESTIONS, TEXTS = 60, 30  # that teach the switch: real questions, as many made, and prose
-QUESTIONS_IN_A_READING, QUESTION_WORDS, REPLY_WORDS = 4, 8, 6
+MARGIN = 6.0  # the log-odds that the switch aims for
+RIDGE = 1e-4  # the cost of moving its row
+CORPUS_QUESTIONS = 60  # that teach the switch: so many real ones, and as many made
+TEXTS = 30  # of prose, which teach it too
+QUESTIONS_IN_A_READING = 4
+QUESTION_WORDS = 8
+REPLY_WORDS = 6
 
 
 class Chat(Nullspace):
@@ -47,7 +51,8 @@ class Chat(Nullspace):
     def prepare(self, context: Context) -> list[dict[str, Any]]:
         groups = super().prepare(context)
         self.template = chat_template(context.tokenizer)
-        self.others, self.follow_ups = bundled_turns("other"), bundled_turns("follow-ups")
+        self.others = bundled_turns("other")
+        self.follow_ups = bundled_turns("follow-ups")
         self.answered: dict[int, list[Question]] = {}
         for question in context.questions:
             if question.answers:
@@ -57,7 +62,8 @@ class Chat(Nullspace):
 
     def edit_batch(self, batch: Batch, step: Step) -> Batch:
         """Some queries come after an unrelated exchange, and some gain a follow-up."""
-        rng, share = self._rng(step.index), self.context.config.chat.follow_ups
+        rng = self._rng(step.index)
+        share = self.context.config.chat.follow_ups
         pairs = zip(batch.queries, batch.documents, strict=True)
         exchanges = [(query, self._reply(row, rng)) for query, row in pairs]
         turns: list[str] = [
@@ -72,7 +78,8 @@ class Chat(Nullspace):
 
     def loss(self, model: nn.Module, step: Step) -> Iterator[Tensor]:
         """The mean cross-entropy of the answers to some questions on one passage."""
-        rng, weight = self._rng(f"reading:{step.index}"), self.context.config.chat.reading_weight
+        rng = self._rng(f"reading:{step.index}")
+        weight = self.context.config.chat.reading_weight
         if weight and self.answered:
             reading = self._reading(rng.choice(list(self.answered.values())), rng)
             tokens = sampled_positions(self.context.student, reading, rows=[0] * len(reading))
@@ -96,9 +103,11 @@ class Chat(Nullspace):
 
     def _reading(self, asked: Sequence[Question], rng: random.Random) -> list[Rollout]:
         """Some questions on one passage, which they share in a pass, each with its answer."""
-        tokenizer, context = self.context.tokenizer, self.context.student.context_tokens
+        tokenizer = self.context.tokenizer
+        context = self.context.student.context_tokens
         passage = opening(self.context.passages[asked[0].passage], PARAGRAPH_WORDS)
-        end, reading = self.template.closing[0], []  # Gemma ends a turn with a token of its own
+        reading = []
+        end = self.template.closing[0]  # Gemma ends a turn with a token of its own
         end = end if end in stop_ids(self.context.student, tokenizer) else tokenizer.eos_token_id
         for question in rng.sample(asked, min(QUESTIONS_IN_A_READING, len(asked))):
             answer = [*encode_text(tokenizer, question.answers[0]), end]
@@ -108,7 +117,8 @@ class Chat(Nullspace):
 
     def _switch_examples(self) -> tuple[list[str], list[str]]:
         """Turns that call for a search, and turns that do not. A third follow an exchange."""
-        rng, context = self._rng("switch"), self.context
+        rng = self._rng("switch")
+        context = self.context
         rows = rng.choices(range(len(context.passages)), k=CORPUS_QUESTIONS)
         real = rng.sample(context.questions, min(CORPUS_QUESTIONS, len(context.questions)))
         asked = [*bundled_turns("questions"), *(question.text for question in real)]

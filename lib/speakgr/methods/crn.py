@@ -16,9 +16,11 @@ class Crn(Method):
     needs_whole_weights = freezes_backbone = True
 
     def prepare(self, context: Context) -> list[dict[str, Any]]:
-        model, settings = context.student, context.config.crn
+        model = context.student
+        settings = context.config.crn
         if not model.correction:
-            rows, hidden = model.vocabulary.sid_rows, model.hidden_size
+            rows = model.vocabulary.sid_rows
+            hidden = model.hidden_size
             at = Placement(first_row=rows.start)
             correction = Correction(
                 hidden, settings.rank, rows.stop - rows.start, settings.gate, at

@@ -24,7 +24,8 @@ from speakgr.utils.prompts import ANY_PASSAGE_QUESTIONS, answer_prompt
 from speakgr.utils.spans import opening, paragraphs
 from speakgr.utils.templates import Tokenizer, make_template
 
-SEQUENCE_TOKENS, PROMPTS_IN_A_TURN = 256, 8  # so that the three kinds of text weigh about alike
+SEQUENCE_TOKENS = 256
+PROMPTS_IN_A_TURN = 8  # so that the three kinds of text weigh about alike
 PROBE_EVERY = 3  # steps
 PROBE_PARAGRAPHS = 64  # from which the probe's blocks are cut
 PROBE: dict[str, Any] = {"blocks": 4, "block_tokens": 96}
@@ -103,7 +104,8 @@ class Nullspace(Method):
 
 def ordinary_text(context: Context) -> Iterator[list[int]]:
     """Without end: prose, language prompts, and a question on a whole passage, in turn."""
-    rng, prose = random.Random(context.config.seed), paragraphs(context.prose)
+    rng = random.Random(context.config.seed)
+    prose = paragraphs(context.prose)
     encode = make_template(context.tokenizer).encode
     most = int(min(SEQUENCE_TOKENS, context.teacher.context_tokens))
     while True:

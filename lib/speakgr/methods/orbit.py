@@ -18,7 +18,8 @@ class Orbit(Method):
     keeps_rate_constant = needs_whole_weights = True
 
     def prepare(self, context: Context) -> None:
-        self.settings, self.teacher = context.config.orbit, context.teacher
+        self.settings = context.config.orbit
+        self.teacher = context.teacher
         if self.settings.distance == "sign":
             self.signs = InitialSigns(shared_weights(self.teacher))
 

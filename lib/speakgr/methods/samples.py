@@ -28,7 +28,8 @@ class Samples:
 
     def draw(self, step: Step) -> list[Rollout]:
         """For this step and the next `rollout_every - 1`, from the student as it is now."""
-        context, settings = self.context, self.settings
+        context = self.context
+        settings = self.settings
         end = min(step.index + settings.rollout_every, step.total)
         turns = range(step.index * settings.prompts, end * settings.prompts)
         prompts = [context.prompts[turn % len(context.prompts)] for turn in turns]

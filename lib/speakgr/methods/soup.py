@@ -14,7 +14,8 @@ class Soup(Method):
     keeps_rate_constant = needs_whole_weights = True
 
     def prepare(self, context: Context) -> None:
-        self.settings, self.teacher = context.config.soup, context.teacher
+        self.settings = context.config.soup
+        self.teacher = context.teacher
 
     def after_update(self, model: SidModel, step: Step) -> dict[str, float]:
         taken = step.index + 1
@@ -33,7 +34,8 @@ class Interpolate(Method):
     needs_whole_weights = True
 
     def prepare(self, context: Context) -> None:
-        self.beta, self.teacher = context.config.interpolate.beta, context.teacher
+        self.beta = context.config.interpolate.beta
+        self.teacher = context.teacher
 
     def finish(self, model: SidModel) -> None:
         move_back(model, self.teacher, self.beta)

@@ -15,7 +15,8 @@ def cut_rollouts(
     prose: str, tokenizer: Tokenizer, prompts: Sequence[list[int]], max_tokens: int, seed: int
 ) -> list[Rollout]:
     """Fixed text in place of samples: for each prompt, as many tokens of `prose`, and the next."""
-    rng, opening = random.Random(seed), make_template(tokenizer, chat=False).opening
+    rng = random.Random(seed)
+    opening = make_template(tokenizer, chat=False).opening
     rollouts = []
     for prompt in prompts:
         length = max(len(prompt) - len(opening), 1)

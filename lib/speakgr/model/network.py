@@ -132,7 +132,8 @@ class SidModel(nn.Module):
 
     def _attention_mask(self, mask: Tensor) -> Tensor:
         """transformers adds a mask of four dimensions to the attention scores as it is."""
-        mask, dtype = mask.to(self.device), self.lm.dtype
+        mask = mask.to(self.device)
+        dtype = self.lm.dtype
         return mask if mask.dim() == 2 else mask[:, None].to(dtype).log()
 
     def head(self, states: Tensor, rows: Rows) -> Tensor:
@@ -160,7 +161,8 @@ class SidModel(nn.Module):
     @torch.no_grad()
     def _check_fast_paths(self) -> None:
         """Compare our head, cache and packing with the model's own pass, which may do anything."""
-        sequence, neighbour = [1, 2, 3], [1, 4, 3, 2]
+        sequence = [1, 2, 3]
+        neighbour = [1, 4, 3, 2]
         forward = getattr(self.lm, "_original_forward", self.lm)  # without accelerate's autocast
         own = forward(input_ids=torch.tensor([sequence], device=self.device)).logits
         own = own[0, -1, self.vocabulary.text_rows].float()
@@ -232,7 +234,8 @@ class Decoder:
     """Feeds a model one token at a time, after a single pass over the prompts."""
 
     def __init__(self, model: SidModel, mode: Mode) -> None:
-        self.model, self.mode = model, mode
+        self.model = model
+        self.mode = mode
         self.cache = _Cache(config=model.lm.config)
         self.mask = torch.empty(0)  # (sequences, tokens so far)
 
@@ -242,7 +245,8 @@ class Decoder:
         if padded.ids.shape[1] > self.model.longest_shared:
             return self._feed(padded, rows)
         # The model reads the prompts packed, and only their keys and values get a row each.
-        packed, cache = pack(prompts, last=list(map(len, prompts))), DynamicCache()
+        packed = pack(prompts, last=list(map(len, prompts)))
+        cache = DynamicCache()
         assert padded.mask is not None
         self.mask = padded.mask
         places = torch.zeros_like(self.mask).masked_scatter(self.mask.bool(), packed.wanted)
@@ -276,7 +280,8 @@ class Decoder:
 
     def _logits(self, tokens: Tokens, rows: Rows | None, cache: DynamicCache) -> Tensor:
         """Not by the eager attention of `load_original`, which copies the cache for each head."""
-        lm, run = self.model.lm, partial(self.model, tokens, self.mode, rows=rows, cache=cache)
+        lm = self.model.lm
+        run = partial(self.model, tokens, self.mode, rows=rows, cache=cache)
         if not self.model.autocast or lm.config._attn_implementation != "eager":
             return run()
         lm.set_attn_implementation(lm.get_correct_attn_implementation(None))

@@ -72,7 +72,8 @@ def _hosts(sequences: Sequence[Sequence[int]]) -> list[int]:
 
     So the steps of one user's history cost no more than the whole history does.
     """
-    listed, hosts = list(map(list, sequences)), list(range(len(sequences)))
+    listed = list(map(list, sequences))
+    hosts = list(range(len(sequences)))
     for later, earlier in pairwise(sorted(hosts, key=listed.__getitem__, reverse=True)):
         if listed[later][: len(listed[earlier])] == listed[earlier]:
             hosts[earlier] = hosts[later]

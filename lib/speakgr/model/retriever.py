@@ -77,7 +77,8 @@ def new_retriever(
     teacher: SidModel, template: Template, levels: int, codes: int, **growth: Any
 ) -> Retriever:
     """A trainable copy of the teacher, with SID tokens. `growth` goes to `grow_vocabulary`."""
-    lm, tokenizer = deepcopy(teacher.lm).requires_grad_(), deepcopy(template.tokenizer)
+    lm = deepcopy(teacher.lm).requires_grad_()
+    tokenizer = deepcopy(template.tokenizer)
     vocabulary = grow_vocabulary(lm, tokenizer, levels, codes, **growth)
     model = SidModel(lm, vocabulary, bfloat16=teacher.autocast)
     return Retriever(model, parse_template(tokenizer, template.text))

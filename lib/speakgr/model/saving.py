@@ -21,7 +21,8 @@ from speakgr.utils import processes
 from speakgr.utils.files import read_json, replacing, write_json
 from speakgr.utils.templates import parse_template
 
-DESCRIPTION_FILE, TABLE_FILE = "retrieval.json", "sids.json"
+DESCRIPTION_FILE = "retrieval.json"
+TABLE_FILE = "sids.json"
 
 
 def save_retriever(retriever: Retriever, folder: Path) -> None:

@@ -41,7 +41,8 @@ def second_moments(
 
     A beginning that several sequences of one pass share counts once.
     """
-    layers, inputs = layers or mlp_outputs(model), {}
+    layers = layers or mlp_outputs(model)
+    inputs = {}
     moments = [layer.weight.new_zeros(layer.in_features, layer.in_features) for layer in layers]
 
     def keep(at: int, _: nn.Module, arguments: tuple[Tensor]) -> None:
@@ -56,7 +57,8 @@ def second_moments(
                 continue
             packed = model.pack(batch, last=list(map(len, batch)))
             model.states(packed)
-            real, batch = packed.wanted.unique().to(model.device), []  # rows are padded
+            real = packed.wanted.unique().to(model.device)  # rows are padded
+            batch = []
             for at, moment in enumerate(moments):
                 seen = inputs[at][real].to(moment)
                 moment.addmm_(seen.T, seen)

@@ -91,7 +91,8 @@ def build_index(
 ) -> None:
     """Embed and quantise. given: what `sids.file` or `sids.embeddings` holds."""
     log.info("Giving SIDs to %d passages.", len(collection.passages))
-    vectors, queries = torch.empty(0), torch.empty(0)
+    vectors = torch.empty(0)
+    queries = torch.empty(0)
     if has_text_queries or given is None:
         asked = collection.held_out_texts if has_text_queries else []
         embed = load_embedder(settings.embedder, device, bfloat16=bfloat16)

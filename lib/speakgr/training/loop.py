@@ -45,7 +45,8 @@ class TrainingState:
 
 def start_training(method: Method, context: Context) -> TrainingState:
     torch.manual_seed(context.config.seed)  # for a method that draws from the global generator
-    model, settings = context.student, context.config.train
+    model = context.student
+    settings = context.config.train
     if method.keeps_rate_constant and settings.constant_lr:
         settings = settings.model_copy(update={"lr": settings.constant_lr})
     groups = method.prepare(context) or [
@@ -173,7 +174,8 @@ def take_step(
 
     Each term is backpropagated as it is computed, so that only one graph is held at a time.
     """
-    model, optimiser = state.model, state.optimiser
+    model = state.model
+    optimiser = state.optimiser
     share = schedule(step, settings, decays=not state.method.keeps_rate_constant)
     for group in optimiser.param_groups:
         group["lr"] = group["peak_lr"] * share

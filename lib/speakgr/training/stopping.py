@@ -27,12 +27,14 @@ def holding_signals(folder: Path) -> Iterator[Callable[[Callable[[], None]], Non
     handlers: dict[int, Any] = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)}
     can_hold = threading.current_thread() is threading.main_thread()
     held = [n for n in handlers if can_hold and handlers[n] not in (None, signal.SIG_IGN)]
-    received, since = 0, 0.0
+    received = 0
+    since = 0.0
 
     def hold(number: int, _frame: Any) -> None:
         nonlocal received, since
         if not received:
-            received, since = number, time.monotonic()
+            received = number
+            since = time.monotonic()
             with suppress(OSError):  # not through a buffer, which the signal may have cut into
                 os.write(2, NOTICE if processes.rank() == 0 else b"")
         elif number == signal.SIGINT and time.monotonic() - since >= ECHO_SECONDS:
