@@ -186,7 +186,7 @@ def test_running_out_of_memory_in_a_backward_pass_halves_the_micro_batch_and_cha
         raise torch.OutOfMemoryError
 
     roomy, cramped = train_with_room_for(8), train_with_room_for(3)
-    assert (roomy.micro_batch_size, cramped.micro_batch_size) == (None, 2)
+    assert (roomy.micro_batch_size, cramped.micro_batch_size) == (32, 2)
     for key in ("loss", "grad_norm"):
         found, expected = ([record[key] for record in one.history] for one in (cramped, roomy))
         assert found == pytest.approx(expected, rel=1e-4)

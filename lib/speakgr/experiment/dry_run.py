@@ -25,7 +25,7 @@ from speakgr.model.rollouts import KL_LOGITS
 from speakgr.model.vocabulary import token_tables
 from speakgr.runs.indexing import fit_sid_space, size_sid_space
 from speakgr.tables import Table, markdown
-from speakgr.training.loop import SHARED_MICRO_BATCH
+from speakgr.training.loop import GPU_MICRO_BATCH
 from speakgr.utils.files import bundled, locate, read_json
 from speakgr.utils.prompts import from_query
 from speakgr.utils.spans import PASSAGE_WORDS, WORD
@@ -131,7 +131,7 @@ def training_bytes(config: Config, shape: Shape, size: Size, *, frozen: bool = F
     train = config.train
     speak = config.speak
     tokens = max(
-        min(train.batch_size, train.micro_batch_size or SHARED_MICRO_BATCH) * max(examples),
+        min(train.batch_size, train.micro_batch_size or GPU_MICRO_BATCH) * max(examples),
         min(speak.prompts, speak.micro_batch_size) * rollout,
     )
     values = shape.layers * shape.layer_values

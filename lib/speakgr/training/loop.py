@@ -21,7 +21,8 @@ from speakgr.training import averaging
 from speakgr.utils import processes
 
 Record = dict[str, Any]  # a line of history.jsonl
-SHARED_MICRO_BATCH = 16
+CPU_MICRO_BATCH = 32
+GPU_MICRO_BATCH = 16  # with which the `gpu` profile fits in 24 GB
 log = logging.getLogger(__name__)
 
 
@@ -69,8 +70,11 @@ def start_training(method: Method, context: Context) -> TrainingState:
         for weight in group["params"]:
             weight.requires_grad_()
     state = TrainingState(model, optimiser, method, micro_batch_size=settings.micro_batch_size)
-    if processes.count() > 1:  # one that ran out of memory alone would leave the others waiting
-        state.micro_batch_size = settings.micro_batch_size or SHARED_MICRO_BATCH
+    # Only a lone GPU survives running out of memory: other processes would be left waiting.
+    if model.device.type != "cuda":
+        state.micro_batch_size = settings.micro_batch_size or CPU_MICRO_BATCH
+    elif processes.count() > 1:
+        state.micro_batch_size = settings.micro_batch_size or GPU_MICRO_BATCH
     if processes.count() > 1 and not settings.fsdp:
         state.averager = averaging.averager(state.weights)
     return state
@@ -208,7 +212,7 @@ def _backward_retrieval(
 ) -> float:
     """L_ret. When a GPU runs out of memory, it starts again with micro-batches of half the size."""
     while True:
-        size = state.micro_batch_size or len(batch.queries)
+        size = min(state.micro_batch_size or len(batch.queries), len(batch.queries))
         try:
             return _backward(retrieval_losses(retriever, batch, sids, size, state.averager))
         except torch.OutOfMemoryError as error:
