@@ -62,7 +62,7 @@ def test_a_page_has_its_pasted_pictures_and_no_local_path(tmp_path, tmp_path_fac
     [
         ("1 / 0", "ZeroDivisionError"),
         ("raise SystemExit(0)", "SystemExit"),
-        ("!exit 3", "CalledProcessError"),
+        ("def end(code):\n    !exit {code}\nend(0)\nend(3)", "CalledProcessError"),
         ("import os; os._exit(1)", "The kernel died"),
         ("import ipywidgets\nipywidgets.interact(lambda x: 1 / x, x=0)", "ZeroDivisionError"),
         ("import ipywidgets\nwith ipywidgets.Output(): {}['key']", "KeyError"),

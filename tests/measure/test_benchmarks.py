@@ -172,7 +172,7 @@ def test_training_again_removes_the_tables_that_showed_the_old_model(smoke_run, 
     folder = shutil.copytree(smoke_run, tmp_path / "run")
     tables = [folder / "answers.json", folder / "benchmarks.json"]
     for table in tables:
-        write_json(table, {})
+        write_json(table, {"rows": []})
         write_json(folder / "sft" / table.name, {})
     shutil.rmtree(folder / "sft/model")
     (folder / "sft/measures.json").unlink()

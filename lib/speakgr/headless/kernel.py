@@ -24,7 +24,6 @@ from speakgr.errors import UserError
 from speakgr.headless import FOR_PAGES
 
 ENGINE = "speakgr"
-STRICT_SHELL = "--InteractiveShell.system_raise_on_error=True"  # a `!` line that fails raises
 log = logging.getLogger(__name__)
 # papermill cannot read a default such as "sft@lr=1e-3", and says so, though it needs none.
 logging.getLogger("papermill.translators").setLevel(logging.ERROR)
@@ -145,7 +144,7 @@ class _StrictEngine(Engine):
             km=given.get("kernel"),
             kernel_name=kernel_name,
             kernel_manager_class=_OwnKernel,
-            extra_arguments=[STRICT_SHELL],
+            extra_arguments=["--ext=speakgr.headless.shell"],
             timeout=None,
             startup_timeout=120,
             stderr_file=sys.stderr,  # training's progress bar

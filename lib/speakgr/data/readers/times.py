@@ -128,6 +128,7 @@ def _seconds(places: dict[str, str], name: str) -> dict[str, float]:
 
 def _year_first(text: str, order: str) -> str:
     text = re.sub(r"([AP])\.M\.?", r"\1M", text)  # or the M is taken for a time zone
+    text = re.sub(r"(:\d\d:\d\d),(?=\d)", r"\1.", text)  # pandas 2 drops what follows the comma
     if CLOCK.match(text):
         return f"1970-01-01 {text}"
     if not (match := UNORDERED_DATE.match(text)):
