@@ -81,7 +81,7 @@ def _edits(waiting: list[str]) -> dict[str, str]:
 def _module(source: bytes) -> tuple[str, list[str]]:
     """Its checksum, and the names that it imports."""
     tree = ast.parse(source)
-    return checksum(_plain(tree)), list(_imports(tree))
+    return checksum(str(_plain(tree))), list(_imports(tree))
 
 
 def _imports(tree: ast.AST) -> Iterator[str]:

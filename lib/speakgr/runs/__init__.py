@@ -56,11 +56,8 @@ EXPORTED_RECORDINGS = ("geometry", "snapshot", "searches", "rollouts", "mechanis
 RESULT_FILES = (
     *(RESULTS_FILE, SIDS_FILE, DIAGNOSTICS_FILE, SPLITS_FILE, ADDED_FILE, CORRECTIONS_FILE),
     *(ANSWERS_FILE, BENCHMARKS_FILE, SETTINGS_FILE, MEASURES_FILE, HISTORY_FILE, SAMPLES_FILE),
-    *(
-        "test_qrels.trec",
-        "ranking.trec",
-        *(f"{RECORDED_FOLDER}/{name}.json" for name in EXPORTED_RECORDINGS),
-    ),
+    *("test_qrels.trec", "ranking.trec"),
+    *(f"{RECORDED_FOLDER}/{name}.json" for name in EXPORTED_RECORDINGS),
 )
 METHOD_NAME = re.compile(r"\w[\w@=.+\[\],-]*")  # it names a folder, never a file of code
 AGAIN = "Delete it, and give the same command again."
