@@ -55,6 +55,7 @@ def test_a_run_opens_while_a_method_of_ones_own_trains(tmp_path):
 
     run(load_config("smoke", {"train.steps": [0, 5, 0]}), tmp_path, [Looks()])
     assert seen == [["base", "bm25", "dense"], [1, 2, 3]]
+    (tmp_path / "Looks/measures.json").unlink()
     with (tmp_path / "Looks/history.jsonl").open("a") as file:
         file.write('{"step": 6, "lo')
     assert list(open_run(tmp_path).curves()["step"]) == [1, 2, 3, 4, 5]

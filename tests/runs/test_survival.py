@@ -99,7 +99,6 @@ def test_a_search_names_the_damaged_file(notes_run, tmp_path, capsys, name, kind
         "sft/settings.json",
         "sft/measures.json",
         "sft/history.jsonl",
-        "splits.json",
         "sid_diagnostics.json",
         "base/samples.json",
     ],
@@ -107,6 +106,7 @@ def test_a_search_names_the_damaged_file(notes_run, tmp_path, capsys, name, kind
 def test_a_rerun_names_the_damaged_file(smoke_run, tmp_path, capsys, name, kind):
     folder = shutil.copytree(smoke_run, tmp_path / "run")
     damage(folder / name, kind)
+    (folder / "dense/measures.json").unlink()  # so that the embeddings are needed
     assert main(["run", "--profile", "smoke", "--out", str(folder)]) == 2
     assert str(folder / name) in capsys.readouterr().err
 

@@ -45,7 +45,7 @@ class Results:
         for run in self.runs:
             for method in run.methods_with(runs.HISTORY_FILE):
                 seed = run.settings(method).get("seed", run.config.seed)
-                steps = _steps_so_far(run.folder / method / runs.HISTORY_FILE)
+                steps = _steps_so_far(run, method)
                 records += [{"method": method, "seed": seed} | step for step in steps]
         return pd.DataFrame(records, columns=None if records else ["method", "seed", "step"])
 
@@ -103,7 +103,10 @@ def _average(rows: Sequence[Row]) -> Row:
     return mean
 
 
-def _steps_so_far(path: Path) -> list[Row]:
+def _steps_so_far(run: Run, method: str) -> list[Row]:
+    if run.has(method, runs.MEASURES_FILE):
+        return run.history(method)
+    path = run.folder / method / runs.HISTORY_FILE
     lines = read_text(path).split("\n")[:-1]  # the last may be half done
     return [parse_json(line, path, f"{path}, line {n}") for n, line in enumerate(lines, start=1)]
 

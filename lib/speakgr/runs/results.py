@@ -35,7 +35,7 @@ def empty_row(method: str) -> Row:
         **dict.fromkeys((*FIGURES, "train_seconds", "peak_memory_mb", "steps")),
         "intervals": {},
         "validation": dict.fromkeys(FIGURES),
-        **dict.fromkeys(("other_text", "reranked", "unreranked", "versus_sft")),
+        **dict.fromkeys(("other_text", "unreranked", "versus_sft")),
     }
 
 
@@ -52,11 +52,7 @@ def write_results(folder: Path) -> list[Row]:
     return rows
 
 
-def read_measures(path: Path) -> dict[str, Any]:
-    return Run(path.parents[1]).measures(path.parent.name)
-
-
-def sft_peer(folder: Path, method: str, *, same_training: bool = True) -> str | None:
+def sft_peer(folder: Path, method: str) -> str | None:
     """The finished SFT that was trained as `method` is, if `method` is not SFT itself."""
     run = Run(folder)
     seed = run.manifest["config"]["seed"]
@@ -66,8 +62,6 @@ def sft_peer(folder: Path, method: str, *, same_training: bool = True) -> str | 
         return {key: value for key, value in whole.items() if key.startswith(TRAINING)}
 
     plain = [name for name in run.finished if runs.kind_of(name) == "sft"]
-    if not same_training:
-        return "sft" if "sft" in plain and method != "sft" else None
     if runs.kind_of(method) == "sft":
         return None
     return next((name for name in plain if training(name) == training(method)), None)
