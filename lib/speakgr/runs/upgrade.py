@@ -105,9 +105,7 @@ def row(stored: "Row", run: "Run") -> "Row":
     if "unreranked" in stored or "validation" not in stored:  # today's, or a correction's
         return stored
     stored["unreranked"] = None
-    if reranked := stored.pop(
-        "reranked", None
-    ):  # which is now the headline, known for the test alone
+    if reranked := stored.pop("reranked", None):  # now the headline, but known for the test alone
         stored["unreranked"] = {key: stored[key] for key in reranked}
         stored |= reranked | {"intervals": stored["intervals"] | reranked["intervals"]}
         stored["validation"] |= dict.fromkeys(reranked.keys() - {"intervals"})
