@@ -100,14 +100,13 @@ def frame_table(frame: "DataFrame") -> Table:
     return table
 
 
-def never_merged(folder: Path) -> set[str]:
-    """The finished methods that could have merged and never did, and so are plain fine-tuning."""
-    return {name for name, row in runs.Run(folder).rows.items() if row.get("merges") == 0}
-
-
 def marked(table: Table, *folders: Path) -> Table:
-    """`table`, with a mark on each method that never merged in one of these runs."""
-    names = {name for folder in folders for name in never_merged(folder)}
+    """`table`, with a mark on each method that could have merged in these runs, and never did.
+
+    Such a method is plain fine-tuning under another name.
+    """
+    rows = [row for folder in folders for row in runs.Run(folder).rows.values()]
+    names = {row["method"] for row in rows if row.get("merges") == 0}
     return [
         [first + NEVER_MERGED * (first.partition(", ")[0] in names), *rest]
         for first, *rest in table

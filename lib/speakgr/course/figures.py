@@ -17,7 +17,7 @@ def use_style() -> None:
     px.defaults.template = plots.TEMPLATE
     px.defaults.labels = plots.LABELS
     px.defaults.height = plots.HEIGHT
-    if shell := get_ipython():
+    if (shell := get_ipython()) and shell.display_formatter:
         shell.display_formatter.ipython_display_formatter.for_type(go.Figure, _show)
 
 
