@@ -63,8 +63,12 @@ def pack(
         if mask is not None:
             mask[row, columns[:, None], columns] = order[:, None] >= order
         wanted.append(row * width + columns[len(columns) - count :])
-    tensors = map(torch.from_numpy, (ids, positions, np.concatenate(wanted)))
-    return Tokens(*tensors, mask=None if mask is None else torch.from_numpy(mask))
+    return Tokens(
+        torch.from_numpy(ids),
+        torch.from_numpy(positions),
+        torch.from_numpy(np.concatenate(wanted)),
+        None if mask is None else torch.from_numpy(mask),
+    )
 
 
 def _hosts(sequences: Sequence[Sequence[int]]) -> list[int]:
