@@ -88,6 +88,7 @@ class Chat(Nullspace):
             yield weight * F.cross_entropy(logits, targets.to(logits.device))
 
     def before_update(self, model: SidModel, step: Step) -> None:
+        super().before_update(model, step)
         for table in token_tables(model.lm):
             assert table.grad is not None
             table.grad[model.vocabulary.search_id] = 0
