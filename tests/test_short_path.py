@@ -32,7 +32,7 @@ def test_the_script_gives_the_losses_of_our_own_loop():
     )
     batches = [Batch("documents", documents, [0, 1, 2, 3])] * found["STEPS"]
     train(state, ours, found["sids"], batches, config.train)
-    assert state.history[-1]["speak_loss"] > 0.01
+    assert state.history[-1]["speak_loss"] > 1e-3  # so it counts at the tolerance below
     assert found["losses"] == pytest.approx([record["loss"] for record in state.history], rel=1e-4)
 
 

@@ -6,6 +6,7 @@ from itertools import count
 
 import pytest
 import torch
+from safetensors.torch import load_file, save
 
 from speakgr.cli import main
 from speakgr.config import load_config
@@ -39,7 +40,8 @@ def send(monkeypatch, signals):
 
 
 def outcome(method):
-    weights = {path.name: path.read_bytes() for path in method.rglob("*.safetensors")}
+    # Saved again without their headers, whose keys have no fixed order.
+    weights = {path.name: save(load_file(path)) for path in method.rglob("*.safetensors")}
     row = read_json(method / "measures.json")["row"]
     return weights, without_cost([row, *read_records(method / "history.jsonl")])
 

@@ -4,6 +4,7 @@ Every process runs the same code and makes these calls in the same order. Gradie
 averaged, so each process's loss is scaled to make their mean the loss of the whole batch.
 """
 
+import atexit
 import os
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
@@ -35,7 +36,9 @@ def join(device: torch.device) -> torch.device:
             "cards with CUDA_VISIBLE_DEVICES."
         )
     backend = dist.get_default_backend_for_device(device)
-    return PartialState(cpu=device.type == "cpu", backend=backend, timeout=PATIENCE).device
+    state = PartialState(cpu=device.type == "cpu", backend=backend, timeout=PATIENCE)
+    atexit.register(state.destroy_process_group)  # or gloo's threads may abort a finished process
+    return state.device
 
 
 def count() -> int:
