@@ -2,7 +2,6 @@
 
 import logging
 import operator
-import os
 import random
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,21 +16,21 @@ from speakgr import runs
 from speakgr.config import Config, flatten, with_overrides
 from speakgr.data.collection import Collection, collect
 from speakgr.data.merging import changed_documents, listed, merge, read_offered, resolved
-from speakgr.data.pseudo_queries import make_pseudo_queries
 from speakgr.data.splits import has_pseudo_queries
 from speakgr.data.stages import Batches, Stage, stage_examples
 from speakgr.errors import UserError, intact
 from speakgr.experiment.inputs import Inputs, data_checksums, inputs_for, read_given_rows
 from speakgr.experiment.pipeline import Recipe, complete
+from speakgr.experiment.tasks import Task
 from speakgr.experiment.variants import resolve_variants
 from speakgr.measure.intervals import bootstrap
 from speakgr.measure.retrieval import summarise
 from speakgr.methods import Method
 from speakgr.methods.base import FOLDS_ADAPTER, MERGES
-from speakgr.model.embedding import load_embedder
-from speakgr.runs.indexing import Index, load_quantiser, write_index
-from speakgr.runs.models import open_model
-from speakgr.runs.paths import find_inputs
+from speakgr.runs import upgrade
+from speakgr.runs.indexing import load_quantiser, write_index
+from speakgr.runs.models import open_embedder, open_model
+from speakgr.runs.paths import find_inputs, ways_to
 from speakgr.search import Search
 from speakgr.sids import quantise, quantise_beside
 from speakgr.stored import read_removed, read_stored, without
@@ -72,16 +71,10 @@ class Sources:
                 found = find_inputs(run.folder, saved["paths"])
                 return cls({key: Path(path) for key, path in found.items()}, saved["run_ids"])
         path = resolved(run.config.data.source)
-        key = str(path) if "run added to" in run.manifest["checksums"] else "run"
-        return cls({key: path} if path else {}, list(documents))
+        return cls({upgrade.source_name(run, path): path} if path else {}, list(documents))
 
     def write(self, folder: Path) -> None:
-        """Each by the way from the folder, and by its absolute path, so that either may move."""
-        here = folder.resolve()
-        places = {
-            key: [os.path.relpath(path, here) if path.drive == here.drive else str(path), str(path)]
-            for key, path in self.paths.items()
-        }
+        places = {key: ways_to(path, folder) for key, path in self.paths.items()}
         write_json(folder / SOURCES_FILE, {"paths": places, "run_ids": self.run_ids})
 
     def follow(self, given: Path, offered: Container[str], new: Sequence[str]) -> list[str]:
@@ -196,8 +189,7 @@ def _old_and_new(parent: runs.Run, config: Config) -> tuple[Collection, Collecti
 
 
 def _settings(parent: runs.Run, documents: str, overrides: dict[str, Any]) -> Config:
-    if processes.launched() > 1:
-        raise UserError("speakgr add trains in one process. Start it without torchrun.")
+    processes.require_one("speakgr add")
     if frozen := [key for key in overrides if key in FROZEN]:
         raise UserError(
             f"{frozen[0]} is part of the trained model, and cannot change. Leave it out."
@@ -247,9 +239,7 @@ def _write_index(inputs: Inputs, old: Search, folder: Path) -> None:
     settings = inputs.config.sids
     given = inputs.given_rows
     texts = list(collection.texts.values())[len(old.sids) :]
-    device = str(inputs.teacher.device)
-    embed = load_embedder(settings.embedder, device, bfloat16=inputs.teacher.autocast)
-    vectors, queries = embed(texts, collection.held_out_texts)
+    vectors, queries = open_embedder(inputs.config)(texts, collection.held_out_texts)
     if settings.file:
         sids = torch.tensor(given)
     else:
@@ -259,17 +249,15 @@ def _write_index(inputs: Inputs, old: Search, folder: Path) -> None:
         if settings.collisions == "resolve":
             sids = quantise_beside(latents, quantiser.codebooks, old.sids)
         write_tensors(folder / runs.QUANTISER_FILE, quantiser.state_dict())
-    whole = Index(torch.cat([old.sids, sids]), torch.cat([old.vectors, vectors]), queries)
-    write_index(folder, collection, whole)
+    documents = torch.cat([old.vectors, vectors])
+    write_index(folder, collection, torch.cat([old.sids, sids]), documents, queries)
 
 
 def _batches(inputs: Inputs, old: Collection, new: Collection, config: Config) -> Batches:
     """All the new examples, and at each stage as many old ones, so that those are not forgotten."""
     rng = random.Random(config.seed)
     texts = inputs.collection.taught_texts
-    settings = config.pseudo_queries
-    device = str(inputs.teacher.device)
-    make = partial(make_pseudo_queries, settings=settings, seed=config.seed, device=device)
+    make = Task(config, inputs.collection).pseudo_queries_for
     fresh = new.pseudo_queries_by_passage or list(make(new.taught_texts))
     rehearsed = rng.sample(list(old.texts), min(len(fresh), len(old.texts)))
     pseudo_queries = [*fresh, *make({id_: texts[id_] for id_ in rehearsed})]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import groupby, zip_longest
 from pathlib import Path
 
@@ -10,17 +10,16 @@ import torch
 from torch import Tensor
 
 from speakgr import runs
-from speakgr.config import Config
+from speakgr.config import Config, with_overrides
 from speakgr.data.collection import Collection
 from speakgr.data.passages import best_passages
 from speakgr.decoding import build_trie
 from speakgr.errors import intact
-from speakgr.measure.machine import choose_device, in_bfloat16
 from speakgr.measure.rankers import bm25_search, dense_search
 from speakgr.measure.rereading import reread
 from speakgr.measure.retrieval import DEPTH
 from speakgr.model import Retriever
-from speakgr.model.embedding import Embedder, load_embedder
+from speakgr.runs.models import open_embedder
 from speakgr.sids import from_tokens, to_tokens
 from speakgr.stored import read_vectors, without
 from speakgr.utils.files import read_json
@@ -43,7 +42,10 @@ class Search:
     def __init__(self, folder: Path, config: Config, collection: Collection) -> None:
         # What is read later must be found even if the working folder has changed by then.
         self.folder = folder.absolute()
-        self._embedder = runs.Run(folder).input_paths.get("sids.embedder", config.sids.embedder)
+        embedder = runs.Run(folder).input_paths.get("sids.embedder", config.sids.embedder)
+        self._embedder = cache(
+            lambda: open_embedder(with_overrides(config, {"sids.embedder": embedder}))
+        )
         self.config = config
         self.reranks = config.sids.collisions == "rerank" and config.task == "retrieval"
         self._open(collection)
@@ -65,12 +67,6 @@ class Search:
         """Their SIDs leave the trie, so that no beam can reach them."""
         if (kept := without(self.collection, documents)) is not self.collection:
             self._open(kept)
-
-    def rankings(
-        self, by: Ranker, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
-    ) -> list[list[str]]:
-        """For each query, the ids of its best `depth` documents."""
-        return [ranking(found, depth) for found in self.passages(by, queries, depth, own)]
 
     def best(
         self, by: Ranker, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
@@ -165,32 +161,24 @@ class Search:
         return [[match(query, *scored) for scored in found] for query, found in pairs]
 
     def _nearest(self, queries: Sequence[str], depth: int) -> list[list[Match]]:
-        def match(query: Tensor, document: str) -> Match:
-            rows = self._rows_of[document]
-            score, best = (self.vectors[rows] @ query).max(0)
-            return Match(rows[best], document, float(score))
-
-        asked = self._embed(queries)
-        rankings = dense_search(self.vectors, self.collection.owners, asked, depth)
-        pairs = zip(asked, rankings, strict=True)
-        return [[match(query, document) for document in found] for query, found in pairs]
+        owners = self.collection.owners
+        enough = depth * max(map(len, self._rows_of.values()))  # passages, for `depth` documents
+        return [
+            [Match(row, owners[row], cosine) for row, cosine in nearest]
+            for nearest in dense_search(self.vectors, self._embed(queries), enough)
+        ]
 
     def _embed(self, queries: Sequence[str]) -> Tensor:
         """The run keeps its held-out queries' vectors, so measuring needs no embedder."""
         _, known = self._vectors()
         if all(query in known for query in queries):
             return torch.stack([known[query] for query in queries])
-        return self._encoder([], queries)[1]
+        return self._embedder()([], queries)[1]
 
     @property
     def vectors(self) -> Tensor:
         """(passages, dimensions), unit vectors."""
         return self._vectors()[0]
-
-    @cached_property
-    def _encoder(self) -> Embedder:
-        device = str(choose_device(self.config.device))
-        return load_embedder(self._embedder, device, bfloat16=in_bfloat16(self.config))
 
 
 def by_document(matches: Iterable[Match]) -> list[Match]:
@@ -201,9 +189,9 @@ def by_document(matches: Iterable[Match]) -> list[Match]:
     return list(first.values())
 
 
-def ranking(matches: Iterable[Match], depth: int = DEPTH) -> list[str]:
-    """The first `depth` documents, each of which ranks as its best passage does."""
-    return [match.document for match in by_document(matches)[:depth]]
+def ranking(matches: Iterable[Match]) -> list[str]:
+    """The first `DEPTH` documents, each of which ranks as its best passage does."""
+    return [match.document for match in by_document(matches)[:DEPTH]]
 
 
 def _read_sids(folder: Path, config: Config, collection: Collection) -> Tensor:

@@ -6,9 +6,7 @@ import logging
 import os
 import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +15,7 @@ from speakgr.cli import commands, using
 from speakgr.data.readers.sources import FORMATS, NAMES
 from speakgr.errors import UserError
 from speakgr.runs import Run
+from speakgr.utils.signals import handling
 
 DATA_HELP = f"{FORMATS}, histories, or one of {', '.join(NAMES)}"
 PROFILES_HELP = "laptop (default), gpu, paper, orbit, course or smoke"
@@ -146,19 +145,8 @@ class Terminated(KeyboardInterrupt):
     """SIGTERM, which stops a command as Ctrl-C does."""
 
 
-@contextmanager
-def _terminable() -> Iterator[None]:
-    def terminate(*_: Any) -> None:
-        raise Terminated
-
-    if threading.current_thread() is not threading.main_thread():  # only that has signals
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, terminate)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+def _terminate(*_: Any) -> None:
+    raise Terminated
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -173,7 +161,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if "run" in arguments and arguments.command is not commands.remove:
             Run(arguments.run).choose_method()  # a wrong folder is refused before torch loads
-        with _terminable():
+        with handling(_terminate, [signal.SIGTERM]):
             arguments.command(arguments)
         sys.stdout.flush()
     except UserError as error:

@@ -115,8 +115,7 @@ def _variant(name: str, config: Config) -> Variant:
 
 
 def _set_exam(pairs: list[Pair], config: Config, variants: list[Variant]) -> Exam:
-    if processes.launched() > 1:
-        raise UserError("speakgr correct trains in one process. Start it without torchrun.")
+    processes.require_one("speakgr correct")
     prose = load_prose(config.language_text, config.language)
     base, tokenizer = open_original(config)
     template = tuition.question_template(tokenizer, config)

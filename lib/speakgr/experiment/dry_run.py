@@ -16,14 +16,14 @@ from speakgr.data.histories import in_one_stage
 from speakgr.data.readers.sources import named_to_fetch
 from speakgr.data.stages import STAGES, stage_steps
 from speakgr.errors import GATED, loading
-from speakgr.experiment.inputs import read_given_rows, read_task
+from speakgr.experiment.inputs import read_task
 from speakgr.experiment.variants import Request, Variant, resolve_variants
 from speakgr.measure.machine import in_bfloat16
 from speakgr.methods.base import SPEAKS
 from speakgr.model.pretrained import load_pretrained
 from speakgr.model.rollouts import KL_LOGITS
 from speakgr.model.vocabulary import token_tables
-from speakgr.runs.indexing import fit_sid_space, size_sid_space
+from speakgr.runs.indexing import size_sid_space
 from speakgr.tables import Table, markdown
 from speakgr.training.loop import GPU_MICRO_BATCH
 from speakgr.utils.files import bundled, locate, read_json
@@ -94,9 +94,7 @@ def read_size(config: Config) -> tuple[Size, Config]:
         queries = round(0.8 * named.queries * documents / named.documents)
         size_sid_space(documents, config.sids)
         return Size(documents, queries, query_words=9, characters=2000 * documents), config
-    collection, config = read_task(config)
-    given = read_given_rows(config.sids, list(collection.corpus.documents))
-    config = config.model_copy(update={"sids": fit_sid_space(collection, config.sids, given)})
+    collection, config, given = read_task(config)
     corpus = collection.by_passage
     train = collection.splits.train
     if config.recommends:

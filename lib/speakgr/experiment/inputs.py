@@ -153,16 +153,19 @@ def read_given_rows(settings: SidSettings, documents: list[str]) -> np.ndarray |
     return read_embeddings(settings.embeddings, documents) if settings.embeddings else None
 
 
-def read_task(config: Config) -> tuple[Collection, Config]:
-    return TASKS[config.task].read(config)
+def read_task(config: Config) -> tuple[Collection, Config, np.ndarray | None]:
+    """The data, `config` with the SID space that they need, and the user's own rows, if any."""
+    collection, config = TASKS[config.task].read(config)
+    given = read_given_rows(config.sids, list(collection.corpus.documents))
+    sids = fit_sid_space(collection, config.sids, given)
+    return collection, config.model_copy(update={"sids": sids}), given
 
 
 def read_inputs(config: Config, folder: Path | None = None) -> Inputs:
     """Without the documents that have been removed from the run in `folder`."""
     choose_device(config.device)
-    collection, config = read_task(config)
-    given = read_given_rows(config.sids, list(collection.corpus.documents))
-    sids = fit_sid_space(collection, config.sids, given)
+    collection, config, given = read_task(config)
+    sids = config.sids
     checksums = data_checksums(collection, given)
     if folder and (removed := read_removed(folder)):
         collection = without(collection, removed)
@@ -240,17 +243,15 @@ def _drift_texts(
             f"The model reads at most {teacher.context_tokens} tokens. Lower "
             "evaluation.block_tokens and evaluation.probe_tokens to that."
         )
+
+    def cut(text: str, name: str, count: int, size: int = settings.block_tokens) -> DriftText:
+        return DriftText(teacher, cut_blocks(tokenizer, text, count, size, name))
+
     test = config.language.drift_text or "test.txt of language.text"
     tuning = "The tuning text (language.tuning_articles)"
-    cuts = {
-        "test": (prose.test, settings.blocks, settings.block_tokens, test),
-        "validation": (prose.tuning, settings.side_blocks, settings.block_tokens, tuning),
-        "other_text": (
-            prose.other,
-            settings.side_blocks,
-            settings.block_tokens,
-            "language.other_text",
-        ),
-        "probe": (prose.tuning, settings.probe_blocks, settings.probe_tokens, tuning),
+    return {
+        "test": cut(prose.test, test, settings.blocks),
+        "validation": cut(prose.tuning, tuning, settings.side_blocks),
+        "other_text": cut(prose.other, "language.other_text", settings.side_blocks),
+        "probe": cut(prose.tuning, tuning, settings.probe_blocks, settings.probe_tokens),
     }
-    return {name: DriftText(teacher, cut_blocks(tokenizer, *cut)) for name, cut in cuts.items()}

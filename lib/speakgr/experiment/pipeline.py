@@ -52,7 +52,7 @@ def run(
         variant.method.check(inputs.teacher, inputs.template.tokenizer)
     recipe = Recipe(
         inputs.checksums(),
-        partial(_write_index, inputs, folder),
+        partial(build_index, folder, inputs.collection, inputs.config, inputs.given_rows),
         partial(inputs.task.batches, folder),
         inputs.new_student,
     )
@@ -121,18 +121,6 @@ def _set_aside_outdated(folder: Path) -> None:
         for path in folder.glob(f"*/{runs.MEASURES_FILE}"):
             if read_json(path).get("removed") != removed:
                 path.replace(path.with_name("measures-before-removal.json"))
-
-
-def _write_index(inputs: Inputs, folder: Path) -> None:
-    build_index(
-        folder,
-        inputs.collection,
-        inputs.config.sids,
-        inputs.given_rows,
-        str(inputs.teacher.device),
-        has_text_queries=inputs.task.has_text_queries,
-        bfloat16=inputs.teacher.autocast,
-    )
 
 
 def _publish(folder: Path) -> list[Row]:

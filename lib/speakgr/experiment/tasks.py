@@ -1,6 +1,6 @@
 """What differs between retrieving documents and recommending items."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from speakgr.measure.rankers import rank_by_prefix, rank_markov, rank_popular
 from speakgr.measure.retrieval import MEASURES, NEXT_ITEM_MEASURES, own_documents, score_queries
 from speakgr.model import Retriever
 from speakgr.model.recommender import HISTORY_TEMPLATE, as_recommender
-from speakgr.search import Ranker, Search
+from speakgr.search import Ranker, Search, ranking
 from speakgr.utils.processes import on_first
 from speakgr.utils.templates import Template, Tokenizer, encode_within, make_template
 
@@ -76,20 +76,21 @@ class Task:
         stages = stage_examples(collection.taught, collection.splits, pseudo_queries, words)
         return Batches(stages, collection.texts, config.train, config.seed)
 
+    def pseudo_queries_for(self, texts: dict[str, str]) -> Iterator[Example]:
+        config = self.config
+        device = str(choose_device(config.device))
+        return make_pseudo_queries(texts, config.pseudo_queries, config.seed, device)
+
     def _write_pseudo_queries(self, path: Path) -> None:
         if not path.exists():
-            config = self.config
-            device = str(choose_device(config.device))
-            texts = self.collection.taught_texts
-            made = make_pseudo_queries(texts, config.pseudo_queries, config.seed, device)
-            StoredExamples.write(path, made)
+            StoredExamples.write(path, self.pseudo_queries_for(self.collection.taught_texts))
 
     def rank(self, search: Search, by: Ranker, queries: Sequence[str]) -> list[list[str]]:
         """Each query's best documents, by a model or by the baseline of this name."""
         corpus = self.collection.corpus
         texts = [corpus.queries[query] for query in queries]
         by = self.adapt(by, search.sids) if isinstance(by, Retriever) else by
-        return search.rankings(by, texts, own=own_documents(corpus, queries))
+        return list(map(ranking, search.passages(by, texts, own=own_documents(corpus, queries))))
 
     def score(self, queries: Sequence[str], found: Sequence[list[str]]) -> dict[str, list[float]]:
         """Each measure, for each query."""

@@ -4,9 +4,8 @@ import logging
 import os
 import signal
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,24 +21,12 @@ from papermill.engines import Engine, papermill_engines
 
 from speakgr.errors import UserError
 from speakgr.headless import FOR_PAGES
+from speakgr.utils.signals import handling
 
 ENGINE = "speakgr"
 log = logging.getLogger(__name__)
 # papermill cannot read a default such as "sft@lr=1e-3", and says so, though it needs none.
 logging.getLogger("papermill.translators").setLevel(logging.ERROR)
-
-
-@contextmanager
-def _on_stop(handler: Callable[..., Any]) -> Iterator[None]:
-    """Call `handler` at Ctrl-C and at SIGTERM. Only the main thread gets signals."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    before = {number: signal.signal(number, handler) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, former in before.items():
-            signal.signal(number, former)
 
 
 @contextmanager
@@ -152,7 +139,7 @@ class _StrictEngine(Engine):
         # Only in the course: a view of the reader's own may be too slow to draw at every value.
         environment = os.environ | ({FOR_PAGES: "1"} if given.get("kernel") else {})
         try:
-            with _on_stop(client.stop):
+            with handling(client.stop):
                 client.execute(env=environment)
         finally:
             if client.kc:  # the kernel lives on

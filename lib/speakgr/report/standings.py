@@ -8,7 +8,7 @@ from typing import Any
 from speakgr import runs
 from speakgr.measure.intervals import paired_p_value
 from speakgr.measure.pareto import dtip, pareto_front
-from speakgr.runs import Row
+from speakgr.runs import Row, upgrade
 from speakgr.runs.results import compare
 from speakgr.tables import MAIN_MEASURE
 
@@ -34,7 +34,7 @@ def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None
             row["intervals"] |= comparison["intervals"]
             row["difference"] = comparison["difference"]
             row["p"] = paired_p_value(own["items"][measure], sft["items"][measure])
-            if _same_hardware(run, name, "sft"):  # a run may move on half done
+            if upgrade.same_hardware(run.record(name), run.record("sft")):  # a run may move
                 row["cost"] = row["train_seconds"] / sft["row"]["train_seconds"]
         rows.append(row)
     for axis, sign in LANGUAGE_AXES.items():
@@ -46,9 +46,3 @@ def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None
             row[f"dtip_{axis}"] = distances.get(row["method"])
             row["fronts"] += [axis] * (row["method"] in front)
     return rows
-
-
-def _same_hardware(run: runs.Run, *methods: str) -> bool:
-    """As far as both records tell: an older one has fewer entries, or none."""
-    one, other = (run.record(method)["hardware"] for method in methods)
-    return bool(one) == bool(other) and all(one[key] == other[key] for key in one.keys() & other)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +11,16 @@ import torch
 from torch import Tensor
 
 from speakgr import runs
-from speakgr.config import SidSettings
+from speakgr.config import Config, SidSettings
 from speakgr.data.collection import Collection
 from speakgr.errors import UserError, intact
-from speakgr.model.embedding import load_embedder
+from speakgr.runs.models import open_embedder
 from speakgr.sids import RQVAE, code_use, diagnose, fit_quantiser, quantise, to_tokens
 from speakgr.utils.files import read_tensors, write_json, write_tensors
 
 MOST_CODES = 1024  # that `sids.per_code` asks for; k-means and the SID rows grow with them
 SPARE_ROOM = 4  # SIDs for each passage, in a space that has to grow; a full one scatters neighbours
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Index:
-    sids: Tensor  # (passages, levels)
-    documents: Tensor  # (passages, dimensions), unit vectors
-    queries: Tensor  # (held-out queries, dimensions), for the dense row and the reranker
 
 
 def size_sid_space(passages: int, settings: SidSettings, place: str = "data.source") -> SidSettings:
@@ -80,46 +73,43 @@ def assign_sids(embeddings: Tensor, settings: SidSettings) -> tuple[RQVAE, Tenso
 
 
 def build_index(
-    folder: Path,
-    collection: Collection,
-    settings: SidSettings,
-    given: np.ndarray | None,
-    device: str,
-    *,
-    has_text_queries: bool = True,
-    bfloat16: bool = False,
+    folder: Path, collection: Collection, config: Config, given: np.ndarray | None
 ) -> None:
     """Embed and quantise. given: what `sids.file` or `sids.embeddings` holds."""
     log.info("Giving SIDs to %d passages.", len(collection.passages))
-    vectors = torch.empty(0)
-    queries = torch.empty(0)
-    if has_text_queries or given is None:
-        asked = collection.held_out_texts if has_text_queries else []
-        embed = load_embedder(settings.embedder, device, bfloat16=bfloat16)
-        vectors, queries = embed(list(collection.texts.values()), asked)
-    if settings.file:
-        write_index(folder, collection, Index(torch.tensor(given), vectors, queries))
+    vectors = queries = torch.empty(0)
+    if not config.recommends or given is None:
+        asked = [] if config.recommends else collection.held_out_texts  # a history is no text
+        vectors, queries = open_embedder(config)(list(collection.texts.values()), asked)
+    if config.sids.file:
+        write_index(folder, collection, torch.tensor(given), vectors, queries)
         return
     embeddings = vectors if given is None else torch.from_numpy(given)
-    quantiser, nearest, sids = assign_sids(embeddings, settings)
+    quantiser, nearest, sids = assign_sids(embeddings, config.sids)
     write_tensors(folder / runs.QUANTISER_FILE, quantiser.state_dict())
     diagnostics = {
         "nearest": asdict(diagnose(quantiser, embeddings, nearest)),
         "final": asdict(diagnose(quantiser, embeddings, sids)),
     }
-    write_index(folder, collection, Index(sids, vectors, queries), diagnostics)
+    write_index(folder, collection, sids, vectors, queries, diagnostics)
 
 
 def write_index(
-    folder: Path, collection: Collection, index: Index, diagnostics: dict[str, Any] | None = None
+    folder: Path,
+    collection: Collection,
+    sids: Tensor,
+    documents: Tensor,
+    queries: Tensor,
+    diagnostics: dict[str, Any] | None = None,
 ) -> None:
-    """`sids.json` is written last, and marks the index as whole."""
-    write_tensors(
-        folder / runs.EMBEDDINGS_FILE, {"documents": index.documents, "queries": index.queries}
-    )
-    counts = code_use(index.sids) | {"reconstruction_error": None}
+    """Write the SIDs (passages, levels), and the unit vectors of passages and held-out queries.
+
+    `sids.json` is written last, and marks the index as whole.
+    """
+    write_tensors(folder / runs.EMBEDDINGS_FILE, {"documents": documents, "queries": queries})
+    counts = code_use(sids) | {"reconstruction_error": None}
     write_json(folder / runs.DIAGNOSTICS_FILE, diagnostics or {"nearest": counts, "final": counts})
-    tokens = map(to_tokens, index.sids.tolist())
+    tokens = map(to_tokens, sids.tolist())
     write_json(folder / runs.SIDS_FILE, dict(zip(collection.texts, tokens, strict=True)))
 
 

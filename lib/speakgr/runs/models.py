@@ -8,6 +8,7 @@ from speakgr.config import Config
 from speakgr.errors import UserError
 from speakgr.measure.machine import choose_device, in_bfloat16
 from speakgr.model import Retriever, SidModel, load_original
+from speakgr.model.embedding import Embedder, load_embedder
 from speakgr.model.saving import load_retriever
 from speakgr.utils.files import checksum
 from speakgr.utils.templates import Tokenizer, make_template
@@ -23,6 +24,11 @@ def open_model(method: Path, config: Config) -> Retriever:
 def open_original(config: Config) -> Speaker:
     device = choose_device(config.device)
     return load_original(config.model.name, device, bfloat16=in_bfloat16(config))
+
+
+def open_embedder(config: Config) -> Embedder:
+    device = str(choose_device(config.device))
+    return load_embedder(config.sids.embedder, device, bfloat16=in_bfloat16(config))
 
 
 def open_reader(method: Path, config: Config) -> Retriever:

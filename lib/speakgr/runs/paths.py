@@ -21,7 +21,7 @@ Places = dict[str, list[str]]  # by setting: paths to try in turn, absolute or f
 
 def input_names(config: Config) -> dict[str, str]:
     """The settings that may name a file or a folder."""
-    values = flatten(config.model_dump()) | {"language.text": config.language_text}
+    values = config.values() | {"language.text": config.language_text}
     return {key: values[key] for key in SETTINGS if values[key] and values[key] not in BUILT_IN}
 
 
@@ -36,15 +36,19 @@ def absolute(path: Path) -> str:
     return os.path.normpath(path.parent.resolve() / path.name)
 
 
+def ways_to(path: str | Path, folder: Path) -> list[str]:
+    """An absolute path by the way from the folder, and as it is, so that either may move."""
+    with suppress(ValueError):  # on another drive
+        return [Path(os.path.relpath(path, folder.resolve())).as_posix(), str(path)]
+    return [str(path)]
+
+
 def places_of(config: Config, folder: Path) -> Places:
-    places = {}
-    for key, name in input_names(config).items():
-        if (path := located(name)) and path == Path(name).expanduser():  # not by SPEAKGR_DATA
-            places[key] = [absolute(path)]
-            with suppress(ValueError):  # on another drive
-                way = os.path.relpath(absolute(path), folder.resolve())
-                places[key].insert(0, Path(way).as_posix())
-    return places
+    return {
+        key: ways_to(absolute(path), folder)
+        for key, name in input_names(config).items()
+        if (path := located(name)) and path == Path(name).expanduser()  # not by SPEAKGR_DATA
+    }
 
 
 def find_inputs(folder: Path, places: Places) -> dict[str, str]:

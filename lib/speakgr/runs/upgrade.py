@@ -101,6 +101,20 @@ def record(stored: dict[str, Any]) -> dict[str, Any]:
     return {"hardware": {}, "code": code} | stored | {"settings": settings}
 
 
+def same_hardware(*records: dict[str, Any]) -> bool:
+    """Of two methods, as far as both records tell: an older one has fewer entries, or none."""
+    one, other = (record["hardware"] for record in records)
+    return bool(one) == bool(other) and all(one[key] == other[key] for key in one.keys() & other)
+
+
+def source_name(run: "Run", path: Path) -> str:
+    """The name of a run's `data.source` among its sources, if it has no `sources.json`.
+
+    It is `run`, unless `add` made the folder before it wrote that file.
+    """
+    return str(path) if "run added to" in run.manifest["checksums"] else "run"
+
+
 def row(stored: "Row", run: "Run") -> "Row":
     if "unreranked" in stored or "validation" not in stored:  # today's, or a correction's
         return stored

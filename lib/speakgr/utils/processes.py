@@ -25,6 +25,11 @@ def launched() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
+def require_one(command: str) -> None:
+    if launched() > 1:
+        raise UserError(f"{command} trains in one process. Start it without torchrun.")
+
+
 def join(device: torch.device) -> torch.device:
     """Under torchrun, meet the other processes, and return the device that is this one's own."""
     if launched() == 1:

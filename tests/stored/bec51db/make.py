@@ -7,9 +7,10 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from speakgr.course.versions import in_versions
+
 from speakgr.cli import main
 from speakgr.config import flatten, load_config
-from speakgr.course.versions import in_versions
 from speakgr.experiment import run
 from speakgr.model.pretrained import tiny_model, tiny_tokenizer
 
