@@ -36,6 +36,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 HISTORIES_SUFFIX = ".inter.json"
 SAMPLES = ("sample", "sample-shop")
 NAMED_HISTORIES = ("sample-shop", "amazon-office", "amazon-beauty")
+# A history has no words in common with the next item, so there is more to learn than for a query.
+FOR_HISTORIES = {"evaluation.beams": 20, "sids.per_code": 0, "train.passes": (1, 1, 1.5)}
 
 
 class Section(BaseModel):
@@ -77,9 +79,9 @@ class LanguageSettings(Section):
 
 class ModelSettings(Section):
     name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    query_template: str = "Query: {query}\n"
+    query_template: str = "Query: {query}\nSearch terms:"  # so that the query's words come next
     chat: bool = False  # the chat markup would add a third to the cost of every query
-    sid_start: Literal["documents", "noise"] = "noise"
+    sid_start: Literal["documents", "noise"] = "documents"
     sid_noise: NonNegativeFloat = 0.3
     bfloat16: bool | Literal["auto"] = "auto"
 
@@ -100,7 +102,7 @@ class SidSettings(Section):
     steps: NonNegativeInt = 200
     seed: Seed = 0
     grow: bool = True
-    per_code: PositiveFloat | None = None
+    per_code: NonNegativeFloat = 2.0
     embeddings: str | None = None
     file: str | None = None
     exclusive = "file", "embeddings"
@@ -121,8 +123,8 @@ class TrainSettings(Section):
     sid_lr_scale: PositiveFloat = 10.0
     batch_size: PositiveInt = 24
     micro_batch_size: PositiveInt | None = None  # by default, as many as fit
-    passes: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (1.0, 1.0, 1.5)
-    min_steps: NonNegativeInt = 100
+    passes: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0.5, 0.5, 0.7)
+    min_steps: NonNegativeInt = 50
     steps: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] | None = None
     warmup_steps: NonNegativeInt = 10
     decay_share: Share = 0.5
@@ -224,7 +226,7 @@ class LoraSettings(Section):
 
 class NullspaceSettings(Section):
     lr: PositiveFloat = 3e-3
-    budget: PositiveFloat | None = None
+    budget: PositiveFloat | None = 0.04
     pull: NonNegativeFloat = 0.03
     tokens_per_input: int = Field(default=8, ge=2)  # with fewer, most directions would seem unused
 
@@ -343,7 +345,7 @@ def load_config(
     if _names_histories(str((values | given).get("data.source"))):
         values["task"] = "recommendation"
     if (values | given).get("task") == "recommendation":
-        values["evaluation.beams"] = 20
+        values |= FOR_HISTORIES
     for case in values.pop("when", []):  # what the recipe changes for some models or data
         if (values | given).get(case["setting"]) in case["is"]:
             values |= flatten(case["then"])

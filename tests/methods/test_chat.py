@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import pytest
@@ -82,3 +83,10 @@ def test_what_cannot_converse_is_refused_before_any_method_trains(tmp_path):
         with pytest.raises(UserError, match=message):
             run(load_config("smoke", settings), tmp_path / "run", ["sft", "chat"])
     assert not (tmp_path / "run").exists()
+
+
+def test_chat_pulls_as_hard_as_its_budget_asks():
+    retriever, state, settings = started(nullspace={"budget": 1e-9})
+    for index in range(4):
+        take_step(state, retriever, BATCH, SIDS, Step(index, 4, BATCH.stage), settings)
+    assert state.optimiser.pull == pytest.approx(0.01 * math.exp(1.5))  # one probe, far over

@@ -6,9 +6,12 @@ from speakgr.errors import UserError
 from speakgr.experiment.variants import resolve_variants
 from speakgr.methods import Step
 from speakgr.model.spectrum import decompose, mlp_outputs, second_moments
+from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import retrieval_losses, start_training, take_step
 from support import disturb, make_pair, own_logits
 from trainings import BATCH, SIDS, Training
+
+STEADY = {"decay_share": 0}
 
 
 def test_second_moments_are_those_of_each_sequence_alone_with_a_shared_beginning_once():
@@ -73,3 +76,20 @@ def test_rotating_in_bfloat16_gives_nearly_the_same_change():
     rounded.state.optimiser.rotate_in = torch.bfloat16
     error = (rounded.take(4).change() - exact.take(4).change()).norm() / exact.change().norm()
     assert 0 < error < 0.1
+
+
+def test_the_drift_settles_near_its_budget():
+    def drift(budget):
+        run = Training("nullspace", nullspace={"budget": budget, "lr": 0.03}, train=STEADY).take(45)
+        return run.state.history[-1]["budget_fkl"]
+
+    assert [drift(0.001), drift(0.003)] == pytest.approx([0.001, 0.003], rel=0.25)
+
+
+def test_a_resumed_run_keeps_the_pull_that_its_budget_had_reached(tmp_path):
+    path = tmp_path / "checkpoint.safetensors"
+    whole, resumed = (Training("nullspace", nullspace={"budget": 1e-6}) for _ in range(2))
+    whole.take(9, lambda state: len(state.history) == 4 and save_checkpoint(state, path))
+    load_checkpoint(resumed.state, path)
+    assert torch.equal(resumed.take(9).change(), whole.change())
+    assert len({record.get("pull") for record in whole.state.history} - {None}) == 3

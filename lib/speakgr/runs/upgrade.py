@@ -35,7 +35,7 @@ BEFORE: dict[str, Any] = {
     "data.passage_overlap": 0.2,
     "data.passage_words": 0,
     "model.sid_start": "noise",
-    "sids.per_code": None,
+    "sids.per_code": 0,
     "pseudo_queries.form": "spans",
     "pseudo_queries.max_tokens": 32,
     "train.constant_lr": None,
@@ -53,10 +53,17 @@ BEFORE: dict[str, Any] = {
 # record what they were asked for, so a default that has changed since gets a line here.
 FORMER_DEFAULTS: dict[str, list[Any]] = {
     "language.text": ["wikitext-2"],
-    "model.bfloat16": [False],
-    "train.min_steps": [50],
+    "model.bfloat16": [False, True],
+    "model.query_template": ["Query: {query}\n"],
+    "train.min_steps": [50, 100],
+    "train.passes": [[1, 1, 1.5]],
     "speak.max_tokens": [32],
     "speak.prompts": [6],
+    "orbit.tau": [0.007],
+    "soup.every": [2000],
+    "soup.beta": [0.5],
+    "weight_decay.strength": [0.1],
+    "crn.lr": [3e-4],
 }
 UNREAD_BY_BM25 = re.compile("[\u0900-\u17ff\u3040-\u9fff]")  # Indic and unspaced scripts
 # Where the modules of `model` were, as the checksum of an object that holds their classes has it.
