@@ -4,7 +4,7 @@ import logging
 import operator
 import random
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -118,7 +118,10 @@ def add_documents(
     given = _check_room(parent.folder, old, new, config)
     whole = merge(old, new)
     erased = read_removed(folder)  # if `out` was begun before, and has lost some documents since
-    inputs = inputs_for(config, without(whole, erased), given, data_checksums(whole, given))
+    sums = data_checksums(whole, given)
+    learnt = [*old.given_pseudo_queries, *new.given_pseudo_queries]  # which no search may score
+    whole = replace(whole, given_pseudo_queries=learnt)
+    inputs = inputs_for(config, without(whole, erased), given, sums)
     old = without(old, erased)
     new = without(new, erased)
     checksums = inputs.checksums()

@@ -33,6 +33,16 @@ IN_A_NOTEBOOK = {
 }
 
 
+def refuse_missing_folder(model: str) -> None:
+    """A mistyped path must not be sent to the Hub, where a name is `name` or `owner/name`."""
+    is_name = re.fullmatch(r"(\w[\w.-]*)(/[\w.-]+)?", model)
+    if not Path(model).exists() and (not is_name or Path(is_name[1]).is_dir()):
+        raise UserError(
+            f"Cannot load the model {model}: there is no such folder. Check the path. A name on "
+            "the Hub is owner/name, and is not looked up beside a folder that has the owner's name."
+        )
+
+
 @contextmanager
 def loading(what: str) -> Iterator[None]:
     """Turn a failure to fetch or open a pretrained model into a `UserError`."""

@@ -161,12 +161,17 @@ class Search:
         return [[match(query, *scored) for scored in found] for query, found in pairs]
 
     def _nearest(self, queries: Sequence[str], depth: int) -> list[list[Match]]:
-        owners = self.collection.owners
-        enough = depth * max(map(len, self._rows_of.values()))  # passages, for `depth` documents
-        return [
-            [Match(row, owners[row], cosine) for row, cosine in nearest]
-            for nearest in dense_search(self.vectors, self._embed(queries), enough)
-        ]
+        """Documents are ranked first, so that a very long one costs no more than its passages."""
+
+        def match(query: Tensor, document: str) -> Match:
+            rows = self._rows_of[document]
+            score, best = (self.vectors[rows] @ query).max(0)
+            return Match(rows[best], document, float(score))
+
+        asked = self._embed(queries)
+        rankings = dense_search(self.vectors, self.collection.owners, asked, depth)
+        pairs = zip(asked, rankings, strict=True)
+        return [[match(query, document) for document in found] for query, found in pairs]
 
     def _embed(self, queries: Sequence[str]) -> Tensor:
         """The run keeps its held-out queries' vectors, so measuring needs no embedder."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from speakgr import runs
 from speakgr.data.collection import Collection
 from speakgr.data.passages import Passage
+from speakgr.data.pseudo_queries import StoredExamples
 from speakgr.data.readers.corpus import Corpus, respelt
 from speakgr.data.splits import Splits
 from speakgr.errors import UserError, intact
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 DOCUMENTS = "documents.jsonl"
 PASSAGES = "passages.jsonl"
 QUERIES = "queries.jsonl"
+GIVEN_PSEUDO_QUERIES = "given_pseudo_queries.jsonl"
 TEST_QUERIES = "test_queries.jsonl"
 TEST_QRELS = "test_qrels.trec"
 RANKING = "ranking.trec"
@@ -66,6 +68,9 @@ def write_queries(folder: Path, collection: Collection) -> None:
         for id_ in splits.train + splits.held_out
     )
     files.write_jsonl(folder / QUERIES, records)
+    given = folder / GIVEN_PSEUDO_QUERIES
+    if collection.given_pseudo_queries or given.exists():
+        StoredExamples.write(given, collection.given_pseudo_queries)
 
 
 def read_stored(folder: Path, *, with_queries: bool = True) -> Collection:
@@ -94,7 +99,9 @@ def _read_collection(folder: Path, removed: dict[str, str], with_queries: bool) 
         passages = [Passage(**record) for record in upgrade.passages(run, corpus)]
         if ({passage.document for passage in passages} ^ corpus.documents.keys()) - removed.keys():
             raise ValueError("its passages are not those of the documents")
-    return Collection(corpus, splits, passages)
+    with intact(given := folder / GIVEN_PSEUDO_QUERIES):
+        pseudo_queries = list(StoredExamples(given)) if with_queries and given.exists() else []
+    return Collection(corpus, splits, passages, pseudo_queries)
 
 
 def _read_queries(folder: Path, corpus: Corpus) -> Splits:

@@ -5,10 +5,14 @@ import sys
 
 import pytest
 
+from speakgr.adding import add_documents
 from speakgr.cli import main
+from speakgr.config import load_config
 from speakgr.errors import UserError
+from speakgr.experiment import run
+from speakgr.search import Search
 from speakgr.serving import load_run
-from speakgr.stored import remove_documents
+from speakgr.stored import read_stored, remove_documents
 from speakgr.utils.files import read_json
 from support import read_records, write_records
 
@@ -45,6 +49,36 @@ def test_queries_that_the_run_trained_on_are_ranked_and_not_scored(smoke_run, tm
     assert (scores["queries"], scores["trained_on"]) == (32, len(splits["train"]))
     row = read_json(smoke_run / "bm25/measures.json")["row"]
     assert scores["mrr@10"] == pytest.approx(row["mrr@10"])
+
+
+def test_given_pseudo_queries_are_not_scored_unless_they_were_held_out(smoke_run, tmp_path, capsys):
+    held_out = read_records(smoke_run / "test_queries.jsonl")[0]["text"]
+    pseudo = write_records(
+        tmp_path / "p.jsonl", [{"_id": "Bread#0", "queries": ["Rye?", held_out]}]
+    )
+    asked = [{"text": text, "doc_id": "Bread#0"} for text in ("rye?", held_out, "Spelt?")]
+    file = write_records(tmp_path / "asked.jsonl", asked)
+    brief = {"train.steps": [0, 1, 0]}
+    folder = tmp_path / "run"
+    run(load_config("smoke", brief | {"pseudo_queries.file": str(pseudo)}), folder, ["sft"])
+    more = write_records(tmp_path / "more.jsonl", [{"id": "owl", "text": "Owls hoot at night."}])
+    add_documents(folder, more, tmp_path / "added", overrides=brief)
+
+    def counts(folder):
+        assert main(["search", str(folder), "--method=bm25", f"--queries={file}", "--json"]) == 0
+        scores = json.loads(capsys.readouterr().out)["scores"]
+        return scores["queries"], scores["trained_on"]
+
+    assert counts(folder) == counts(tmp_path / "added") == (2, 1)
+    (folder / "given_pseudo_queries.jsonl").unlink()  # which earlier releases did not write
+    assert counts(folder) == (2, 1)
+
+
+def test_dense_search_gives_one_passage_of_a_document_however_long(notes_run):
+    collection = read_stored(notes_run)
+    search = Search(notes_run, load_config("smoke"), collection)
+    [found] = search.passages("dense", ["chimney swept"], depth=2)
+    assert collection.is_cut and len({match.document for match in found}) == len(found) == 2
 
 
 def test_a_list_gives_what_each_query_does_alone(smoke_run):

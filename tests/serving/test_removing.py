@@ -15,7 +15,7 @@ from speakgr.methods import Method, SpeakGR
 from speakgr.serving import load_run
 from speakgr.stored import read_stored, remove_documents
 from speakgr.utils.files import bundled, checksum, read_json, write_json, write_text
-from support import read_records
+from support import read_records, write_records
 
 SECRET = " ".join(f"The zyxwv vault {n} opens to zyxwv words at zyxwv dawn." for n in range(40))
 SETTINGS = {"device": "cpu", "language.text": "sample", "train.steps": [2, 2, 2]}
@@ -99,6 +99,29 @@ def test_the_text_leaves_the_folder_and_a_new_method_never_sees_it(root, source,
     (root / "notes/bins.txt").write_text("Another text.")
     with pytest.raises(UserError, match="holds a different run"):
         run(config_for(root / "notes"), folder, ["sft"])
+
+
+def test_given_sids_and_pseudo_queries_may_lose_a_removed_document_but_not_change(tmp_path):
+    def rerun(sids, word="Which"):
+        documents = [{"id": id_, "text": f"A note on {id_}, and more."} for id_ in sids]
+        pseudo = [{"_id": id_, "queries": [f"{word} {id_} text?"]} for id_ in sids]
+        write_json(tmp_path / "sids.json", sids)
+        files = {
+            "sids.file": str(tmp_path / "sids.json"),
+            "pseudo_queries.file": str(write_records(tmp_path / "pseudo.jsonl", pseudo)),
+        }
+        source = write_records(tmp_path / "documents.jsonl", documents)
+        return run(config_for(source, **files), tmp_path / "run", [])
+
+    kept = {"a": [0, 1], "b": [1, 0], "c": [1, 1]}
+    rerun(kept | {"zyxwv": [2, 2]})
+    remove_documents(tmp_path / "run", "zyxwv")
+    assert "zyxwv" not in (tmp_path / "run/given_pseudo_queries.jsonl").read_text()
+    assert rerun(kept)
+    with pytest.raises(UserError, match="different run: the SIDs or embeddings changed"):
+        rerun(kept | {"c": [0, 0]})
+    with pytest.raises(UserError, match="different run: the pseudo_queries changed"):
+        rerun(kept, "What")
 
 
 def test_an_unfinished_method_resumes_without_the_samples_that_it_had_drawn(root, monkeypatch):

@@ -15,7 +15,7 @@ from speakgr.config import Config
 from speakgr.data.histories import in_one_stage
 from speakgr.data.readers.sources import named_to_fetch
 from speakgr.data.stages import STAGES, stage_steps
-from speakgr.errors import GATED, loading
+from speakgr.errors import GATED, loading, refuse_missing_folder
 from speakgr.experiment.inputs import read_task
 from speakgr.experiment.variants import Request, Variant, resolve_variants
 from speakgr.measure.machine import in_bfloat16
@@ -61,6 +61,7 @@ def read_architecture(name: str) -> Any:
         return load_pretrained(name)[0].config
     if known := read_json(bundled("models.json"))["shapes"].get(name):
         return AutoConfig.for_model(**known)
+    refuse_missing_folder(name)
     with loading(f"the model {name}"):
         return AutoConfig.from_pretrained(name, trust_remote_code=False)
 

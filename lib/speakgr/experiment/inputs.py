@@ -3,7 +3,7 @@
 import hashlib
 import random
 import sys
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -19,16 +19,16 @@ from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.given import read_embeddings, read_sids
 from speakgr.data.splits import Splits, has_pseudo_queries, wording
 from speakgr.errors import UserError
-from speakgr.experiment.reuse import DifferentRun
 from speakgr.experiment.tasks import TASKS, Task
 from speakgr.measure.machine import choose_device
 from speakgr.methods import Context
 from speakgr.model import Rollout, SidModel, ground_sids, roll_out, stop_ids
 from speakgr.model.drift import DriftText, cut_blocks
 from speakgr.model.retriever import Retriever, new_retriever
-from speakgr.runs import Run
+from speakgr.runs import SIDS_FILE, Run
 from speakgr.runs.indexing import fit_sid_space
 from speakgr.runs.models import model_checksums, open_original
+from speakgr.sids import to_tokens
 from speakgr.stored import read_removed, read_stored, without
 from speakgr.utils.files import checksum
 from speakgr.utils.prompts import Prompt, Question, bundled_turns, encode_prompts
@@ -36,7 +36,7 @@ from speakgr.utils.spans import paragraphs
 from speakgr.utils.templates import Template, Tokenizer, encode_within, make_template
 
 CHAT_REPLY_TOKENS = 48
-DATA = ("documents", "queries", "pseudo_queries", "passages", "SIDs or embeddings")  # checksums
+GIVEN_ROWS = "SIDs or embeddings"  # the name of their checksum
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def data_checksums(collection: Collection, given_rows: np.ndarray | None) -> dic
     if collection.is_cut:
         contents["passages"] = collection.texts
     if given_rows is not None:
-        contents["SIDs or embeddings"] = hashlib.sha256(given_rows.tobytes()).hexdigest()
+        contents[GIVEN_ROWS] = hashlib.sha256(given_rows.tobytes()).hexdigest()
     return {name: checksum(content) for name, content in contents.items()}
 
 
@@ -165,38 +165,39 @@ def read_inputs(config: Config, folder: Path | None = None) -> Inputs:
     """Without the documents that have been removed from the run in `folder`."""
     choose_device(config.device)
     collection, config, given = read_task(config)
-    sids = config.sids
     checksums = data_checksums(collection, given)
     if folder and (removed := read_removed(folder)):
-        collection = without(collection, removed)
         run = Run(folder)
         recorded = run.manifest["checksums"]
         if not checksums.items() <= recorded.items():  # they may have left the source too
-            collection = _stored_in_place_of(collection, folder)
-            checksums = {name: recorded[name] for name in DATA if name in recorded}
-            if sids.grow or sids.file:  # so the space is that which the whole corpus needed
-                sids = sids.model_copy(
-                    update=run.config.sids.model_dump(include={"levels", "codes"})
-                )
-    return inputs_for(config.model_copy(update={"sids": sids}), collection, given, checksums)
+            # The source is then split otherwise, and the run must keep its splits.
+            stored = read_stored(folder)
+            are_same = _compare(without(collection, removed), stored)
+            are_same[GIVEN_ROWS] = given is not None
+            if config.sids.file and given is not None:
+                offered = dict(zip(collection.texts, map(to_tokens, given.tolist()), strict=True))
+                table = run.read(SIDS_FILE)
+                are_same[GIVEN_ROWS] = all(offered.get(id_) == table[id_] for id_ in stored.texts)
+            checksums |= {name: recorded[name] for name in recorded if are_same.get(name)}
+            collection = stored
+            if config.sids.grow or config.sids.file:  # the space that the whole corpus needed
+                space = run.config.sids.model_dump(include={"levels", "codes"})
+                config = config.model_copy(update={"sids": config.sids.model_copy(update=space)})
+        collection = without(collection, removed)
+    return inputs_for(config, collection, given, checksums)
 
 
-def _stored_in_place_of(offered: Collection, folder: Path) -> Collection:
-    """The run's own collection, if `offered` has the same documents and questions.
-
-    A source that has lost some documents is split otherwise, and the run must keep its splits.
-    """
-    stored = read_stored(folder)
+def _compare(offered: Collection, stored: Collection) -> dict[str, bool]:
+    """By the name of each checksum, whether the two agree in what it covers."""
     ours = _questions(stored.corpus)
     theirs = _questions(offered.corpus)
-    # A question that repeats a held-out one is not stored, so the source may judge more.
-    are_same = ours.keys() == theirs.keys() and all(ours[text] <= theirs[text] for text in ours)
-    if offered.corpus.documents != stored.corpus.documents or not are_same:
-        raise DifferentRun(
-            f"{folder} holds a different run: documents or queries changed, besides those that "
-            "were removed. Nothing was changed. Choose another --out."
-        )
-    return replace(stored, given_pseudo_queries=offered.given_pseudo_queries)
+    return {
+        "documents": offered.corpus.documents == stored.corpus.documents,
+        "passages": offered.texts == stored.texts,
+        # A question that repeats a held-out one is not stored, so the source may judge more.
+        "queries": ours.keys() == theirs.keys() and all(ours[q] <= theirs[q] for q in ours),
+        "pseudo_queries": offered.given_pseudo_queries == stored.given_pseudo_queries,
+    }
 
 
 def _questions(corpus: Corpus) -> dict[str, set[str]]:

@@ -20,10 +20,6 @@ LIBRARIES = ("torch", "transformers", "accelerate", "sentence-transformers", "ir
 log = logging.getLogger(__name__)
 
 
-class DifferentRun(UserError):
-    """The folder holds work that was done with other settings or inputs."""
-
-
 def as_made_before(config: Config, folder: Path) -> Config:
     """`config`, with the defaults that the folder's work was done with in place of today's.
 
@@ -122,7 +118,7 @@ def _check_shared(run: Run, wanted: dict[str, Any]) -> None:
         if leads_to(new.get(key), path):  # the same embedder, say, by another way
             old[key] = new[key]
     if changes := identity.differences(old, new):
-        raise DifferentRun(
+        raise UserError(
             f"{run.folder} holds a different run: {changes}. Nothing was changed. "
             "Choose another --out."
         )

@@ -13,7 +13,7 @@ from speakgr.data.histories import HistoryBatches, leave_one_out
 from speakgr.data.pseudo_queries import Example, StoredExamples, make_pseudo_queries
 from speakgr.data.readers.interactions import read_interactions
 from speakgr.data.stages import Batches, stage_examples
-from speakgr.errors import UserError
+from speakgr.errors import UserError, refuse_missing_folder
 from speakgr.measure.machine import choose_device
 from speakgr.measure.rankers import rank_by_prefix, rank_markov, rank_popular
 from speakgr.measure.retrieval import MEASURES, NEXT_ITEM_MEASURES, own_documents, score_queries
@@ -78,6 +78,8 @@ class Task:
 
     def pseudo_queries_for(self, texts: dict[str, str]) -> Iterator[Example]:
         config = self.config
+        if model := config.pseudo_queries.model:
+            refuse_missing_folder(model)
         device = str(choose_device(config.device))
         return make_pseudo_queries(texts, config.pseudo_queries, config.seed, device)
 

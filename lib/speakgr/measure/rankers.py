@@ -3,10 +3,11 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from speakgr.data.collection import Collection
@@ -55,14 +56,18 @@ def bm25_search(documents: dict[str, str]) -> Callable[[Sequence[str], int], lis
 
 
 def dense_search(
-    passages: Tensor, queries: Tensor, count: int
-) -> Iterator[Iterator[tuple[int, float]]]:
-    """For each query, the rows and cosines of its nearest passages. Both hold unit vectors."""
+    passages: Tensor, owners: Sequence[str], queries: Tensor, depth: int
+) -> list[list[str]]:
+    """Each query's best documents, by their nearest passages. Both tensors hold unit vectors."""
+    ids = list(dict.fromkeys(owners))
+    column_of = {id_: column for column, id_ in enumerate(ids)}
+    columns = torch.tensor([column_of[owner] for owner in owners])
+    rankings = []
     for chunk in queries.split(256):
-        for cosines, rows in zip(
-            *(chunk @ passages.T).topk(min(count, len(passages))), strict=True
-        ):
-            yield zip(rows.tolist(), cosines.tolist(), strict=True)
+        best = torch.full((len(chunk), len(ids)), -torch.inf)
+        best.scatter_reduce_(1, columns.expand(len(chunk), -1), chunk @ passages.T, "amax")
+        rankings += best.topk(min(depth, len(ids))).indices.tolist()
+    return [[ids[column] for column in ranking] for ranking in rankings]
 
 
 def by_popularity(collection: Collection) -> list[str]:

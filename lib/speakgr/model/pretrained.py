@@ -16,7 +16,7 @@ from transformers import (
 )
 from transformers.utils import cached_file
 
-from speakgr.errors import UserError, loading
+from speakgr.errors import UserError, loading, refuse_missing_folder
 from speakgr.model.network import SidModel
 from speakgr.model.vocabulary import base_vocabulary
 from speakgr.utils.templates import Tokenizer
@@ -57,6 +57,7 @@ def load_pretrained(
 
 def _holds(name: str, *files: str) -> bool:
     """For a folder, or a repository on the hub."""
+    refuse_missing_folder(name)
     with loading(f"the model {name}"):
         return any(cached_file(name, f, _raise_exceptions_for_missing_entries=False) for f in files)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from speakgr import runs
 from speakgr.config import Config
-from speakgr.errors import UserError
+from speakgr.errors import UserError, refuse_missing_folder
 from speakgr.measure.machine import choose_device, in_bfloat16
 from speakgr.model import Retriever, SidModel, load_original
 from speakgr.model.embedding import Embedder, load_embedder
@@ -27,6 +27,7 @@ def open_original(config: Config) -> Speaker:
 
 
 def open_embedder(config: Config) -> Embedder:
+    refuse_missing_folder(config.sids.embedder)
     device = str(choose_device(config.device))
     return load_embedder(config.sids.embedder, device, bfloat16=in_bfloat16(config))
 

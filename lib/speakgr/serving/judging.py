@@ -4,12 +4,16 @@ import logging
 from typing import Any
 
 from speakgr.config import DataSettings
+from speakgr.data.collection import Collection
 from speakgr.data.readers.corpus import Corpus
+from speakgr.data.readers.places import find_file
 from speakgr.data.readers.sources import with_queries
 from speakgr.data.splits import wording
 from speakgr.measure.retrieval import DEPTH, own_documents, score_queries, summarise
+from speakgr.runs import Run
 from speakgr.serving.searching import Found, LoadedRun, check_k
-from speakgr.stored import read_stored
+from speakgr.stored import GIVEN_PSEUDO_QUERIES, read_stored
+from speakgr.utils.files import read_jsonl
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +35,7 @@ def search_file(
     found = dict(zip(ids, searched, strict=True))
     results = {id_: found[id_][:k] for id_ in ids}
 
-    trained = {wording(stored.corpus.queries[id_]) for id_ in stored.splits.train}
+    trained = _trained_on(Run(run.folder), stored)
     judged = list(filter(corpus.relevant, ids))
     unseen = [id_ for id_ in judged if wording(corpus.queries[id_]) not in trained]
     if seen := len(judged) - len(unseen):
@@ -43,3 +47,13 @@ def search_file(
     rankings = {id_: [one.id for one in found[id_]] for id_ in unseen}
     scores = summarise(score_queries(rankings, corpus.judgments, unseen))
     return results, {"queries": len(unseen), "trained_on": seen} | scores
+
+
+def _trained_on(run: Run, stored: Collection) -> set[str]:
+    """The wordings of its queries. Training skips a pseudo-query that repeats a held-out one."""
+    texts = [stored.corpus.queries[id_] for id_ in stored.splits.train]
+    texts += [text for text, _ in stored.given_pseudo_queries]
+    if (name := run.config.pseudo_queries.file) and not run.has(GIVEN_PSEUDO_QUERIES):
+        for _, record in read_jsonl(find_file(name, "pseudo_queries.file")):
+            texts += record["queries"]
+    return set(map(wording, texts)) - set(map(wording, stored.held_out_texts))
