@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from speakgr import runs
-from speakgr.config import Config
 from speakgr.data.readers.benchmarks import Benchmark, read_benchmarks
 from speakgr.errors import intact
 from speakgr.measure.benchmarks import check_lengths, fingerprint, score_items
 from speakgr.measure.scoreboard import Scores, counts, scoreboard
+from speakgr.model import Retriever
 from speakgr.runs.models import Speaker, open_reader
 
+Load = Callable[[Path], Retriever]  # opens a model, given its folder
 log = logging.getLogger(__name__)
 
 
@@ -30,26 +31,23 @@ def measure_benchmarks(
     opened = runs.Run(run, device)
     names = list(map(opened.choose_method, methods or opened.trained))
     benchmarks = read_benchmarks(files, items, opened.config.data.split_seed)
-    return score_models(opened.folder, names, partial(_load, opened.config), benchmarks, everything)
+    load = partial(open_reader, config=opened.config)
+    return score_models(opened, names, load, benchmarks, everything)
 
 
 def score_models(
-    folder: Path,
+    run: runs.Run,
     names: Sequence[str],
-    load: Callable[[Path], Speaker],
+    load: Load,
     benchmarks: list[Benchmark],
     everything: bool,
 ) -> dict[str, Any]:
-    """Write the run's `benchmarks.json`, in which the other scored models keep their rows.
-
-    `load` opens a model, given its folder.
-    """
-    run = runs.Run(folder)
+    """Write the run's `benchmarks.json`, in which the other scored models keep their rows."""
     scores = {"base": _score(run, "base", load, benchmarks)}
     counted = [benchmark for benchmark in benchmarks if counts(benchmark, scores["base"])]
     for name in names:
         _score(run, name, load, benchmarks if everything else counted)
-    with intact(folder / runs.BENCHMARKS_FILE, runs.AGAIN):
+    with intact(run.folder / runs.BENCHMARKS_FILE, runs.AGAIN):
         rows = run.read(runs.BENCHMARKS_FILE)["rows"] if run.has(runs.BENCHMARKS_FILE) else []
         listed = {*names, *(row["method"] for row in rows)}
     for name in run.manifest["methods"]:
@@ -61,11 +59,6 @@ def score_models(
     board = scoreboard(benchmarks, scores)
     run.write_table(runs.BENCHMARKS_FILE, board)
     return board
-
-
-def _load(config: Config, method: Path) -> Speaker:
-    reader = open_reader(method, config)
-    return reader.model, reader.template.tokenizer
 
 
 def _key_and_entry(benchmark: Benchmark) -> tuple[object, str]:
@@ -82,14 +75,13 @@ def _stored(run: runs.Run, method: str, benchmarks: Sequence[Benchmark]) -> Scor
     return scores
 
 
-def _score(
-    run: runs.Run, method: str, load: Callable[[Path], Speaker], benchmarks: list[Benchmark]
-) -> Scores:
+def _score(run: runs.Run, method: str, load: Load, benchmarks: list[Benchmark]) -> Scores:
     """One model's scores. It is loaded only if it lacks some."""
 
     @cache
     def speaker() -> Speaker:
-        loaded = load(run.folder / method)
+        reader = load(run.folder / method)
+        loaded = reader.model, reader.template.tokenizer
         check_lengths(*loaded, [item for benchmark in benchmarks for item in benchmark.items])
         return loaded
 

@@ -52,11 +52,10 @@ def take_exam(
             next((id_ for id_, _ in best if owner[id_] != itself), None)
             for best, itself in zip(scored, own, strict=True)
         ]
-    gold = [corpus.relevant(query)[0] for query in queries]
     sources: dict[str, Sequence[str | None]] = {
-        "gold": gold,
+        "gold": [corpus.relevant(query)[0] for query in queries],
         "retrieved": found,
-        "none": [None] * len(gold),
+        "none": [None] * len(queries),
     }
     passages = [id_ and corpus.documents[id_] for kind in kinds for id_ in sources[kind]]
     questions = list(zip(texts * len(kinds), passages, strict=True))

@@ -107,11 +107,11 @@ def may_use_spare_rows(lm: Any, teacher: Measured) -> bool:
 
 
 def _check_tokens(size: int, original: Tokenizer, own: Tokenizer, names: str) -> None:
-    first = {id_: token for token, id_ in original.get_vocab().items()}
-    second = {id_: token for token, id_ in own.get_vocab().items()}
     for id_ in range(size):
-        if first.get(id_) != second.get(id_):
+        first = original.convert_ids_to_tokens(id_)
+        second = own.convert_ids_to_tokens(id_)
+        if first != second:
             raise UserError(
-                f"{names} have different text tokens: id {id_} is {first.get(id_)!r} in one and "
-                f"{second.get(id_)!r} in the other. Give a model and its own original."
+                f"{names} have different text tokens: id {id_} is {first!r} in one and "
+                f"{second!r} in the other. Give a model and its own original."
             )

@@ -145,8 +145,9 @@ class Search:
             trie = build_trie(prefixes.to(retriever.model.device))
             searched = retriever.search(queries, trie, self.config.evaluation.beams)
             for levels, hits in zip(found, searched, strict=True):
-                names = ("".join(to_tokens(prefixes[rows[0]].tolist())) for rows, _ in hits)
-                levels.append({name: hit[1] for name, hit in zip(names, hits, strict=True)})
+                levels.append(
+                    {"".join(to_tokens(prefixes[rows[0]].tolist())): score for rows, score in hits}
+                )
         return found
 
     def _lexical(self, queries: Sequence[str], depth: int) -> list[list[Match]]:

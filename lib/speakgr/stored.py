@@ -14,12 +14,7 @@ from speakgr.data.pseudo_queries import StoredExamples
 from speakgr.data.readers.corpus import Corpus, respelt
 from speakgr.data.splits import Splits
 from speakgr.errors import UserError, intact
-from speakgr.measure.retrieval import (
-    Rankings,
-    own_documents,
-    trec_qrels,
-    trec_run,
-)
+from speakgr.measure.retrieval import own_documents, trec_qrels
 from speakgr.runs import upgrade
 from speakgr.utils import files
 
@@ -48,10 +43,6 @@ def write_collection(folder: Path, collection: Collection) -> None:
         {"id": id_, "text": text} | titles.get(id_, {}) for id_, text in corpus.documents.items()
     )
     files.write_jsonl(folder / DOCUMENTS, documents)
-
-
-def write_ranking(method: Path, collection: Collection, rankings: Rankings) -> None:
-    files.write_text(method / RANKING, trec_run(rankings, collection.splits.test, method.name))
 
 
 def write_queries(folder: Path, collection: Collection) -> None:
@@ -136,7 +127,7 @@ def read_vectors(folder: Path, collection: Collection) -> "tuple[Tensor, dict[st
 def without(collection: Collection, documents: Iterable[str]) -> Collection:
     """Less these documents, their passages, and the queries that are them or find only them."""
     whole = collection.corpus
-    if not (gone := whole.documents.keys() & set(documents)):
+    if not (gone := whole.documents.keys() & documents):
         return collection
     corpus = whole.only(id_ for id_ in whole.documents if id_ not in gone)
     copies = gone.intersection(own_documents(whole, list(whole.queries)))
@@ -181,7 +172,8 @@ def remove_documents(run: str | Path, ids: Iterable[str]) -> None:
 
 def erase_removed(folder: Path) -> None:
     """Take what `removed.json` names out of every file. The caller holds the folder's lock."""
-    if not (removed := read_removed(folder)) or not (folder / runs.SIDS_FILE).exists():
+    sids = folder / runs.SIDS_FILE
+    if not (removed := read_removed(folder)) or not sids.exists():
         return
     whole = _read_collection(folder, removed, with_queries=True)
     if (kept := without(whole, removed)) is whole:
@@ -193,9 +185,9 @@ def erase_removed(folder: Path) -> None:
     for checkpoint in folder.glob(f"*/{runs.CHECKPOINT_FILE}"):
         _erase_samples(checkpoint)
     _erase_vectors(folder, kept)
-    table = files.read_json(folder / runs.SIDS_FILE)
+    table = files.read_json(sids)
     table = {id_: table[id_] for id_ in kept.texts}
-    for path in [folder / runs.SIDS_FILE, *folder.glob(f"*/{runs.MODEL_FOLDER}/{runs.SIDS_FILE}")]:
+    for path in [sids, *folder.glob(f"*/{runs.MODEL_FOLDER}/{runs.SIDS_FILE}")]:
         files.write_json(path, table)
     if (path := folder / runs.PSEUDO_QUERIES_FILE).exists():
         records = (record for _, record in files.read_jsonl(path))

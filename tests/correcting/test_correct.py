@@ -7,7 +7,7 @@ import pytest
 from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.correcting import experiment
-from speakgr.correcting.marks import changes, first_lines, marks_by_part
+from speakgr.correcting.marks import changes, first_lines, mark, marks_by_part
 from speakgr.correcting.tuition import encode_answer, encode_as_written, question_template
 from speakgr.data.pairs import Pair, read_pairs
 from speakgr.errors import UserError
@@ -53,9 +53,10 @@ def test_an_answer_may_follow_a_blank_line_and_dpo_gets_it_as_it_was_written():
 def test_fixed_and_broken_are_counted_against_the_base():
     pairs = [Pair(f"q{number}", ["yes"], "unseen", "") for number in range(4)]
     before, after = ["yes", "yes", "no", "no"], ["yes", "no", "yes", "yes"]
-    [(part, found)] = marks_by_part(pairs, after, before).items()
+    marks = mark(pairs, after, before)
+    [(part, found)] = marks_by_part(marks).items()
     assert (part, found["right"], found["fixed"], found["broken"]) == ("unseen", 0.75, 2, 1)
-    assert [one["change"] for one in changes(pairs, after, before)] == ["broken", "fixed", "fixed"]
+    assert [one["change"] for one in changes(marks)] == ["broken", "fixed", "fixed"]
 
 
 @pytest.mark.parametrize(

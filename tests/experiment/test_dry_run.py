@@ -52,7 +52,7 @@ def test_the_estimate_of_activations_is_near_what_autograd_keeps(architecture):
     tokens = model.pack([[first] * 25 for first in range(8)], last=[1] * 8)
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         model.states(tokens)
-    shape = dry_run.shape_of(model.lm)
+    shape = dry_run.Shape(model.lm)
     assert 0.8 < sum(kept.values()) / (4 * 200 * shape.layers * shape.layer_values) < 1.1
 
 

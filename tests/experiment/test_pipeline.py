@@ -71,7 +71,7 @@ def test_methods_differ_in_nothing_but_their_loss(tmp_path):
 def test_interpolate_takes_sfts_weights_and_ends_as_if_it_had_trained(tmp_path, monkeypatch):
     run(smoke(), tmp_path / "alone", ["interpolate"])
     run(smoke(), tmp_path / "reused", ["sft"])
-    monkeypatch.setattr(pipeline, "fit", None)
+    monkeypatch.setattr("speakgr.training.loop.take_step", None)
     run(smoke(), tmp_path / "reused", ["interpolate"])
     assert_same_training(tmp_path / "alone/interpolate", tmp_path / "reused/interpolate")
 

@@ -45,7 +45,7 @@ RUNNING = (*SETTINGS, "--out", "--profile")
 ITEMS = ("--items", "--all")
 
 
-def _parser(argv: Sequence[str] = ()) -> argparse.ArgumentParser:
+def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     # argparse lets no option precede an optional positional, so one is optional only with a file.
     has_file = any(word.startswith(("--queries", "--histories")) for word in argv)
     parser = argparse.ArgumentParser(

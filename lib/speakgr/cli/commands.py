@@ -10,6 +10,7 @@ from typing import Any
 from speakgr import runs, tables
 from speakgr.config import Config, default_folder, load_config, parse_assignments, read_toml
 from speakgr.data.passages import cut_passages
+from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries, split_queries
 from speakgr.headless.parameters import (
@@ -101,36 +102,35 @@ def bench(arguments: argparse.Namespace) -> None:
 
 def inspect(arguments: argparse.Namespace) -> None:
     config = load_config(overrides=_overrides(arguments))
-    print(json.dumps((_count_histories if config.recommends else _count_corpus)(config), indent=1))
-
-
-def _count_histories(config: Config) -> dict[str, Any]:
-    from speakgr.data.readers.interactions import read_interactions
-
-    found = read_interactions(config.data, config.recommend, config.sids)
-    first = islice(found.catalogue.documents.items(), 3)
-    return {
-        "users": len(found.histories),
-        "items": len(found.catalogue.documents),
-        "events": sum(map(len, found.histories.values())),
-        "index": found.index,
-        "first_items": [{"id": id_, "text": text} for id_, text in first],
-    }
-
-
-def _count_corpus(config: Config) -> dict[str, Any]:
     settings = config.data
-    corpus = load_corpus(settings.source, settings)
-    if corpus.given_splits.keys() - {"train"}:
-        split_queries(corpus, settings.split_seed)  # which warns of test queries in training
-    first = islice(corpus.documents.items(), 3)
-    return {
-        "documents": len(corpus.documents),
-        "passages": len(cut_passages(corpus, settings.passage_words, settings.passage_overlap)),
-        "queries": len(corpus.queries),
-        "judgments": sum(map(len, corpus.judgments.values())),
-        "first_documents": [{"id": id_, "text": text} for id_, text in first],
-    }
+    counts: dict[str, Any]
+    if config.recommends:
+        from speakgr.data.readers.interactions import read_interactions
+
+        found = read_interactions(settings, config.recommend, config.sids)
+        counts = {
+            "users": len(found.histories),
+            "items": len(found.catalogue.documents),
+            "events": sum(map(len, found.histories.values())),
+            "index": found.index,
+            "first_items": _first(found.catalogue),
+        }
+    else:
+        corpus = load_corpus(settings.source, settings)
+        if corpus.given_splits.keys() - {"train"}:
+            split_queries(corpus, settings.split_seed)  # which warns of test queries in training
+        counts = {
+            "documents": len(corpus.documents),
+            "passages": len(cut_passages(corpus, settings.passage_words, settings.passage_overlap)),
+            "queries": len(corpus.queries),
+            "judgments": sum(map(len, corpus.judgments.values())),
+            "first_documents": _first(corpus),
+        }
+    print(json.dumps(counts, indent=1))
+
+
+def _first(corpus: Corpus) -> list[dict[str, str]]:
+    return [{"id": id_, "text": text} for id_, text in islice(corpus.documents.items(), 3)]
 
 
 def answers(arguments: argparse.Namespace) -> None:
@@ -150,8 +150,8 @@ def benchmarks(arguments: argparse.Namespace) -> None:
         arguments.run, arguments.files, methods, arguments.items, device, everything=arguments.all
     )
     _print_board(board, arguments.run)
-    names = [row["method"] for row in board["rows"][1:]]
-    if measured := [n for n in names if (arguments.run / n / runs.MEASURES_FILE).exists()]:
+    finished = runs.Run(arguments.run).finished
+    if measured := [row["method"] for row in board["rows"] if row["method"] in finished]:
         table = tables.standings_table(standings(arguments.run, measured, board))
         print(f"\n{markdown(tables.marked(table, arguments.run))}")
         print(PEER_RULE)

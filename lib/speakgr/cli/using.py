@@ -3,8 +3,8 @@
 import argparse
 import io
 import json
+import re
 import sys
-import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
@@ -35,7 +35,7 @@ def search(arguments: argparse.Namespace) -> None:
         return
     with checking_settings("data."):
         files = DataSettings(
-            **{k: vars(arguments)[k] for k in ("queries", "judgments", "query_ids")}
+            queries=arguments.queries, judgments=arguments.judgments, query_ids=arguments.query_ids
         )
     find_file(arguments.queries, "--queries")
     from speakgr.serving.judging import search_file
@@ -63,8 +63,9 @@ def recommend(arguments: argparse.Namespace) -> None:
     from speakgr.recommending import recommend_many
 
     method = runs.Run(arguments.run).choose_method(arguments.method)
-    options = arguments.k, method, arguments.device
-    results = recommend_many(arguments.run, histories, *options, unseen=arguments.unseen)
+    results = recommend_many(
+        arguments.run, histories, arguments.k, method, arguments.device, unseen=arguments.unseen
+    )
     if arguments.histories:
         _print_rankings(results, method, arguments.json)
     else:
@@ -153,6 +154,4 @@ def _citation(source: Any) -> str:
 
 def _printable(text: str) -> str:
     """A terminal would obey control characters."""
-    return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) == "Cc" else char for char in text
-    )
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from speakgr import runs
 from speakgr.benchmarking import score_models
 from speakgr.config import Config, load_config, with_overrides
 from speakgr.correcting import tuition
-from speakgr.correcting.marks import changes, first_lines, marks_by_part
+from speakgr.correcting.marks import changes, first_lines, mark, marks_by_part
 from speakgr.correction import load_correction
 from speakgr.data.pairs import Pair, read_pairs, with_unseen
 from speakgr.data.prose import load_prose
@@ -25,11 +25,10 @@ from speakgr.experiment.variants import Variant, assigned, distinct
 from speakgr.measure.answers import says
 from speakgr.measure.benchmarks import check_lengths, replies
 from speakgr.measure.intervals import mean_interval
-from speakgr.measure.machine import describe_hardware
 from speakgr.methods import Method
-from speakgr.model import Rollout, SidModel, adapter
+from speakgr.model import Retriever, Rollout, SidModel, adapter
 from speakgr.model.drift import DriftText, cut_blocks
-from speakgr.runs.models import Speaker, model_checksums, open_original
+from speakgr.runs.models import model_checksums, open_original
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.stopping import holding_signals
 from speakgr.utils import processes
@@ -43,15 +42,19 @@ PREAMBLE_TOKENS = 8  # left free before a longer answer
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class Exam:
     """What every model is asked, and the text on which its drift is measured."""
 
-    pairs: list[Pair]
-    rooms: list[int]  # the tokens that a reply to each may take
-    base: SidModel
-    template: Template
-    text: DriftText
+    def __init__(self, pairs: list[Pair], config: Config) -> None:
+        prose = load_prose(config.language_text, config.language)
+        self.pairs = pairs
+        self.base, tokenizer = open_original(config)
+        self.template = tuition.question_template(tokenizer, config)
+        limit = self.base.context_tokens
+        self.rooms = [_room(pair, self.template, limit) for pair in pairs]
+        size = int(min(config.evaluation.block_tokens, limit - 1))
+        blocks = cut_blocks(tokenizer, prose.test, config.evaluation.blocks, size, "The drift text")
+        self.text = DriftText(self.base, blocks)
 
 
 def correct(
@@ -64,28 +67,37 @@ def correct(
     everything: bool = False,
 ) -> dict[str, Any]:
     """`data.source` names the pairs. Does what `out` lacks, and returns its `corrections.json`."""
+    processes.require_one("speakgr correct")
     _refuse_train_settings(config)
     run = runs.Run(out)
     config = as_made_before(with_overrides(config, {"task": "correction"}), run.folder)
     variants = distinct([_variant(name, config) for name in methods])
     chosen = read_benchmarks(benchmarks, items, config.data.split_seed)
     pairs = read_pairs(config.data.source)
-    exam = _set_exam(with_unseen(pairs), config, variants)
+    exam = Exam(with_unseen(pairs), config)
+    layers = len(exam.base.layers)
+    for variant in variants:
+        settings = variant.config.correct
+        if max([settings.inject_at or 0, *settings.also_reads]) > layers:
+            raise UserError(
+                f"methods: {variant.name} names a layer that the model lacks. Choose from 1 to "
+                f"{layers}."
+            )
     for benchmark in chosen:
         check_lengths(exam.base, exam.template.tokenizer, benchmark.items)
     checksums = model_checksums(exam.base, exam.template.tokenizer) | {
         "pairs": checksum([[pair.question, pair.answers, pair.part] for pair in pairs]),
         "prose": checksum(exam.text.blocks),
     }
-    with runs.locked_unless_read_only(run.folder):
-        claim(run.folder, config, variants, checksums, describe_hardware(exam.base.device))
+    with nullcontext() if runs.is_read_only(run.folder) else runs.locked(run.folder):
+        claim(run.folder, config, variants, checksums)
         base_said = _measures(exam, run, "base")["said"]
         for variant in variants:
             if variant.name not in run.methods_with(*TRAINED):
                 _train(exam, run, variant, base_said)
         names = run.methods_with(*TRAINED)
         rows = [_row(exam, run, name, base_said) for name in ["base", *names]]
-        score_models(run.folder, names, partial(_load, exam), chosen, everything)
+        score_models(run, names, partial(_load, exam), chosen, everything)
         results = {"template": exam.template.text, "rows": rows}
         run.write_table(runs.CORRECTIONS_FILE, results)
     return results
@@ -112,24 +124,6 @@ def _variant(name: str, config: Config) -> Variant:
     if kind == "lora" and ("@inject_at=" in name or "@also_reads=" in name):
         raise UserError(f"methods: {name} places a correction, and LoRA has none. Leave that out.")
     return Variant(name, Method(), own, (*sections, *{"seed"} & values.keys()))
-
-
-def _set_exam(pairs: list[Pair], config: Config, variants: list[Variant]) -> Exam:
-    processes.require_one("speakgr correct")
-    prose = load_prose(config.language_text, config.language)
-    base, tokenizer = open_original(config)
-    template = tuition.question_template(tokenizer, config)
-    rooms = [_room(pair, template, base.context_tokens) for pair in pairs]
-    for variant in variants:
-        settings = variant.config.correct
-        if max([settings.inject_at or 0, *settings.also_reads]) > len(base.layers):
-            raise UserError(
-                f"methods: {variant.name} names a layer that the model lacks. Choose from 1 to "
-                f"{len(base.layers)}."
-            )
-    size = int(min(config.evaluation.block_tokens, base.context_tokens - 1))
-    blocks = cut_blocks(tokenizer, prose.test, config.evaluation.blocks, size, "The drift text")
-    return Exam(pairs, rooms, base, template, DriftText(base, blocks))
 
 
 def _room(pair: Pair, template: Template, limit: float) -> int:
@@ -170,14 +164,14 @@ def _train(exam: Exam, run: runs.Run, variant: Variant, base_said: list[str]) ->
         checkpoint.unlink(missing_ok=True)
 
 
-def _load(exam: Exam, folder: Path) -> Speaker:
+def _load(exam: Exam, folder: Path) -> Retriever:
     """As a user would: the original, and what was saved apart from it."""
     model = exam.base if folder.name == "base" else tuition.frozen_copy(exam.base)
     if folder.name.startswith("lora"):
         model.adapter = adapter.load_adapter(model.lm, folder / runs.ADAPTER_FOLDER, gated=False)
     elif folder.name.startswith("crn"):
         model.correction = load_correction(model.lm, folder / runs.ADAPTER_FOLDER)
-    return model, exam.template.tokenizer
+    return Retriever(model, exam.template)
 
 
 def _measures(exam: Exam, run: runs.Run, name: str) -> dict[str, Any]:
@@ -185,7 +179,7 @@ def _measures(exam: Exam, run: runs.Run, name: str) -> dict[str, Any]:
 
     def measure() -> dict[str, Any]:
         log.info("Measuring %s.", name)
-        model, tokenizer = _load(exam, run.folder / name)
+        model = _load(exam, run.folder / name).model
         drift = exam.text.measure(model)
         steps = [] if name == "base" else run.history(name)
         row = {
@@ -195,7 +189,8 @@ def _measures(exam: Exam, run: runs.Run, name: str) -> dict[str, Any]:
             **drift.figures(),
             "intervals": {"fkl": mean_interval(drift.block_fkl)},
         }
-        texts = replies(model, tokenizer, prompts, exam.rooms, [tuition.end_token(exam.template)])
+        stop = [tuition.end_token(exam.template)]
+        texts = replies(model, exam.template.tokenizer, prompts, exam.rooms, stop)
         return {"row": row, "said": [*map(first_lines, texts, lines)]}
 
     prompts = [exam.template.encode(pair.question) for pair in exam.pairs]
@@ -211,7 +206,7 @@ def _row(exam: Exam, run: runs.Run, name: str, base_said: list[str]) -> dict[str
     """A model's figures. Each answer that it changed is listed in its folder."""
     measures = _measures(exam, run, name)
     with intact(run.folder / name / runs.MEASURES_FILE, runs.AGAIN):
-        marked = exam.pairs, measures["said"], base_said
+        marks = mark(exam.pairs, measures["said"], base_said)
         if name != "base" and not runs.is_read_only(run.folder):
-            write_jsonl(run.folder / name / runs.CHANGES_FILE, changes(*marked))
-        return measures["row"] | {"parts": marks_by_part(*marked)}
+            write_jsonl(run.folder / name / runs.CHANGES_FILE, changes(marks))
+        return measures["row"] | {"parts": marks_by_part(marks)}

@@ -17,7 +17,7 @@ def first_lines(text: str, count: int) -> str:
     return lines[0] if lines else text
 
 
-def _marked(pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]) -> pd.DataFrame:
+def mark(pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]) -> pd.DataFrame:
     """A row for each question. `gain` is 1 if its answer was fixed, and −1 if it was broken."""
     return pd.DataFrame(
         {
@@ -34,11 +34,9 @@ def _marked(pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]
     )
 
 
-def marks_by_part(
-    pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]
-) -> dict[str, dict[str, Any]]:
+def marks_by_part(marks: pd.DataFrame) -> dict[str, dict[str, Any]]:
     """Each part's share right, and its changes from the base's. An empty part is left out."""
-    parts = _marked(pairs, said, base_said).groupby("part")
+    parts = marks.groupby("part")
     return {part: _summary(parts.get_group(part)) for part in PARTS if part in parts.groups}
 
 
@@ -54,11 +52,8 @@ def _summary(marks: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def changes(
-    pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]
-) -> list[dict[str, str]]:
+def changes(marks: pd.DataFrame) -> list[dict[str, str]]:
     """Each question that was fixed or broken, with both answers."""
-    marks = _marked(pairs, said, base_said)
-    marks["change"] = marks.gain.map({1: "fixed", -1: "broken"})
+    marks = marks.assign(change=marks.gain.map({1: "fixed", -1: "broken"}))
     columns = ["change", "part", "question", "right", "before", "after"]
     return marks[columns].dropna().to_dict("records")

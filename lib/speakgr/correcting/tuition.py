@@ -11,6 +11,7 @@ from functools import lru_cache
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.data import BatchSampler
 
 from speakgr.config import Config
 from speakgr.correcting.objectives import anchored_loss, preference_loss, token_weights
@@ -86,30 +87,19 @@ def new_state(student: SidModel) -> TrainingState:
     return TrainingState(student, optimiser, Method(), moves_frozen=False)
 
 
-@dataclass
-class AnswerStates:
-    """The states at each answer's positions. With `keeps`, each is computed once."""
+def _states_of(
+    model: SidModel, answers: Sequence[Rollout], *, keeps: bool
+) -> Callable[[list[int]], Tensor]:
+    """Rows of `answers` -> (their positions, hidden). With `keeps`, each is computed once."""
 
-    model: SidModel
-    answers: Sequence[Rollout]
-    keeps: bool
+    def compute(rows: list[int]) -> Tensor:
+        return model.states(sampled_positions(model, [answers[row] for row in rows]))
 
-    def __post_init__(self) -> None:
-        self.kept: list[Tensor] = []
-        if not self.keeps:
-            return
-        for start in range(0, len(self.answers), CACHE_BATCH):
-            batch = self.answers[start : start + CACHE_BATCH]
-            self.kept += self._compute(batch).split([len(answer.sample) for answer in batch])
-
-    def of(self, rows: Sequence[int]) -> Tensor:
-        """(positions of those answers, hidden)"""
-        if self.keeps:
-            return torch.cat([self.kept[row] for row in rows])
-        return self._compute([self.answers[row] for row in rows])
-
-    def _compute(self, batch: Sequence[Rollout]) -> Tensor:
-        return self.model.states(sampled_positions(self.model, batch))
+    if not keeps:
+        return compute
+    batches = BatchSampler(range(len(answers)), CACHE_BATCH, drop_last=False)
+    kept = torch.cat(list(map(compute, batches))).split([len(one.sample) for one in answers])
+    return lambda rows: torch.cat([kept[row] for row in rows])
 
 
 @dataclass(frozen=True)
@@ -117,8 +107,7 @@ class Stage:
     name: str
     loss: Callable[[list[int]], Tensor]  # of one batch
     batches: list[list[int]]  # rows of the answers, for each step
-    lr: float
-    lr_setting: str
+    lr_setting: str  # the name of its learning rate
 
 
 def _stages(
@@ -136,8 +125,8 @@ def _stages(
     answers = [*right, *wrong.values()]
     # A correction of the logits changes no state, so the student's are then the base's too.
     is_at_logits = bool(student.correction and not student.correction.at.inject_at)
-    states = AnswerStates(student, answers, keeps=cache and is_at_logits)
-    anchors = None if is_at_logits else AnswerStates(base, right, keeps=cache)
+    states = _states_of(student, answers, keeps=cache and is_at_logits)
+    anchors = None if is_at_logits else _states_of(base, right, keeps=cache)
 
     def targets(rows: list[int]) -> Tensor:
         ids = [id_ for row in rows for id_ in answers[row].sample]
@@ -147,33 +136,32 @@ def _stages(
         return [len(answers[row].sample) for row in rows]
 
     def supervised(rows: list[int]) -> Tensor:
-        own = states.of(rows)
+        own = states(rows)
         logits = student.head(own, text)
-        base_logits = base.head(anchors.of(rows) if anchors else own, text)
+        base_logits = base.head(anchors(rows) if anchors else own, text)
         weights = torch.cat(
             [token_weights(n, settings.first_weight, settings.end_weight) for n in lengths(rows)]
         ).to(base.device)
         return anchored_loss(logits, base_logits, targets(rows), weights, settings.kl_weight)
 
     def preferred(rows: list[int]) -> Tensor:
-        logits = student.head(states.of(rows), text)
+        logits = student.head(states(rows), text)
         log_probabilities = -F.cross_entropy(logits, targets(rows), reduction="none")
         good, bad = log_probabilities.split(lengths(rows))
         return preference_loss(good.sum(), bad.sum(), settings.dpo_beta)
 
     rng = random.Random(config.seed)
-    batches = []
+    batches: list[list[int]] = []
     for _ in range(settings.epochs):
         order = rng.sample(range(len(right)), len(right))
-        for start in range(0, len(order), settings.batch_size):
-            batches.append(order[start : start + settings.batch_size])
+        batches += BatchSampler(order, settings.batch_size, drop_last=False)
     rivals = [[row, len(right) + number] for number, row in enumerate(wrong)]
     turns = reshuffled_forever(range(len(rivals)), rng)
     contests = [rivals[next(turns)] for _ in range(settings.dpo_steps)] if rivals else []
     kind = "crn" if student.correction else "lora"
     return [
-        Stage("sft", supervised, batches, getattr(config, kind).lr, f"{kind}.lr"),
-        Stage("dpo", preferred, contests, settings.dpo_lr, "correct.dpo_lr"),
+        Stage("sft", supervised, batches, f"{kind}.lr"),
+        Stage("dpo", preferred, contests, "correct.dpo_lr"),
     ]
 
 
@@ -202,7 +190,7 @@ def teach(
                 continue
             if number == 0:  # each stage starts Adam afresh
                 optimiser.state.clear()
-                optimiser.param_groups[0]["lr"] = stage.lr
+                optimiser.param_groups[0]["lr"] = config.values()[stage.lr_setting]
             loss = stage.loss(rows)
             loss.backward()
             norm = nn.utils.clip_grad_norm_(state.weights, 1.0)

@@ -122,7 +122,7 @@ class _Reach:
         self.known: dict[int, tuple[object, str]] = {}  # holds each value, so that its id is its
 
     def checksum(self, value: object) -> str:
-        if isinstance(value, None | int | float | complex | str):
+        if isinstance(value, None | int | float | complex | str | bytes):
             return ascii(value)
         if id(value) not in self.known:
             self.known[id(value)] = value, "a cycle"
@@ -131,8 +131,6 @@ class _Reach:
 
     def _parts(self, value: Any) -> Iterable[object]:
         match value:
-            case bytes():
-                return [hashlib.sha256(value).hexdigest()]
             case os.PathLike():
                 return [os.fspath(value)]
             case torch.Tensor():

@@ -24,6 +24,7 @@ from speakgr.model.pretrained import load_pretrained
 from speakgr.model.rollouts import KL_LOGITS
 from speakgr.model.vocabulary import token_tables
 from speakgr.runs.indexing import size_sid_space
+from speakgr.runs.paths import BUILT_IN
 from speakgr.tables import Table, markdown
 from speakgr.training.loop import GPU_MICRO_BATCH
 from speakgr.utils.files import bundled, locate, read_json
@@ -36,14 +37,21 @@ KL_COPIES = 8  # tensors of a chunk's size that are alive at once
 GATED_MODELS = ("google/gemma", "meta-llama/")
 
 
-@dataclass(frozen=True)
 class Shape:
-    weights: int
-    head: int  # of those, the weights of one table with a row for every token
-    layers: int
-    layer_values: int  # that one layer keeps for the backward pass, for each token
-    hidden: int
-    tables: int  # the weights of the embedding, and of the head unless it is tied
+    """A model's sizes, which need none of its weights' values."""
+
+    def __init__(self, lm: Any) -> None:
+        config = lm.config.get_text_config()
+        self.hidden = config.hidden_size
+        self.layers = config.num_hidden_layers
+        heads = config.num_attention_heads
+        attention = heads * (getattr(config, "head_dim", None) or self.hidden // heads)
+        inner = getattr(config, "intermediate_size", None) or 4 * self.hidden
+        # What one layer keeps for the backward pass, for each token.
+        self.layer_values = 6 * self.hidden + 7 * attention + 4 * inner
+        self.weights = lm.num_parameters()
+        self.head = lm.get_input_embeddings().weight.numel()  # one table, with a row for each token
+        self.tables = sum(table.numel() for table in token_tables(lm))  # a tied head counts once
 
 
 @dataclass(frozen=True)
@@ -69,23 +77,7 @@ def read_architecture(name: str) -> Any:
 def read_shape(name: str) -> Shape:
     config = read_architecture(name)
     with loading(f"the model {name}"), torch.device("meta"):
-        return shape_of(AutoModelForCausalLM.from_config(config, trust_remote_code=False))
-
-
-def shape_of(lm: Any) -> Shape:
-    config = lm.config.get_text_config()
-    hidden = config.hidden_size
-    heads = config.num_attention_heads
-    attention = heads * (getattr(config, "head_dim", None) or hidden // heads)
-    inner = getattr(config, "intermediate_size", None) or 4 * hidden
-    return Shape(
-        weights=sum(weight.numel() for weight in lm.parameters()),
-        head=lm.get_input_embeddings().weight.numel(),
-        layers=config.num_hidden_layers,
-        layer_values=6 * hidden + 7 * attention + 4 * inner,
-        hidden=hidden,
-        tables=sum(table.numel() for table in token_tables(lm)),
-    )
+        return Shape(AutoModelForCausalLM.from_config(config, trust_remote_code=False))
 
 
 def read_size(config: Config) -> tuple[Size, Config]:
@@ -169,9 +161,8 @@ def _downloads(config: Config, shape: Shape, size: Size) -> Table:
     models = {config.model.name: 2 * shape.weights / 1e9}  # as stored, in 16 bits
     embedder = config.sids.embedder if size.is_embedded else None
     models |= {name: known.get(name) for name in (embedder, config.pseudo_queries.model) if name}
-    built_in = ("tiny", "hashed")
     sizes = {
-        name: gb for name, gb in models.items() if name not in built_in and not Path(name).exists()
+        name: gb for name, gb in models.items() if name not in BUILT_IN and not Path(name).exists()
     }
     if named := named_to_fetch(config.data.source):
         sizes[named.repository] = named.gigabytes

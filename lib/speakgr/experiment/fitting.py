@@ -1,6 +1,5 @@
 """Train one method into its folder, with its history, probes and checkpoints."""
 
-import gc
 import logging
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -40,26 +39,34 @@ def fit(
     batches: Sequence[Batch],
     variant: Variant,
     folder: Path,
+    peer: str | None,
 ) -> None:
-    """Train from the checkpoint, or from the start, and save the model."""
-    _make_way(folder)
+    """Train from the checkpoint, or from the start, and save the model.
+
+    It takes over the finished training of a `peer`, with its cost, so that only `finish` is left.
+    """
     config = variant.config
     sids = search.sids
-    retriever = inputs.task.adapt(new_student(config.seed, sids), sids)
+    start = open_model(folder.with_name(peer), config) if peer else new_student(config.seed, sids)
+    retriever = inputs.task.adapt(start, sids)
     retriever = with_switch(retriever) if variant.method.converses else retriever
     # A copy, so that the caller's object neither changes nor keeps the student alive.
     state = start_training(deepcopy(variant.method), inputs.context(config, retriever, sids))
     checkpoint = folder / runs.CHECKPOINT_FILE
     history = folder / runs.HISTORY_FILE
-    if checkpoint.exists():
+    if peer:
+        state.history = runs.Run(folder.parent).history(peer)
+    elif checkpoint.exists():
         load_checkpoint(state, checkpoint)
         log.info("Resuming %s after step %d.", variant.name, len(state.history))
-    processes.on_first(write_jsonl, history, state.history)
 
     steps = len(batches)
     done = len(state.history)
-    if done >= steps:  # documents were removed since the checkpoint, and so it needs fewer steps
+    if done >= steps:  # a checkpoint too has enough steps, if documents were removed since
         state.method.finish(state.model)
+        state.history[-1].pop("snapshot", None)  # the last look must be at this model
+        state.history[-1] |= _look(inputs, retriever, search, done, done)
+    processes.on_first(write_jsonl, history, state.history)
     with (
         holding_signals(folder) as stop_if_asked,
         watch_memory(retriever.model.device) as peak_memory,
@@ -89,22 +96,6 @@ def fit(
         save_retriever(retriever, folder / runs.MODEL_FOLDER)
 
 
-def finish_from(
-    inputs: Inputs, source: Path, search: Search, variant: Variant, folder: Path
-) -> None:
-    """Take over the training of `source`, with its cost, and apply only the method's `finish`."""
-    _make_way(folder)
-    retriever = open_model(source, inputs.config)
-    method = deepcopy(variant.method)
-    method.prepare(inputs.context(variant.config, retriever, search.sids))
-    method.finish(retriever.model)
-    history = runs.Run(source.parent).history(source.name)
-    history[-1].pop("snapshot", None)  # the last look must be at this model
-    history[-1] |= _look(inputs, retriever, search, len(history), len(history))
-    processes.on_first(write_jsonl, folder / runs.HISTORY_FILE, history)
-    save_retriever(retriever, folder / runs.MODEL_FOLDER)
-
-
 def _warn_if_never_merged(name: str, history: list[Record]) -> None:
     checked = [record for record in history if {"distance", "merged"} <= record.keys()]
     if checked and not any(record["merged"] for record in checked):
@@ -113,12 +104,6 @@ def _warn_if_never_merged(name: str, history: list[Record]) -> None:
             name,
             checked[-1]["distance"],
         )
-
-
-def _make_way(folder: Path) -> None:
-    """Any recordings or scores were another model's."""
-    processes.on_first(runs.Run(folder.parent).forget, folder.name)
-    gc.collect()  # the last method's model and optimiser must not count against this one
 
 
 def _look(inputs: Inputs, retriever: Retriever, search: Search, step: int, steps: int) -> Record:

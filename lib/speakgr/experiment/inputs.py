@@ -169,21 +169,22 @@ def read_inputs(config: Config, folder: Path | None = None) -> Inputs:
     if folder and (removed := read_removed(folder)):
         run = Run(folder)
         recorded = run.manifest["checksums"]
-        if not checksums.items() <= recorded.items():  # they may have left the source too
-            # The source is then split otherwise, and the run must keep its splits.
-            stored = read_stored(folder)
-            are_same = _compare(without(collection, removed), stored)
-            are_same[GIVEN_ROWS] = given is not None
-            if config.sids.file and given is not None:
-                offered = dict(zip(collection.texts, map(to_tokens, given.tolist()), strict=True))
-                table = run.read(SIDS_FILE)
-                are_same[GIVEN_ROWS] = all(offered.get(id_) == table[id_] for id_ in stored.texts)
-            checksums |= {name: recorded[name] for name in recorded if are_same.get(name)}
-            collection = stored
-            if config.sids.grow or config.sids.file:  # the space that the whole corpus needed
-                space = run.config.sids.model_dump(include={"levels", "codes"})
-                config = config.model_copy(update={"sids": config.sids.model_copy(update=space)})
-        collection = without(collection, removed)
+        offered = without(collection, removed)
+        if checksums.items() <= recorded.items():
+            return inputs_for(config, offered, given, checksums)
+        # They may have left the source too, which is then split otherwise. The run keeps its own
+        # collection, and the checksum of each input that differs in nothing else.
+        stored = read_stored(folder)
+        are_same = _compare(offered, stored) | {GIVEN_ROWS: given is not None}
+        if config.sids.file and given is not None:
+            table = dict(zip(collection.texts, map(to_tokens, given.tolist()), strict=True))
+            kept = run.read(SIDS_FILE)
+            are_same[GIVEN_ROWS] = all(table.get(id_) == kept[id_] for id_ in stored.texts)
+        checksums |= {name: recorded[name] for name in recorded if are_same.get(name)}
+        collection = stored
+        if config.sids.grow or config.sids.file:  # the space is that which the whole corpus needed
+            space = run.config.sids.model_dump(include={"levels", "codes"})
+            config = config.model_copy(update={"sids": config.sids.model_copy(update=space)})
     return inputs_for(config, collection, given, checksums)
 
 

@@ -1,5 +1,6 @@
 """A whole experiment: SIDs, training, evaluation and the report. Finished steps are reused."""
 
+import gc
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,11 +13,10 @@ from speakgr import runs
 from speakgr.config import Config
 from speakgr.data.stages import Batches
 from speakgr.experiment.evaluation import measure_baseline, measure_method
-from speakgr.experiment.fitting import finish_from, fit
+from speakgr.experiment.fitting import fit
 from speakgr.experiment.inputs import Inputs, read_inputs
 from speakgr.experiment.reuse import as_made_before, claim
 from speakgr.experiment.variants import Request, Variant, resolve_variants
-from speakgr.measure.machine import describe_hardware
 from speakgr.model import Retriever
 from speakgr.report import write_report
 from speakgr.runs import upgrade
@@ -56,63 +56,57 @@ def run(
         partial(inputs.task.batches, folder),
         inputs.new_student,
     )
-    if on_first(runs.is_read_only, folder):
-        on_first(claim, folder, inputs.config, variants, recipe.checksums, {})
-        return list(runs.Run(folder).rows.values())
     with ExitStack() as held:
-        on_first(held.enter_context, runs.locked(folder))
-        return complete(inputs, recipe, variants, folder)
+        if on_first(runs.is_read_only, folder):
+            on_first(claim, folder, inputs.config, variants, recipe.checksums)
+        else:
+            on_first(held.enter_context, runs.locked(folder))
+            complete(inputs, recipe, variants, folder)
+        return list(runs.Run(folder).rows.values())
 
 
-def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Path) -> list[Row]:
+def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Path) -> None:
     """The caller holds the folder's lock."""
-    baselines, trained, untrained = on_first(_prepare, inputs, recipe, variants, folder)
+    run = runs.Run(folder)
+    untrained = on_first(_prepare, inputs, recipe, variants, run)
     search = Search(folder, inputs.config, inputs.collection)
-    for name in baselines:
-        measure_baseline(inputs, search, folder / name)
-    for name in trained:
-        measure_method(inputs, search, folder / name)
-    rows = on_first(_publish, folder)  # and again after each method, in case a later one stops
+    for name in BASELINES[run.task]:
+        if not run.has(name, runs.MEASURES_FILE):
+            measure_baseline(inputs, search, folder / name)
+    for name in run.trained:
+        if name not in run.finished:
+            measure_method(inputs, search, folder / name)
+    on_first(_publish, run)  # and again after each method, in case a later one stops
     for variant in sorted(variants, key=lambda variant: variant.method.only_finishes):
         if variant.name not in untrained:
             continue
         own = folder / variant.name
+        on_first(run.forget, variant.name)  # any recordings or scores were another model's
+        gc.collect()  # the last method's model and optimiser must not count against this one
         # An SFT model may have learnt documents that were removed since.
         can_take_over = variant.method.only_finishes and not read_removed(folder)
-        peer = sft_peer(folder, variant.name) if can_take_over else None
-        if peer and (folder / peer / runs.MODEL_FOLDER).exists():
-            finish_from(inputs, folder / peer, search, variant, own)
-        else:
-            fit(inputs, recipe.new_student, search, recipe.batches(variant.config), variant, own)
+        peer = sft_peer(run, variant.name) if can_take_over else None
+        peer = peer if peer in run.trained else None
+        fit(inputs, recipe.new_student, search, recipe.batches(variant.config), variant, own, peer)
         measure_method(inputs, search, own)
-        rows = on_first(_publish, folder)
-    return rows
+        on_first(_publish, run)
 
 
-def _prepare(
-    inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Path
-) -> tuple[list[str], list[str], list[str]]:
-    """Write what all methods share.
-
-    Returns the baselines to measure, the trained methods to measure, and the methods to train.
-    """
-    hardware = describe_hardware(inputs.teacher.device)
-    claim(folder, inputs.config, variants, recipe.checksums, hardware)
+def _prepare(inputs: Inputs, recipe: Recipe, variants: list[Variant], run: runs.Run) -> set[str]:
+    """Write what all methods share, and return the names of those to train."""
+    folder = run.folder
+    claim(folder, inputs.config, variants, recipe.checksums)
     erase_removed(folder)
     _set_aside_outdated(folder)
-    run = runs.Run(folder)
     upgrade.mend(run, inputs.collection)
-    baselines = [name for name in BASELINES[run.task] if not run.has(name, runs.MEASURES_FILE)]
-    trained = [name for name in run.trained if name not in run.finished]
-    untrained = [one.name for one in variants if one.name not in run.trained + run.finished]
+    untrained = {variant.name for variant in variants} - {*run.trained, *run.finished}
     model_bytes = sum(weight.nbytes for weight in inputs.teacher.parameters())
     runs.check_disk(folder, model_bytes, len(untrained))
-
     write_queries(folder, inputs.collection)  # every time, since answers may be given later
     if not run.has(runs.SIDS_FILE):
         write_collection(folder, inputs.collection)
         recipe.write_index()
-    return baselines, trained, untrained
+    return untrained
 
 
 def _set_aside_outdated(folder: Path) -> None:
@@ -123,7 +117,6 @@ def _set_aside_outdated(folder: Path) -> None:
                 path.replace(path.with_name("measures-before-removal.json"))
 
 
-def _publish(folder: Path) -> list[Row]:
-    rows = write_results(folder)
-    write_report(folder)
-    return rows
+def _publish(run: runs.Run) -> None:
+    write_results(run)
+    write_report(run.folder)

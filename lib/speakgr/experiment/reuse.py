@@ -12,6 +12,7 @@ from speakgr.config import Config, with_defaults, with_overrides
 from speakgr.errors import UserError
 from speakgr.experiment.code import code_of
 from speakgr.experiment.variants import Variant, named_settings, require_distinct
+from speakgr.measure.machine import choose_device, describe_hardware
 from speakgr.runs import Run, identity, upgrade
 from speakgr.runs.paths import leads_to, places_of
 from speakgr.utils.files import write_json
@@ -46,7 +47,6 @@ def claim(
     config: Config,
     variants: Sequence[Variant],
     checksums: dict[str, str],
-    hardware: dict[str, Any],
 ) -> None:
     """Record what is to be done, unless the folder holds work that was done otherwise.
 
@@ -60,41 +60,32 @@ def claim(
         "checksums": checksums | edits,
         "paths": places_of(config, folder),
     }
-    if _has_work(run):
-        manifest = run.manifest
-        begun = run.begun
-        _check_shared(run, wanted)
-        for method in begun:  # those that were not asked for too, since they share the table
-            _check_method(run, method, config, {variant.name: variant for variant in variants})
-    else:
-        runs.require_writable(folder)
-        manifest = _new_manifest(hardware)
-        begun = []
-    if runs.is_read_only(folder) and all(variant.name in run.finished for variant in variants):
-        return
-    runs.require_writable(folder)
-
-    methods = list(dict.fromkeys([*manifest["methods"], *(variant.name for variant in variants)]))
-    require_distinct(methods)
-    write_json(folder / runs.MANIFEST_FILE, manifest | wanted | {"methods": methods})
-    for variant in variants:
-        record = {
-            "sections": variant.sections,
-            "settings": identity.binding(variant.config.values(), variant.sections),
-            "code": variant.code,
-            "hardware": run.record(variant.name)["hardware"] if variant.name in begun else hardware,
-        }
-        write_json(folder / variant.name / runs.SETTINGS_FILE, record)
-
-
-def _new_manifest(hardware: dict[str, Any]) -> dict[str, Any]:
+    hardware = describe_hardware(choose_device(config.device))
     versions = {"speakgr": __version__, "python": platform.python_version()}
-    return {
+    manifest: dict[str, Any] = {
         "format_version": upgrade.FORMAT_VERSION,
         "versions": versions | {name: version(name) for name in LIBRARIES},
         "hardware": hardware,
         "methods": [],
     }
+    by_name = {variant.name: variant for variant in variants}
+    begun = []
+    if _has_work(run):
+        manifest = run.manifest
+        begun = run.begun
+        _check_shared(run, wanted)
+        for method in begun:  # those that were not asked for too, since they share the table
+            _check_method(run, method, config, by_name.get(method))
+        if runs.is_read_only(folder) and by_name.keys() <= set(run.finished):
+            return
+    runs.require_writable(folder)
+
+    methods = list(dict.fromkeys([*manifest["methods"], *by_name]))
+    require_distinct(methods)
+    write_json(folder / runs.MANIFEST_FILE, manifest | wanted | {"methods": methods})
+    for name, variant in by_name.items():
+        trained_on = run.record(name)["hardware"] if name in begun else hardware
+        write_json(folder / name / runs.SETTINGS_FILE, variant.record | {"hardware": trained_on})
 
 
 def _has_work(run: Run) -> bool:
@@ -124,18 +115,16 @@ def _check_shared(run: Run, wanted: dict[str, Any]) -> None:
         )
 
 
-def _check_method(run: Run, name: str, config: Config, variants: dict[str, Variant]) -> None:
-    record = run.record(name)
-    if name in variants:
-        variant = variants[name]
-        old = record | {"code": variant.code_in(record)}
-        new = {"sections": variant.sections, "settings": variant.config.values()}
-        new["code"] = variant.code
+def _check_method(run: Run, name: str, config: Config, variant: Variant | None) -> None:
+    """Against the `variant` that is asked for, or else against `config` under the same name."""
+    old = run.record(name)
+    if variant:
+        old["code"] = variant.code_in(old)
+        new = variant.record
     else:
-        named = named_settings(name, record["sections"])
-        own = with_overrides(config, {k: v for k, v in record["settings"].items() if k in named})
-        old = record
-        new = record | {"settings": own.values()}
+        named = named_settings(name, old["sections"])
+        own = with_overrides(config, {k: v for k, v in old["settings"].items() if k in named})
+        new = old | {"settings": own.values()}
     if changes := identity.differences(identity.of_method(old), identity.of_method(new)):
         raise UserError(
             f"{run.folder / name} was trained differently: {changes}. Nothing was changed. Choose "

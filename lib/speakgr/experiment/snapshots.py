@@ -1,5 +1,6 @@
 """A quick look at a model in training: how it retrieves, what it says, and where it drifts."""
 
+import math
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
@@ -58,17 +59,13 @@ def token_kl(inputs: Inputs, model: SidModel, ids: list[int]) -> dict[str, list[
 
 def take_snapshot(inputs: Inputs, retriever: Retriever, search: Search) -> dict[str, Any]:
     """All of a snapshot but its drift. It reads no test query, and holds none of the corpus."""
+    figures = {}
+    if validation := inputs.splits.validation:
+        queries = validation[:: math.ceil(len(validation) / SNAPSHOT_QUERIES)]
+        scores = inputs.task.score(queries, inputs.task.rank(search, retriever, queries))
+        figures = {name: fmean(values) for name, values in scores.items()}
     [passage] = encode_prompts(inputs.template.tokenizer, [SHOWN_PASSAGE])
-    return {
-        **_validation_recall(inputs, retriever, search),
+    return figures | {
         "samples": speak(inputs, retriever.model),
         "passage": token_kl(inputs, retriever.model, passage),
     }
-
-
-def _validation_recall(inputs: Inputs, retriever: Retriever, search: Search) -> dict[str, float]:
-    if not (validation := inputs.splits.validation):
-        return {}
-    queries = validation[:: -(-len(validation) // SNAPSHOT_QUERIES)]
-    per_query = inputs.task.score(queries, inputs.task.rank(search, retriever, queries))
-    return {name: fmean(values) for name, values in per_query.items()}

@@ -70,8 +70,12 @@ class Task:
         collection = self.collection
         pseudo_queries: Sequence[Example] = collection.pseudo_queries_by_passage
         if not config.pseudo_queries.file:
-            on_first(self._write_pseudo_queries, folder / runs.PSEUDO_QUERIES_FILE)
-            pseudo_queries = StoredExamples(folder / runs.PSEUDO_QUERIES_FILE)
+            path = folder / runs.PSEUDO_QUERIES_FILE
+            if not on_first(path.exists):
+                on_first(
+                    StoredExamples.write, path, self.pseudo_queries_for(collection.taught_texts)
+                )
+            pseudo_queries = StoredExamples(path)
         words = config.train.document_words
         stages = stage_examples(collection.taught, collection.splits, pseudo_queries, words)
         return Batches(stages, collection.texts, config.train, config.seed)
@@ -82,10 +86,6 @@ class Task:
             refuse_missing_folder(model)
         device = str(choose_device(config.device))
         return make_pseudo_queries(texts, config.pseudo_queries, config.seed, device)
-
-    def _write_pseudo_queries(self, path: Path) -> None:
-        if not path.exists():
-            StoredExamples.write(path, self.pseudo_queries_for(self.collection.taught_texts))
 
     def rank(self, search: Search, by: Ranker, queries: Sequence[str]) -> list[list[str]]:
         """Each query's best documents, by a model or by the baseline of this name."""

@@ -26,7 +26,7 @@ from speakgr.errors import UserError
 from speakgr.experiment.code import OWN, code_of, effects
 from speakgr.methods import BUILT_IN, Method
 from speakgr.methods.combined import Combined, parts_of
-from speakgr.runs import upgrade
+from speakgr.runs import identity, upgrade
 from speakgr.runs.results import BASELINES
 from speakgr.training.tracking import require_tracker
 from speakgr.utils.files import read_text
@@ -67,6 +67,12 @@ class Variant:
         methods = [self.method, *parts_of(self.method)]
         return code_of(own, [loop, *(type(method).__module__ for method in methods)])
 
+    @property
+    def record(self) -> dict[str, Any]:
+        """What its `settings.json` holds, but for the hardware."""
+        settings = identity.binding(self.config.values(), self.sections)
+        return {"sections": self.sections, "settings": settings, "code": self.code}
+
     def code_in(self, record: dict[str, Any]) -> dict[str, str]:
         """A stored method's checksums, in a form that can be compared with `code`."""
         if upgrade.is_source_of(record, [(part.name, part.origin) for part in self.own]):
@@ -86,7 +92,7 @@ def resolve_variants(
     variants = [_resolve(request, config) for request in requests]
     names = [variant.name for variant in variants]
     # Objects of one class are told apart by their settings; a lone one keeps its class's name.
-    variants = distinct([_with_settings(v) if names.count(v.name) > 1 else v for v in variants])
+    variants = [_with_settings(v) if names.count(v.name) > 1 else v for v in variants]
     records = {}
     if folder and (run := runs.Run(folder)).has(runs.MANIFEST_FILE):
         records = {name: run.record(name) for name in run.begun}

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -260,8 +260,7 @@ def export_results(run: str | Path, destination: str | Path) -> None:
 
 
 def _result_files(folder: Path) -> list[Path]:
-    patterns = [*RESULT_FILES, *(f"*/{pattern}" for pattern in RESULT_FILES)]
-    return [path for pattern in patterns for path in folder.glob(pattern)]
+    return [path for name in RESULT_FILES for at in ("", "*/") for path in folder.glob(at + name)]
 
 
 def kind_of(name: str) -> str:
@@ -290,11 +289,6 @@ def require_writable(folder: Path) -> None:
         raise UserError(
             f"Cannot write in {folder}: it is read-only. Work on a copy, or mend its permissions."
         )
-
-
-def locked_unless_read_only(folder: Path) -> AbstractContextManager[None]:
-    """For work that may be finished already. What is not must first `require_writable`."""
-    return nullcontext() if is_read_only(folder) else locked(folder)
 
 
 @contextmanager

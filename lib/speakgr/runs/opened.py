@@ -21,8 +21,7 @@ class Results:
     """Each call reads the folders afresh, so it follows a run that is still training."""
 
     def __init__(self, *folders: str | Path) -> None:
-        self.folders = [Path(folder) for folder in folders]
-        self.runs = [Run(folder) for folder in folders]
+        self.runs = list(map(Run, folders))
         require_seeds(self.runs)
 
     def table(self, part: Part = "test") -> pd.DataFrame:
@@ -63,29 +62,29 @@ class Results:
 
 def require_seeds(given: Sequence[Run]) -> None:
     """Refuse runs whose spread would not be that of the seed alone."""
-    manifests = {run: run.manifest for run in given}
+    seeds = {run: run.config.seed for run in given}
     for first, second in combinations(given, 2):
-        if (seed := first.config.seed) == second.config.seed:
+        if (seed := seeds[first]) == seeds[second]:
             raise UserError(
                 f"{first.folder} and {second.folder} both have seed {seed}, so their spread would "
                 "not be that of seeds. Give one run for each seed."
             )
-        pairs = {"the run": [_but_seed(run, manifests[run]) for run in (first, second)]}
-        for method in first.methods_with(runs.SETTINGS_FILE):
-            if second.has(method, runs.SETTINGS_FILE):
-                pairs[method] = [identity.of_method(run.record(method)) for run in (first, second)]
-        for name, pair in pairs.items():
-            if changes := identity.differences(*pair):
+        other = _identities(second)
+        for name, own in _identities(first).items():
+            if changes := identity.differences(own, other.get(name, own)):
                 raise UserError(
                     f"From {first.folder} to {second.folder}, {name} differs: {changes}. They "
                     "cannot be averaged. Give runs that differ only in `seed`, or one at a time."
                 )
 
 
-def _but_seed(run: Run, manifest: dict[str, Any]) -> identity.Identity:
+def _identities(run: Run) -> dict[str, identity.Identity]:
+    """That of the run, without its seed, and that of each of its methods."""
     made = filter(run.has, (runs.SIDS_FILE, runs.SPLITS_FILE))
-    found = identity.of_run(manifest) | {name: checksum(run.read(name)) for name in made}
-    return found | {"seed": None}
+    shared = identity.of_run(run.manifest) | {name: checksum(run.read(name)) for name in made}
+    methods = run.methods_with(runs.SETTINGS_FILE)
+    own = {method: identity.of_method(run.record(method)) for method in methods}
+    return {"the run": shared | {"seed": None}} | own
 
 
 def _average(rows: Sequence[Row]) -> Row:

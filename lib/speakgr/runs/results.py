@@ -1,8 +1,8 @@
 """Gather a run's finished rows into `results.json`, and compare each with plain fine-tuning."""
 
+import operator
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,8 @@ BASELINES = {
 FIGURES = ("recall@1", "recall@10", "mrr@10", "fkl", "perplexity", "top1_agreement", "sid_mass")
 Comparisons = dict[str, tuple[str, Callable[[Any, Any], Any]]]  # a measure, and how two compare
 COMPARISONS: Comparisons = {
-    "mrr@10_difference": ("mrr@10", lambda ours, sft: ours - sft),
-    "mrr@10_ratio": ("mrr@10", lambda ours, sft: ours / sft),
+    "mrr@10_difference": ("mrr@10", operator.sub),
+    "mrr@10_ratio": ("mrr@10", operator.truediv),
     "fkl_reduction": ("fkl", lambda ours, sft: 1 - ours / sft),
 }
 # How the names begin of what a method has in common with the SFT that it is compared with.
@@ -39,32 +39,29 @@ def empty_row(method: str) -> Row:
     }
 
 
-def write_results(folder: Path) -> list[Row]:
-    run = Run(folder)
-    baselines = [name for name in BASELINES[run.task] if run.has(name, runs.MEASURES_FILE)]
-    measures = {name: run.measures(name) for name in [*baselines, *run.finished]}
-    for name in run.finished:
-        if peer := sft_peer(folder, name):
-            comparison = compare(measures[name]["items"], measures[peer]["items"])
-            measures[name]["row"]["versus_sft"] = {"method": peer} | comparison
-    rows = [found["row"] for found in measures.values()]
-    write_json(folder / runs.RESULTS_FILE, {"rows": rows})
-    return rows
+def write_results(run: Run) -> None:
+    rows = []
+    for name in [*BASELINES[run.task], *run.finished]:
+        measures = run.measures(name)
+        if name in run.finished and (peer := sft_peer(run, name)):
+            comparison = compare(measures["items"], run.measures(peer)["items"])
+            measures["row"]["versus_sft"] = {"method": peer} | comparison
+        rows.append(measures["row"])
+    write_json(run.folder / runs.RESULTS_FILE, {"rows": rows})
 
 
-def sft_peer(folder: Path, method: str) -> str | None:
+def sft_peer(run: Run, method: str) -> str | None:
     """The finished SFT that was trained as `method` is, if `method` is not SFT itself."""
-    run = Run(folder)
-    seed = run.manifest["config"]["seed"]
 
     def training(name: str) -> identity.Identity:
-        whole = {"seed": seed} | identity.of_method(run.record(name))
+        whole = {"seed": run.config.seed} | identity.of_method(run.record(name))
         return {key: value for key, value in whole.items() if key.startswith(TRAINING)}
 
-    plain = [name for name in run.finished if runs.kind_of(name) == "sft"]
-    if runs.kind_of(method) == "sft":
-        return None
-    return next((name for name in plain if training(name) == training(method)), None)
+    if runs.kind_of(method) != "sft":
+        for name in run.finished:
+            if runs.kind_of(name) == "sft" and training(name) == training(method):
+                return name
+    return None
 
 
 def main_rate(settings: dict[str, Any]) -> float:

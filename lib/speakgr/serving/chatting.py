@@ -30,12 +30,15 @@ class Reply:
 
 
 class Conversation(LoadedRun):
-    """`turns` holds what the user and the model have said, in turn."""
+    """`turns` holds what the user and the model have said, in turn.
 
-    def __init__(self, folder: Path, method: str | None, device: str) -> None:
-        super().__init__(folder, _choose_method(runs.Run(folder), method), device)
+    `method` is by default the run's first that has the switch.
+    """
+
+    def __init__(self, run: str | Path, method: str | None = None, device: str = "auto") -> None:
+        super().__init__(run, _choose_method(runs.Run(run), method), device)
         self._template = chat_template(self._retriever.template.tokenizer)
-        path = folder / self.method / runs.MODEL_FOLDER / runs.DESCRIPTION_FILE
+        path = self.folder / self.method / runs.MODEL_FOLDER / runs.DESCRIPTION_FILE
         with intact(path, "Give `speakgr run` again, to finish measuring the model."):
             saved = read_json(path)
             self.threshold = float(saved["not_found_below"])
@@ -132,6 +135,4 @@ def _choose_method(run: runs.Run, method: str | None) -> str:
     raise UserError(f"{where} has no model that decides when to search. Train one with {remedy}.")
 
 
-def load_chat(run: str | Path, method: str | None = None, device: str = "auto") -> Conversation:
-    """`method` is by default the run's first that has the switch."""
-    return Conversation(Path(run), method, device)
+load_chat = Conversation

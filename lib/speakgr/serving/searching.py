@@ -56,15 +56,18 @@ def check_k(k: int) -> None:
 
 
 class LoadedRun:
-    def __init__(self, folder: Path, method: str | None, device: str) -> None:
-        run = runs.Run(folder, device)
-        run.require_task("retrieval")
-        self.folder = folder
-        self.method = method if method in WITHOUT_MODEL else run.choose_method(method)
-        config = serving_config(run)
-        self._search = Search(folder, config, read_stored(folder, with_queries=False))
-        has_model = self.method not in WITHOUT_MODEL
-        self._model = open_model(folder / self.method, config) if has_model else None
+    """`method` may be `bm25` or `dense`. By default it is the one most likely to speak."""
+
+    def __init__(self, run: str | Path, method: str | None = None, device: str = "auto") -> None:
+        opened = runs.Run(run, device)
+        opened.require_task("retrieval")
+        self.folder = opened.folder
+        self.method = method if method in WITHOUT_MODEL else opened.choose_method(method)
+        config = serving_config(opened)
+        self._search = Search(self.folder, config, read_stored(self.folder, with_queries=False))
+        self._model = (
+            None if method in WITHOUT_MODEL else open_model(self.folder / self.method, config)
+        )
 
     @property
     def documents(self) -> dict[str, str]:
@@ -134,6 +137,4 @@ class LoadedRun:
         return Found(match.document, match.score, beginning, text, passage.start, passage.end)
 
 
-def load_run(run: str | Path, method: str | None = None, device: str = "auto") -> LoadedRun:
-    """`method` may be `bm25` or `dense`. By default it is the one most likely to speak."""
-    return LoadedRun(Path(run), method, device)
+load_run = LoadedRun
