@@ -145,8 +145,9 @@ class Search:
             trie = build_trie(prefixes.to(retriever.model.device))
             searched = retriever.search(queries, trie, self.config.evaluation.beams)
             for levels, hits in zip(found, searched, strict=True):
-                names = ("".join(to_tokens(prefixes[rows[0]].tolist())) for rows, _ in hits)
-                levels.append({name: hit[1] for name, hit in zip(names, hits, strict=True)})
+                levels.append(
+                    {"".join(to_tokens(prefixes[rows[0]].tolist())): score for rows, score in hits}
+                )
         return found
 
     def _lexical(self, queries: Sequence[str], depth: int) -> list[list[Match]]:
@@ -161,12 +162,17 @@ class Search:
         return [[match(query, *scored) for scored in found] for query, found in pairs]
 
     def _nearest(self, queries: Sequence[str], depth: int) -> list[list[Match]]:
-        owners = self.collection.owners
-        enough = depth * max(map(len, self._rows_of.values()))  # passages, for `depth` documents
-        return [
-            [Match(row, owners[row], cosine) for row, cosine in nearest]
-            for nearest in dense_search(self.vectors, self._embed(queries), enough)
-        ]
+        """Documents are ranked first, so that a very long one costs no more than its passages."""
+
+        def match(query: Tensor, document: str) -> Match:
+            rows = self._rows_of[document]
+            score, best = (self.vectors[rows] @ query).max(0)
+            return Match(rows[best], document, float(score))
+
+        asked = self._embed(queries)
+        rankings = dense_search(self.vectors, self.collection.owners, asked, depth)
+        pairs = zip(asked, rankings, strict=True)
+        return [[match(query, document) for document in found] for query, found in pairs]
 
     def _embed(self, queries: Sequence[str]) -> Tensor:
         """The run keeps its held-out queries' vectors, so measuring needs no embedder."""

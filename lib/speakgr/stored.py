@@ -10,15 +10,11 @@ from typing import TYPE_CHECKING
 from speakgr import runs
 from speakgr.data.collection import Collection
 from speakgr.data.passages import Passage
+from speakgr.data.pseudo_queries import StoredExamples
 from speakgr.data.readers.corpus import Corpus, respelt
 from speakgr.data.splits import Splits
 from speakgr.errors import UserError, intact
-from speakgr.measure.retrieval import (
-    Rankings,
-    own_documents,
-    trec_qrels,
-    trec_run,
-)
+from speakgr.measure.retrieval import own_documents, trec_qrels
 from speakgr.runs import upgrade
 from speakgr.utils import files
 
@@ -28,6 +24,7 @@ if TYPE_CHECKING:
 DOCUMENTS = "documents.jsonl"
 PASSAGES = "passages.jsonl"
 QUERIES = "queries.jsonl"
+GIVEN_PSEUDO_QUERIES = "given_pseudo_queries.jsonl"
 TEST_QUERIES = "test_queries.jsonl"
 TEST_QRELS = "test_qrels.trec"
 RANKING = "ranking.trec"
@@ -48,10 +45,6 @@ def write_collection(folder: Path, collection: Collection) -> None:
     files.write_jsonl(folder / DOCUMENTS, documents)
 
 
-def write_ranking(method: Path, collection: Collection, rankings: Rankings) -> None:
-    files.write_text(method / RANKING, trec_run(rankings, collection.splits.test, method.name))
-
-
 def write_queries(folder: Path, collection: Collection) -> None:
     corpus = collection.corpus
     splits = collection.splits
@@ -66,6 +59,9 @@ def write_queries(folder: Path, collection: Collection) -> None:
         for id_ in splits.train + splits.held_out
     )
     files.write_jsonl(folder / QUERIES, records)
+    given = folder / GIVEN_PSEUDO_QUERIES
+    if collection.given_pseudo_queries or given.exists():
+        StoredExamples.write(given, collection.given_pseudo_queries)
 
 
 def read_stored(folder: Path, *, with_queries: bool = True) -> Collection:
@@ -94,7 +90,9 @@ def _read_collection(folder: Path, removed: dict[str, str], with_queries: bool) 
         passages = [Passage(**record) for record in upgrade.passages(run, corpus)]
         if ({passage.document for passage in passages} ^ corpus.documents.keys()) - removed.keys():
             raise ValueError("its passages are not those of the documents")
-    return Collection(corpus, splits, passages)
+    with intact(given := folder / GIVEN_PSEUDO_QUERIES):
+        pseudo_queries = list(StoredExamples(given)) if with_queries and given.exists() else []
+    return Collection(corpus, splits, passages, pseudo_queries)
 
 
 def _read_queries(folder: Path, corpus: Corpus) -> Splits:
@@ -129,7 +127,7 @@ def read_vectors(folder: Path, collection: Collection) -> "tuple[Tensor, dict[st
 def without(collection: Collection, documents: Iterable[str]) -> Collection:
     """Less these documents, their passages, and the queries that are them or find only them."""
     whole = collection.corpus
-    if not (gone := whole.documents.keys() & set(documents)):
+    if not (gone := whole.documents.keys() & documents):
         return collection
     corpus = whole.only(id_ for id_ in whole.documents if id_ not in gone)
     copies = gone.intersection(own_documents(whole, list(whole.queries)))
@@ -174,7 +172,8 @@ def remove_documents(run: str | Path, ids: Iterable[str]) -> None:
 
 def erase_removed(folder: Path) -> None:
     """Take what `removed.json` names out of every file. The caller holds the folder's lock."""
-    if not (removed := read_removed(folder)) or not (folder / runs.SIDS_FILE).exists():
+    sids = folder / runs.SIDS_FILE
+    if not (removed := read_removed(folder)) or not sids.exists():
         return
     whole = _read_collection(folder, removed, with_queries=True)
     if (kept := without(whole, removed)) is whole:
@@ -186,9 +185,9 @@ def erase_removed(folder: Path) -> None:
     for checkpoint in folder.glob(f"*/{runs.CHECKPOINT_FILE}"):
         _erase_samples(checkpoint)
     _erase_vectors(folder, kept)
-    table = files.read_json(folder / runs.SIDS_FILE)
+    table = files.read_json(sids)
     table = {id_: table[id_] for id_ in kept.texts}
-    for path in [folder / runs.SIDS_FILE, *folder.glob(f"*/{runs.MODEL_FOLDER}/{runs.SIDS_FILE}")]:
+    for path in [sids, *folder.glob(f"*/{runs.MODEL_FOLDER}/{runs.SIDS_FILE}")]:
         files.write_json(path, table)
     if (path := folder / runs.PSEUDO_QUERIES_FILE).exists():
         records = (record for _, record in files.read_jsonl(path))

@@ -13,7 +13,7 @@ from speakgr.data.histories import HistoryBatches, leave_one_out
 from speakgr.data.pseudo_queries import Example, StoredExamples, make_pseudo_queries
 from speakgr.data.readers.interactions import read_interactions
 from speakgr.data.stages import Batches, stage_examples
-from speakgr.errors import UserError
+from speakgr.errors import UserError, refuse_missing_folder
 from speakgr.measure.machine import choose_device
 from speakgr.measure.rankers import rank_by_prefix, rank_markov, rank_popular
 from speakgr.measure.retrieval import MEASURES, NEXT_ITEM_MEASURES, own_documents, score_queries
@@ -70,20 +70,22 @@ class Task:
         collection = self.collection
         pseudo_queries: Sequence[Example] = collection.pseudo_queries_by_passage
         if not config.pseudo_queries.file:
-            on_first(self._write_pseudo_queries, folder / runs.PSEUDO_QUERIES_FILE)
-            pseudo_queries = StoredExamples(folder / runs.PSEUDO_QUERIES_FILE)
+            path = folder / runs.PSEUDO_QUERIES_FILE
+            if not on_first(path.exists):
+                on_first(
+                    StoredExamples.write, path, self.pseudo_queries_for(collection.taught_texts)
+                )
+            pseudo_queries = StoredExamples(path)
         words = config.train.document_words
         stages = stage_examples(collection.taught, collection.splits, pseudo_queries, words)
         return Batches(stages, collection.texts, config.train, config.seed)
 
     def pseudo_queries_for(self, texts: dict[str, str]) -> Iterator[Example]:
         config = self.config
+        if model := config.pseudo_queries.model:
+            refuse_missing_folder(model)
         device = str(choose_device(config.device))
         return make_pseudo_queries(texts, config.pseudo_queries, config.seed, device)
-
-    def _write_pseudo_queries(self, path: Path) -> None:
-        if not path.exists():
-            StoredExamples.write(path, self.pseudo_queries_for(self.collection.taught_texts))
 
     def rank(self, search: Search, by: Ranker, queries: Sequence[str]) -> list[list[str]]:
         """Each query's best documents, by a model or by the baseline of this name."""
