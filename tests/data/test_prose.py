@@ -3,9 +3,10 @@ from itertools import islice
 import pytest
 
 from speakgr.config import load_config
-from speakgr.data.prompts import Question, answer_prompt, build_pool, passage_prompts, reading_turn
+from speakgr.data.prompts import build_pool, passage_prompts
 from speakgr.data.prose import load_prose
 from speakgr.errors import UserError
+from speakgr.utils.prompts import Question, answer_prompt, reading_turn
 from support import write_records
 
 FIRST = " = Ash = \n \n Ash is a tree . It burns well . \n = n times two = \n More on ash . \n \n"

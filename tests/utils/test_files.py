@@ -12,6 +12,7 @@ from speakgr.cli import main
 from speakgr.errors import UserError
 from speakgr.utils.files import (
     read_bytes,
+    read_jsonl,
     read_tensors,
     read_text,
     replacing,
@@ -89,6 +90,12 @@ def test_what_cannot_be_read_is_named(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=f"{name} {message}"):
         read_text(tmp_path / name, most=100)
+
+
+def test_a_key_that_is_used_twice_is_refused(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"text": "a"}\n{"text": "b", "text": "c"}')
+    with pytest.raises(UserError, match=r"line 2: .*'text' is used twice"):
+        list(read_jsonl(path))
 
 
 def test_a_small_file_that_unpacks_without_end_is_refused_early(tmp_path):

@@ -114,7 +114,6 @@ def collect(
     splits = split_queries(corpus, settings.split_seed)
     if not splits.test:
         log.warning(PSEUDO_NOTE)
-        corpus = corpus.only(corpus.documents)  # those without a judgment have been reported
         corpus = with_held_out_text(corpus, settings, pseudo.span_words)
         splits = split_queries(corpus, settings.split_seed)
     words = 0 if sids.file or sids.embeddings else settings.passage_words  # a row for each document

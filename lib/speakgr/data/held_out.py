@@ -24,9 +24,8 @@ def with_held_out_text(corpus: Corpus, settings: DataSettings, span_words: int) 
     """Whole sentences, or spans that training overlaps if the corpus has no two to spare."""
     rng = random.Random(settings.split_seed)
     held = _sentences(corpus, rng) if settings.held_out == "sentences" else []
-    grown = replace(
-        corpus, queries={**corpus.queries}, judgments={**corpus.judgments}, given_splits={}
-    )
+    grown = corpus.only(corpus.documents)  # queries without a judgment have been reported
+    grown.given_splits.clear()
     for split, id_, text, document in held or _spans(corpus, span_words, rng):
         grown.queries[id_] = text
         grown.judgments[id_] = {document: 1}

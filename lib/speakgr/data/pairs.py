@@ -4,17 +4,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from speakgr.data.readers.columns import Column, select
 from speakgr.data.readers.corpus import warn_left_out
 from speakgr.data.readers.places import find_file
-from speakgr.data.readers.records import (
-    Column,
-    as_answers,
-    as_list,
-    as_words,
-    filled,
-    read_records,
-    select,
-)
+from speakgr.data.readers.records import as_answers, as_several, as_words, filled, read_records
 from speakgr.data.splits import wording
 from speakgr.errors import UserError
 from speakgr.utils.files import bundled
@@ -22,15 +15,15 @@ from speakgr.utils.files import bundled
 PARTS = ("reworded", "unseen", "trained")  # as they are reported: the last can be memorised
 COLUMNS = {
     "question": Column(
-        ("question", "query", "prompt", "context", "input", "instruction"), needed=True
+        "question", "query", "prompt", "context", "input", "instruction", needed=True
     ),
-    "instruction": Column(("instruction",)),
+    "instruction": Column("instruction"),
     "answer": Column(
-        ("answer", "continuation", "target", "output", "response", "completion"), needed=True
+        "answer", "continuation", "target", "output", "response", "completion", needed=True
     ),
-    "aliases": Column(("aliases",)),
-    "part": Column(("part",)),
-    "topic": Column(("topic",)),
+    "aliases": Column("aliases"),
+    "part": Column("part"),
+    "topic": Column("topic"),
 }
 
 
@@ -68,7 +61,12 @@ def read_pairs(name: str) -> list[Pair]:
             continue
         # What follows an instruction may itself be JSON, to be taught as it stands.
         listed = [] if "instruction" in row else as_answers(row["answer"])
-        given = [*(listed or [row["answer"]]), *_aliases(row.get("aliases"), place)]
+        aliases = as_several(cell := row.get("aliases"))
+        if aliases == [cell] and str(cell).lstrip().startswith("["):
+            raise UserError(
+                f'{place}: the aliases {cell!r:.40} are no JSON list. Write ["one", "another"].'
+            )
+        given = (listed or [row["answer"]]) + aliases
         answers = [filled(answer, "answer", place) for answer in given]
         if not all(map(wording, answers)):
             raise UserError(f"{place}: an answer has no letter or digit. Write it as a word.")
@@ -96,14 +94,3 @@ def _question(row: dict[str, Any], place: str) -> str:
         return filled(row["question"], "question", place)
     given = as_words(row["question"], "question", place)
     return instruction if given in ("", instruction) else f"{instruction}\n{given}"
-
-
-def _aliases(cell: Any, place: str) -> list[Any]:
-    """A text that is no list is one alias."""
-    if (aliases := as_list(cell)) is not None:
-        return aliases
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
-        raise UserError(
-            f'{place}: the aliases {cell!r:.40} are no JSON list. Write ["one", "another"].'
-        )
-    return [] if cell in (None, "") else [cell]

@@ -4,15 +4,14 @@ import random
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
+from speakgr.data.readers.columns import Column, select
 from speakgr.data.readers.places import find_file
 from speakgr.data.readers.records import (
     SUFFIXES,
-    Column,
     as_text,
     as_words,
     has_tabbed_header,
     read_records,
-    select,
 )
 from speakgr.errors import UserError
 from speakgr.utils.files import read_lines, suffix_of
@@ -33,7 +32,7 @@ PASSAGE_TASKS = (
     "Ask a question about this: {}",
 )
 QUESTION_TASKS = ("{}", "Answer briefly: {}", "{} Explain why.", "Rephrase this question: {}")
-POOL_COLUMNS = {"text": Column(("text", "prompt"), needed=True), "chat": Column(("chat",))}
+POOL_COLUMNS = {"text": Column("text", "prompt", needed=True), "chat": Column("chat")}
 
 
 def build_pool(

@@ -8,6 +8,7 @@ import math
 import os
 import shutil
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,7 +28,6 @@ MOST_FILE_BYTES = 8 * 2**30  # a file is held in memory
 CHECKSUM = "crc32"  # in the header of a file of tensors
 MOST_MESS = 0.3  # by charset-normalizer's score: French has 0.15, and garbled German 0.4
 MOST_PACKING = 100  # ordinary text is packed to a third or a tenth
-_PLAIN = json.JSONDecoder()
 log = logging.getLogger(__name__)
 
 
@@ -128,10 +128,21 @@ def read_lines(path: Path) -> Iterator[tuple[str, str]]:
             yield f"{path}, line {number}", line.removesuffix("\n")
 
 
-def parse_json(text: str, path: Path, place: str = "", decoder: json.JSONDecoder = _PLAIN) -> Any:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Python's reader would keep the last of two equal keys, and so could lose a document."""
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} is used twice in one object")
+    return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def parse_json(text: str, path: Path, place: str = "") -> Any:
     """`text` is all of `path`, or its one line at `place`."""
     try:
-        return decoder.decode(text)
+        return _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         too_deep = isinstance(error, RecursionError)
         cause = "it is nested too deeply" if too_deep else getattr(error, "msg", error)
@@ -149,10 +160,10 @@ def read_json(path: Path, has: str | int | None = None) -> Any:
     return content
 
 
-def read_jsonl(path: Path, decoder: json.JSONDecoder = _PLAIN) -> Iterator[tuple[str, Any]]:
+def read_jsonl(path: Path) -> Iterator[tuple[str, Any]]:
     """Each record, after its place."""
     for place, line in read_lines(path):
-        yield place, parse_json(line.strip(), path, place, decoder)
+        yield place, parse_json(line.strip(), path, place)
 
 
 def _tensors_checksum(tensors: "dict[str, Tensor]", header: dict[str, str]) -> str:

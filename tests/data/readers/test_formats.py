@@ -14,11 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speakgr.config import DataSettings
-from speakgr.data.prompts import Prompt, read_pool
+from speakgr.data.prompts import read_pool
 from speakgr.data.readers import corpus as limits
 from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import split_queries
 from speakgr.errors import UserError
+from speakgr.utils.prompts import Prompt
 
 DOCUMENTS = {"3": "Bees, they say; dance.", "007": '"潮汐 由月球', "7": 'A pipe of 5"'}
 ROWS = [{"id": 3 if id_ == "3" else id_, "text": text} for id_, text in DOCUMENTS.items()]
@@ -57,6 +58,7 @@ def load(folder, name, content, **settings):
         ("list.json", json.dumps(ROWS, indent=1)),
         ("wrapped.json", json.dumps({"version": 2, "documents": ROWS})),
         ("pandas.json", pd.DataFrame(ROWS).to_json()),
+        ("ragged.json", pd.DataFrame(ROWS).to_json()[:-1] + ', "notes": {"by": "me"}}'),
         ("indexed.json", pd.DataFrame(ROWS).set_index("id").to_json()),
         ("floats.jsonl", LINES.replace(": 3,", ": 3.0,")),
         ("keyed.json", json.dumps(DOCUMENTS)),

@@ -11,7 +11,7 @@ from ir_datasets.formats import GenericQuery, TrecQrel
 from speakgr.cli import main
 from speakgr.config import LanguageSettings
 from speakgr.data.prose import load_prose
-from speakgr.data.readers import hub, subsets
+from speakgr.data.readers import subsets
 from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import split_queries
 from speakgr.errors import UserError
@@ -57,7 +57,7 @@ def page(id_, title, text):
 def test_nq320k_has_an_article_for_each_title_without_the_pages_navigation(repository, monkeypatch):
     bee = "Jump to navigation <P> Bees hum </P> <Ul> wasps </Ul> <Ul> Edit </Ul> <Ul> Privacy </Ul>"
     train = [page(str(n), "BEE(insect)" if n else "Bée (insect)", bee) for n in range(40)]
-    repository(hub.NQ, "default", train=train, validation=[page("t", "Tide", "Tides turn")])
+    repository(subsets.NQ, "default", train=train, validation=[page("t", "Tide", "Tides turn")])
     monkeypatch.setattr(subsets, "VALIDATION_QUERIES", 2)
     corpus = load_corpus("nq320k")
     texts = ["Bée (insect) Bees hum wasps Edit", "Tide Tides turn"]

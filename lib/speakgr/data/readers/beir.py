@@ -1,6 +1,5 @@
 """A BEIR folder: corpus.jsonl, queries.jsonl, and judgments for each split in qrels/."""
 
-import csv
 from pathlib import Path
 
 from speakgr.config import DataSettings
@@ -42,10 +41,10 @@ def write_beir(corpus: Corpus, folder: Path) -> None:
     for name, texts in [("corpus", corpus.documents), ("queries", corpus.queries)]:
         records = ({"_id": id_, "text": text} for id_, text in texts.items())
         write_jsonl(folder / f"{name}.jsonl", records)
-    (folder / "qrels").mkdir()
     for split, queries in corpus.given_splits.items():
-        with (folder / f"qrels/{split}.tsv").open("w", encoding="utf-8", newline="") as file:
-            grades = (
-                (query, *pair) for query in queries for pair in corpus.judgments[query].items()
-            )
-            csv.writer(file, delimiter="\t").writerows(grades)
+        grades = (
+            {"query_id": query, "doc_id": document, "relevance": grade}
+            for query in queries
+            for document, grade in corpus.judgments[query].items()
+        )
+        write_jsonl(folder / f"qrels/{split}.jsonl", grades)

@@ -8,36 +8,27 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
+from speakgr.data.readers.columns import Column, select
 from speakgr.data.readers.corpus import required
 from speakgr.data.readers.places import files_under, find_file
-from speakgr.data.readers.records import (
-    SUFFIXES,
-    Column,
-    as_answers,
-    as_list,
-    filled,
-    parsed,
-    peek,
-    read_records,
-    select,
-)
+from speakgr.data.readers.records import SUFFIXES, as_answers, filled, parsed, peek, read_records
 from speakgr.errors import UserError
 from speakgr.utils.files import bundled, locate, suffix_of, unpacked
 
 LETTERS = tuple("ABCDEFGHIJ")
 COLUMNS = {
     "prompt": Column(
-        ("query", "question", "context", "prompt", "question_stem", "input"), needed=True
+        "query", "question", "context", "prompt", "question_stem", "input", needed=True
     ),
-    "passage": Column(("passage", "context")),
-    "choices": Column(("choices", "options")),
-    "gold": Column(("gold", "answer_index", "answer_key")),
-    "continuation": Column(("continuation",)),
-    "answer": Column(("answer", "target", "answers")),
-    "aliases": Column(("aliases",)),
-    "numbered": Column(("option_1", "choice_1", "answer_1")),
+    "passage": Column("passage", "context"),
+    "choices": Column("choices", "options"),
+    "gold": Column("gold", "answer_index", "answer_key"),
+    "continuation": Column("continuation"),
+    "answer": Column("answer", "target", "answers"),
+    "aliases": Column("aliases"),
+    "numbered": Column("option_1", "choice_1", "answer_1"),
 } | {
-    letter: Column((letter, f"option_{letter}", f"choice_{letter}", f"answer_{letter}"))
+    letter: Column(letter, f"option_{letter}", f"choice_{letter}", f"answer_{letter}")
     for letter in LETTERS
 }
 MMLU = {"question A B C D answer": r"([^\t]*\t){5}[A-Da-d]"}
@@ -73,13 +64,19 @@ def read_benchmarks(names: Sequence[str | Path], count: int, seed: int = 0) -> l
             paths += found
         else:
             raise UserError(f"{folder} holds no benchmark file. Give one; see docs/data.md.")
-    stems = Counter(unpacked(path).stem for path in paths)
-    if twice := [stem for stem, times in stems.items() if times > 1]:
-        raise UserError(f"Two benchmark files are called {twice[0]}. Rename one.")
-    return [_read(path, count, seed) for path in paths]
+    benchmarks = {}
+    for path in paths:
+        if (name := unpacked(path).stem) in benchmarks:
+            raise UserError(f"Two benchmark files are called {name}. Rename one.")
+        items = _read_items(path)
+        even = fmean(1 / len(item.answers) for item in items) if items[0].kind == "choice" else 0
+        commonest = max(Counter(item.answers[item.gold] for item in items).values()) / len(items)
+        random.Random(seed).shuffle(items)  # so that a smaller subset is the start of a larger
+        benchmarks[name] = Benchmark(name, items[:count], max(even, commonest))
+    return list(benchmarks.values())
 
 
-def _read(path: Path, count: int, seed: int) -> Benchmark:
+def _read_items(path: Path) -> list[Item]:
     first, records = peek(read_records(path, COLUMNS, MMLU))
     rows = list(select(records, COLUMNS))
     items = [_item(row, place) for place, row in rows]
@@ -106,10 +103,7 @@ def _read(path: Path, count: int, seed: int) -> Benchmark:
             f"{path}: every answer is a letter, and no choices were found among {list(first)}. "
             "Name their columns A, B, …; or if the prompts hold them, remove the other columns."
         )
-    even = fmean(1 / len(item.answers) for item in items) if items[0].kind == "choice" else 0
-    commonest = max(Counter(item.answers[item.gold] for item in items).values()) / len(items)
-    random.Random(seed).shuffle(items)  # so that a smaller subset is the start of a larger
-    return Benchmark(unpacked(path).stem, items[:count], max(even, commonest))
+    return items
 
 
 def _item(row: dict[str, Any], place: str) -> Item:
@@ -141,7 +135,7 @@ def _item(row: dict[str, Any], place: str) -> Item:
 
 
 def _texts(cell: Any, name: str, place: str) -> list[str]:
-    if (values := as_list(cell or [])) is None:
+    if not isinstance(values := parsed(cell or []), list):
         raise UserError(f'{place}: the {name} are {cell!r:.40}. Write ["one", "another"].')
     return [filled(value, f"entry of {name}", place) for value in values]
 
@@ -151,7 +145,7 @@ def _choices(row: dict[str, Any], place: str) -> tuple[list[str], list[str]]:
     labels = None
     choices = parsed(row.get("choices"))
     if "choices" not in row:
-        choices = [row.get(letter) for letter in LETTERS]
+        choices = list(map(row.get, LETTERS))
         while choices and choices[-1] in (None, ""):
             choices.pop()
     elif isinstance(choices, dict) and "text" in choices:  # ARC's

@@ -68,31 +68,25 @@ class Corpus:
         self.places[kind, id_] = place
 
     def judge(self, query: str, document: str, grade: int, place: str) -> None:
-        if stray := self._stray(query, document, place):
-            raise UserError(f"{stray}. Add it or remove this line.")
-        if self.judgments.setdefault(query, {}).setdefault(document, grade) != grade:
-            raise UserError(f"{place}: an earlier line grades this pair differently. Keep one.")
-
-    def _stray(self, query: str, document: str, place: str) -> str:
-        """What a judgment names that is not here, if anything."""
-        if query not in self.queries:
-            return f"{place}: unknown query {query!r}"
-        return "" if document in self.documents else f"{place}: unknown document {document!r}"
+        self.judge_known([(query, document, grade, place)])
 
     def judge_known(self, judgments: Sequence[Judgment]) -> None:
         """Published judgments often name a few entries that are gone. All of them is a mistake."""
         spelling = respelt((document for _, document, _, _ in judgments), self.documents)
         strays = []
-        for query, document, grade, place in judgments:
-            if self.is_numbered and _plain_id(document) == "0":
+        for query, written, grade, place in judgments:
+            document = spelling[written]
+            if self.is_numbered and _plain_id(written) == "0":
                 raise UserError(
                     f"{place}: this names document 0, but the documents have no ids and are "
                     "numbered from 1. Give them an id column."
                 )
-            if stray := self._stray(query, spelling[document], place):
-                strays.append(stray)
-            else:
-                self.judge(query, spelling[document], grade, place)
+            if query not in self.queries:
+                strays.append(f"{place}: unknown query {query!r}")
+            elif document not in self.documents:
+                strays.append(f"{place}: unknown document {document!r}")
+            elif self.judgments.setdefault(query, {}).setdefault(document, grade) != grade:
+                raise UserError(f"{place}: an earlier line grades this pair differently. Keep one.")
         if strays and len(strays) == len(judgments):
             raise UserError(
                 f"{strays[0]}, and no other judgment fits either. Spell the ids as the queries "

@@ -2,11 +2,12 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice, product, zip_longest
 from pathlib import Path
 
+from speakgr.data.readers.columns import Columns, Records, count_known
 from speakgr.errors import UserError
 from speakgr.utils.files import read_text, suffix_of
 
@@ -14,8 +15,6 @@ DELIMITERS = ",;\t|"
 HEADER_LINES = 20  # the header is looked for among this many
 HEADER_WIDTH = 4000  # and below the first line, in this many characters of each
 QUOTED = re.compile(r' *"([^"]*+(?:""[^"]*+)*+)("?)')
-Rows = Iterator[tuple[int, list[str]]]  # each after the line on which it starts
-Known = Callable[[list[str]], int]
 # Tables that are published with no header: their columns, and a pattern for a tab-joined row.
 Headless = Mapping[str, str]
 log = logging.getLogger(__name__)
@@ -25,30 +24,24 @@ class NoHeaderError(UserError):
     """The file has no line that names the columns which are needed."""
 
 
-def read_delimited(
-    path: Path, known: Known, wanted: str, headless: Headless
-) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each row by its column names, after its place."""
+def read_delimited(path: Path, columns: Columns, headless: Headless) -> Records:
+    """Each row by the names in its header, which `columns` help to find."""
     text = read_text(path).removesuffix("\n") + "\n"
     delimiters = DELIMITERS if suffix_of(path) == ".csv" else "\t,;|"
-    skipped = 0
-    if layout := _without_header(text, delimiters, known, headless, path):
-        header, delimiter = layout
-        log.info("%s has no header, and is read as %s.", path, ", ".join(header))
-        rows = _rows(text, delimiter, path)
+    for delimiter, (names, pattern) in product(delimiters, headless.items()):
+        if _begins_with_data(_rows(text, delimiter, path), pattern, columns):
+            header = names.split()
+            log.info("%s has no header, and is read as %s.", path, ", ".join(header))
+            rows = _rows(text, delimiter, path)
+            break
     else:
-        top = text.split("\n", HEADER_LINES)[:HEADER_LINES]
-        skipped, delimiter = _find_header(top, delimiters, known, path, wanted)
+        skipped, delimiter = _find_header(text, delimiters, columns, path)
         rows = _rows(text.split("\n", skipped)[-1], delimiter, path, skipped + 1)
-        header = [name.strip() for name in next(rows)[1]]
-    if repeated := [name for name in header if name and header.count(name) > 1]:
-        raise UserError(
-            f"{path}, line {skipped + 1}: {repeated[0]!r} heads two columns. Rename one."
-        )
+        place, header = next(rows)
+        if repeated := [name for name in header if name and header.count(name) > 1]:
+            raise UserError(f"{place}: {repeated[0]!r} heads two columns. Rename one.")
     width = max(column for column, name in enumerate(header, start=1) if name)
-    for number, raw in rows:
-        place = f"{path}, line {number}"
-        cells = [cell.strip() for cell in raw]
+    for place, cells in rows:
         if any(cells[width:]):
             raise UserError(
                 f"{place}: this row has more cells than the header's {width}. Put quotes around "
@@ -60,62 +53,67 @@ def read_delimited(
             yield place, dict(zip_longest(header[:width], cells[:width], fillvalue=""))
 
 
-def _find_header(
-    lines: list[str], delimiters: str, known: Known, path: Path, wanted: str
-) -> tuple[int, str]:
-    """The first line, and its delimiter, with the most names that are `known`."""
-    lines = [lines[0], *(line[:HEADER_WIDTH] for line in lines[1:])]
+def _begins_with_data(rows: Records, pattern: str, columns: Columns) -> bool:
+    """Whether the first row fits `pattern`, and those after it are as wide and are no header."""
+
+    def fits(row: list[str]) -> bool:
+        return bool(re.fullmatch(pattern, "\t".join(row).rstrip()))
+
+    with suppress(UserError):  # the quotes need not suit a delimiter that is not the file's
+        top = (row for _, row in islice(rows, HEADER_LINES) if any(row))
+        first: list[str] = next(top, [])
+        if fits(first) and not count_known(columns, first):
+            return all(
+                len(row) == len(first) and (fits(row) or not count_known(columns, row))
+                for row in top
+            )
+    return False
+
+
+def _find_header(text: str, delimiters: str, columns: Columns, path: Path) -> tuple[int, str]:
+    """The first line that names the most of `columns`, counted from 0, and its delimiter."""
+    first, *others = text.split("\n", HEADER_LINES)[:HEADER_LINES]
+    lines = [first, *(line[:HEADER_WIDTH] for line in others)]
     scores = {
-        (number, mark): known([name.strip().strip('"') for name in line.split(mark)])
+        (number, mark): count_known(columns, line.split(mark))
         for (number, line), mark in product(enumerate(lines), delimiters)
     }
     if not any(scores.values()):
         first = next(filter(str.strip, lines), "").rstrip()
+        wanted = " ".join(column.remedy for column in columns.values() if column.needed)
         raise NoHeaderError(f"{path}, line 1: found no header in or after {first[:80]!r}. {wanted}")
     skipped, delimiter = max(scores, key=scores.__getitem__)
-    if any(line.strip(DELIMITERS + " \n") for line in lines[:skipped]):
+    if "".join(lines[:skipped]).strip(DELIMITERS + " "):
         log.warning(
             "%s: the header is line %d; what stands above it is not read.", path, skipped + 1
         )
     return skipped, delimiter
 
 
-def _without_header(
-    text: str, delimiters: str, known: Known, headless: Headless, path: Path
-) -> tuple[list[str], str] | None:
-    """The columns and the delimiter, if the first row is data and no later one is a header."""
-    for delimiter, (names, pattern) in product(delimiters, headless.items()):
-        top = islice(_rows(text, delimiter, path), HEADER_LINES)
-        rows = ((row, line) for _, row in top if (line := "\t".join(map(str.strip, row)).rstrip()))
-        with suppress(UserError):  # the quotes need not suit a delimiter that is not the file's
-            first, line = next(rows, ([], ""))
-            is_data = re.fullmatch(pattern, line) and not known(first)
-            if is_data and all(
-                len(row) == len(first) and (not known(row) or re.fullmatch(pattern, line))
-                for row, line in rows
-            ):
-                return names.split(), delimiter
-    return None
+def _rows(text: str, delimiter: str, path: Path, line: int = 1) -> Records:
+    """Each row's cells, without the spaces around them.
 
-
-def _rows(text: str, delimiter: str, path: Path, line: int = 1) -> Rows:
-    """Python's reader is several times slower on long cells, and has no rule for a lone quote."""
+    Python's reader is several times slower on long cells, and has no rule for a lone quote.
+    """
     has_tabs = bool(re.match(r"( *\n)*+.*\t", text))  # in the first row
     start = 0
     while start < len(text):
+        place = f"{path}, line {line}"
         position = start
         end = text.index("\n", start)
         cells = []
         while text.find('"', position, end) >= 0:
             cell = QUOTED.match(text, position)
-            if cell and _is_quoted(cell, delimiter, f"{path}, line {line}", has_tabs=has_tabs):
+            if cell and _is_quoted(cell, delimiter, place, has_tabs=has_tabs):
                 cells.append(cell[1].replace('""', '"'))
                 position = cell.end() + 1
                 end = text.index("\n", cell.end())
             else:
                 cells.append(text[position:end].partition(delimiter)[0])
                 position += len(cells[-1]) + 1
-        yield line, cells + (text[position:end].split(delimiter) if position <= end else [])
+        if position <= end:
+            cells += text[position:end].split(delimiter)
+        yield place, list(map(str.strip, cells))
         line += text.count("\n", start, end + 1)
         start = end + 1
 

@@ -5,37 +5,39 @@ import re
 from pathlib import Path
 
 from speakgr.config import DataSettings
+from speakgr.data.readers.columns import Column, Columns, Records, select
 from speakgr.data.readers.corpus import MOST_CHARACTERS, Corpus, warn_left_out, with_title
 from speakgr.data.readers.markdown import split_front_matter
 from speakgr.data.readers.places import beginning, files_under
 from speakgr.data.readers.records import (
     SUFFIXES,
-    Column,
-    Records,
     as_id,
     as_text,
     has_tabbed_header,
     peek,
     read_records,
-    select,
 )
 from speakgr.errors import UserError
 from speakgr.utils.files import read_text, suffix_of, unpacked
 
 TEXT_SUFFIXES = (".txt", ".md")
 DOCUMENT_IDS = ("id", "doc_id", "document_id", "docno", "pid", "passage_id", "corpus_id", "key")
-TEXTS = (
-    "text",
-    "content",
-    "body",
-    "contents",
-    "document",
-    "passage",
-    "context",
-    "abstract",
-    "description",
-)
-DSI_ID = Column(("text_id",))
+USUAL_NAMES = {
+    "id": (*DOCUMENT_IDS, "text_id"),
+    "text": (
+        "text",
+        "content",
+        "body",
+        "contents",
+        "document",
+        "passage",
+        "context",
+        "abstract",
+        "description",
+    ),
+    "title": ("title", "heading"),
+}
+DSI_ID = Column("text_id")
 DSI_PREFIX = re.compile(r"\s*(?:document|passage|(question|query)):\s*", re.IGNORECASE)
 # MS MARCO's passages and queries, and its documents. An id has a digit, which tells it from a name,
 # unless the text is such a name too: col1, col2.
@@ -45,16 +47,14 @@ HEADING = re.compile(r"\s*#+ +(.{1,200})$", re.MULTILINE)
 log = logging.getLogger(__name__)
 
 
-def document_columns(settings: DataSettings) -> dict[str, Column]:
-    def column(name: str, usual: tuple[str, ...], *, needed: bool = False) -> Column:
+def document_columns(settings: DataSettings) -> Columns:
+    columns = {}
+    for name, usual in USUAL_NAMES.items():
         given = getattr(settings, f"{name}_column")
-        return Column([given] if given else usual, needed or bool(given), f"data.{name}_column")
-
-    return {
-        "id": column("id", (*DOCUMENT_IDS, *DSI_ID.names)),
-        "text": column("text", TEXTS, needed=True),
-        "title": column("title", ("title", "heading")),
-    }
+        names = [given] if given else usual
+        is_needed = name == "text" or bool(given)
+        columns[name] = Column(*names, needed=is_needed, setting=f"data.{name}_column")
+    return columns
 
 
 def read_table(path: Path, settings: DataSettings) -> Corpus:
@@ -88,11 +88,12 @@ def read_documents(records: Records, settings: DataSettings) -> Corpus:
         text = as_text(row["text"], "text", place)
         if prefix := is_dsi and DSI_PREFIX.match(text):
             text = text[prefix.end() :]
+        whole = with_title(title, text)
         if prefix and prefix[1]:
             corpus.add_query(f"q{number}", text, place)
             judgments.append((f"q{number}", id_, 1, place))
-        elif not is_dsi or corpus.documents.get(id_) != with_title(title, text):
-            corpus.add_document(id_, with_title(title, text), place, title)
+        elif not is_dsi or corpus.documents.get(id_) != whole:
+            corpus.add_document(id_, whole, place, title)
     corpus.judge_known(judgments)
     return corpus
 
@@ -100,7 +101,7 @@ def read_documents(records: Records, settings: DataSettings) -> Corpus:
 def is_table(path: Path, settings: DataSettings) -> bool:
     """A .txt file is, if it has a header, or if each line begins with an id and a tab."""
     if suffix_of(path) != ".txt":
-        return suffix_of(path) in SUFFIXES and suffix_of(path) != ".json"
+        return suffix_of(path) in SUFFIXES
     first, *others = beginning(path).split("\n")
     lines = [first, *filter(str.strip, others[:-1])]  # the last may be cut short
     has_ids = all(re.match(r"[\w-]*\d[\w-]*\t", line) for line in lines)

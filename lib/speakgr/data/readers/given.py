@@ -9,18 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from speakgr.data.readers.columns import Column, select
 from speakgr.data.readers.corpus import respelt
 from speakgr.data.readers.documents import TEXT_SUFFIXES
 from speakgr.data.readers.places import beginning, find_file
-from speakgr.data.readers.records import (
-    DELIMITED,
-    Column,
-    as_id,
-    as_list,
-    read_records,
-    read_whole_json,
-    select,
-)
+from speakgr.data.readers.records import DELIMITED, as_id, parsed, read_records, read_whole_json
 from speakgr.data.readers.steps import STEP_COLUMNS, read_steps
 from speakgr.errors import UserError
 from speakgr.utils.files import read_bytes, suffix_of
@@ -28,8 +21,8 @@ from speakgr.utils.files import read_bytes, suffix_of
 MOST_CODES = 65_536
 MOST_PLAIN_CODES = 8192  # more than a published codebook has, and fewer than a vocabulary
 EMBEDDING_COLUMNS = {
-    "id": Column(("id", "doc_id", "document_id", "item_id"), needed=True),
-    "embedding": Column(("embedding", "vector"), needed=True),
+    "id": Column("id", "doc_id", "document_id", "item_id", needed=True),
+    "embedding": Column("embedding", "vector", needed=True),
 }
 
 
@@ -73,7 +66,7 @@ def _vectors(path: Path) -> dict[str, Any]:
     for place, row in select(read_records(path, EMBEDDING_COLUMNS), EMBEDDING_COLUMNS):
         if (id_ := as_id(row["id"], place)) in vectors:
             raise UserError(f"{place}: the id {id_!r} is used twice. Keep one.")
-        vectors[id_] = as_list(row["embedding"]) or row["embedding"]
+        vectors[id_] = parsed(row["embedding"])
     return vectors
 
 

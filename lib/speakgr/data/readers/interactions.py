@@ -2,26 +2,23 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections import defaultdict
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 from speakgr.config import HISTORIES_SUFFIX, DataSettings, RecommendSettings, SidSettings
+from speakgr.data.readers.columns import Column, Records, select
 from speakgr.data.readers.corpus import Corpus, respelt, warn_left_out
 from speakgr.data.readers.given import read_index
 from speakgr.data.readers.places import beginning, files_under, find_file, or_packed
 from speakgr.data.readers.records import (
     SUFFIXES,
-    Column,
-    Records,
     as_id,
     as_words,
     peek,
     read_records,
     read_whole_json,
-    select,
 )
 from speakgr.data.readers.steps import STEP_COLUMNS, USER, Steps, read_steps
 from speakgr.data.readers.times import TIME_COLUMNS, read_moments, time_columns
@@ -29,22 +26,22 @@ from speakgr.errors import UserError
 from speakgr.utils.files import bundled, locate, read_lines, suffix_of, unpacked
 
 ITEM_IDS = ("item", "item_id", "parent_asin", "asin", "product_id", "movie_id", "business_id")
-EVENT_COLUMNS = {"user": USER, "item": Column(ITEM_IDS, needed=True), **TIME_COLUMNS}
+EVENT_COLUMNS = {"user": USER, "item": Column(*ITEM_IDS, needed=True), **TIME_COLUMNS}
 USER_AND_ITEM = {"user item": r"\S*\d\S*\t\S*\d\S*"}
+SPACED = re.compile(r"[^\s,;]+")
 ITEM_COLUMNS = {
-    "id": Column(("id", *ITEM_IDS), needed=True),
-    "title": Column(("title", "name", "item_title", "movie_title", "book_title", "item_name")),
-    "brand": Column(("brand",)),
-    "categories": Column(("categories", "category", "genres")),
-    "text": Column(("text", "description")),
+    "id": Column("id", *ITEM_IDS, needed=True),
+    "title": Column("title", "name", "item_title", "movie_title", "book_title", "item_name"),
+    "brand": Column("brand"),
+    "categories": Column("categories", "category", "genres"),
+    "text": Column("text", "description"),
 }
-Histories = dict[str, list[str]]  # user -> items, oldest first
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Interactions:
-    histories: Histories
+    histories: dict[str, list[str]]  # user -> items, oldest first
     catalogue: Corpus  # an item is a document
     index: str | None  # the file of SIDs to use, if any
 
@@ -125,26 +122,18 @@ def _find_histories(source: str) -> Path:
     return found[0]
 
 
-def _in_order(rows: Iterable[tuple[str, str, list[Any]]]) -> Steps:
-    """The histories of rows that each give a place, a user, and that user's next items."""
-    steps = Steps()
-    for place, user, items in rows:
-        history = steps.histories.setdefault(user, [])
-        for item in items:
-            history.append(as_id(item, place))
-            steps.places.setdefault(history[-1], place)
-    return steps
-
-
 def _read_by_user(path: Path) -> Steps:
     content = read_whole_json(path)
     remedy = 'Write it as {"user": [first item, second, …]}.'
     if not isinstance(content, dict):
         raise UserError(f"{path} holds no object. {remedy}")
+    steps = Steps()
     for user, items in content.items():
+        place = f"{path}, user {user!r}"
         if not isinstance(items, list):
-            raise UserError(f"{path}, user {user!r}: found {items!r:.40}. {remedy}")
-    return _in_order((f"{path}, user {user!r}", user, items) for user, items in content.items())
+            raise UserError(f"{place}: found {items!r:.40}. {remedy}")
+        steps.add(user, items, place)
+    return steps
 
 
 def _read_table(path: Path) -> Steps:
@@ -155,38 +144,39 @@ def _read_table(path: Path) -> Steps:
     if STEP_COLUMNS["history_id"].find(first):
         return read_steps(records)
     rows = list(select(records, EVENT_COLUMNS | time_columns(first)))
+    steps = Steps()
     for place, row in rows:
         row["user"] = as_id(row["user"], place)
-        row["item"] = as_id(row["item"], place)
-        if not row["user"].strip() or not row["item"].strip():
+        if not row["user"].strip() or not as_id(row["item"], place).strip():
             raise UserError(f"{place}: the user or the item is empty. Fill it in or remove it.")
-    steps = _in_order((place, row["user"], [row["item"]]) for place, row in rows)
-    if not rows:
-        return steps
+        steps.add(row["user"], [row["item"]], place)
     if len(first) == 2:
         log.warning("%s has no times, so a user's first row is taken as the oldest.", path)
-        return steps
-    events: dict[str, list[tuple[tuple[float, ...], str]]] = {}
-    for (_, row), moment in zip(rows, read_moments(rows), strict=True):
-        events.setdefault(row["user"], []).append((moment, row["item"]))
-    for user, own in events.items():
-        steps.histories[user] = [item for _, item in sorted(dict.fromkeys(own), key=itemgetter(0))]
+    elif rows:
+        moments = defaultdict(list)
+        for (_, row), moment in zip(rows, read_moments(rows), strict=True):
+            moments[row["user"]].append(moment)
+        for user, items in steps.histories.items():
+            events = dict.fromkeys(zip(moments[user], items, strict=True))
+            items[:] = [item for _, item in sorted(events, key=itemgetter(0))]
     return steps
 
 
 def _read_spaced(path: Path) -> Steps:
     """A line has a user and one item, as in SASRec's files, or a user and all of theirs."""
-    lines = [(place, re.findall(r"[^\s,;]+", line)) for place, line in read_lines(path)]
-    lines = [(place, words) for place, words in lines if words]
+    lines = [(place, words) for place, line in read_lines(path) if (words := SPACED.findall(line))]
     if lines and len(lines[0][1]) == 2 and USER.find(lines[0][1][:1]):
         del lines[0]
-    users = {words[0] for _, words in lines}
-    if len(users) < len(lines) and (odd := [line for line in lines if len(line[1]) != 2]):
-        raise UserError(
-            f"{odd[0][0]}: found {len(odd[0][1])} column(s). Write a user and an item on each "
-            "line, oldest first, or save a CSV file with the header user,item,time."
-        )
-    return _in_order((place, user, items) for place, (user, *items) in lines)
+    has_pairs = len({words[0] for _, words in lines}) < len(lines)  # since a user recurs
+    steps = Steps()
+    for place, (user, *items) in lines:
+        if has_pairs and len(items) != 1:
+            raise UserError(
+                f"{place}: found {len(items) + 1} column(s). Write a user and an item on each "
+                "line, oldest first, or save a CSV file with the header user,item,time."
+            )
+        steps.add(user, items, place)
+    return steps
 
 
 def _read_items(records: Records, *, needs_text: bool) -> Corpus:

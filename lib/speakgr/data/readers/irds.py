@@ -3,10 +3,11 @@
 from typing import Any
 
 from speakgr.config import DataSettings
+from speakgr.data.readers.columns import Records
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.documents import read_documents
 from speakgr.data.readers.queries import SPLIT_NAMES, add_judgments, add_queries
-from speakgr.data.readers.records import Records
+from speakgr.data.readers.records import numbered
 from speakgr.errors import UserError
 
 PREFIX = "irds:"
@@ -28,8 +29,7 @@ def entries(source: str, kind: str) -> Records:
     """Its `docs`, `queries` or `qrels`, as named tuples."""
     dataset = _load(source)
     try:
-        for number, entry in enumerate(getattr(dataset, f"{kind}_iter")(), start=1):
-            yield f"{source}, {kind} {number}", entry
+        yield from numbered(f"{source}, {kind}", getattr(dataset, f"{kind}_iter")())
     except Exception as error:  # its downloads and parsers raise many kinds
         cause = str(error).strip().partition("\n")[0]
         raise UserError(

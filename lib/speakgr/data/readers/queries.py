@@ -6,21 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from speakgr.data.readers import trec
+from speakgr.data.readers.columns import Column, Records, select
 from speakgr.data.readers.corpus import Corpus, Judgment, respelt
 from speakgr.data.readers.delimited import DELIMITERS, NoHeaderError
 from speakgr.data.readers.documents import DOCUMENT_IDS, DSI_ID, DSI_PREFIX, ID_AND_TEXT
 from speakgr.data.readers.places import beginning
 from speakgr.data.readers.records import (
-    Column,
-    Records,
     as_answers,
     as_id,
-    as_list,
+    as_several,
     as_text,
     peek,
     read_records,
     read_whole_json,
-    select,
 )
 from speakgr.errors import UserError
 from speakgr.utils.files import read_lines, suffix_of
@@ -28,28 +26,38 @@ from speakgr.utils.files import read_lines, suffix_of
 SPLIT_NAMES = {"train": "train", "test": "test"}
 SPLIT_NAMES |= dict.fromkeys(("dev", "val", "valid", "validation"), "validation")
 QUERY_IDS = ("query_id", "qid", "question_id")
-RELEVANT_IDS = (*DOCUMENT_IDS[1:-1], "document", "doc", *DSI_ID.names)
+RELEVANT_IDS = (*DOCUMENT_IDS[1:-1], "document", "doc", "text_id")
 RELEVANCE = Column(
-    (
-        *("relevance", "rel", "relevant", "is_relevant", "judgment", "judgement", "qrel"),
-        *("relevance_score", "relevance_grade", "relevance_label", "relevance_level"),
-        *("score", "grade", "label", "rating"),
-    )
+    "relevance",
+    "rel",
+    "relevant",
+    "is_relevant",
+    "judgment",
+    "judgement",
+    "qrel",
+    "relevance_score",
+    "relevance_grade",
+    "relevance_label",
+    "relevance_level",
+    "score",
+    "grade",
+    "label",
+    "rating",
 )
 VERDICTS = dict.fromkeys(("true", "yes", "relevant", "positive"), 1)
 VERDICTS |= dict.fromkeys(("false", "no", "irrelevant", "negative"), 0)
 QUERY_COLUMNS = {
-    "id": Column(("id", *QUERY_IDS)),
-    "text": Column(("text", "query", "question"), needed=True),
-    "document": Column(RELEVANT_IDS),
-    "answers": Column(("answer", "answers")),
-    "split": Column(("split",)),
+    "id": Column("id", *QUERY_IDS),
+    "text": Column("text", "query", "question", needed=True),
+    "document": Column(*RELEVANT_IDS),
+    "answers": Column("answer", "answers"),
+    "split": Column("split"),
     "relevance": RELEVANCE,
     "text_id": DSI_ID,
 }
 JUDGMENT_COLUMNS = {
-    "query": Column((*QUERY_IDS, "query"), needed=True),
-    "document": Column(RELEVANT_IDS, needed=True),
+    "query": Column(*QUERY_IDS, "query", needed=True),
+    "document": Column(*RELEVANT_IDS, needed=True),
     "relevance": RELEVANCE,
 }
 
@@ -66,7 +74,7 @@ def query_records(path: Path) -> Records:
     return ((place, {"text": line}) for place, line in read_lines(path))
 
 
-def add_queries(records: Records, corpus: Corpus, query_ids: str = "checked") -> None:
+def add_queries(records: Records, corpus: Corpus, query_ids: str) -> None:
     """Add to `corpus` each query, with its document, answers and split where the rows have them.
 
     A query may take several rows, one for each of its documents or answers.
@@ -92,8 +100,7 @@ def add_queries(records: Records, corpus: Corpus, query_ids: str = "checked") ->
             else:
                 unsplit = unsplit or place
         corpus.add_answers(ids[key], as_answers(row.get("answers")), place)
-        documents = as_list(row.get("document"))
-        for document in [row.get("document")] if documents is None else documents:
+        for document in as_several(row.get("document")):
             if document not in (None, ""):
                 judgments.append((ids[key], as_id(document, place), _grade(row, place), place))
     if unsplit and corpus.given_splits:
@@ -154,12 +161,12 @@ def _qrels(path: Path) -> Records:
                 f"{place}: found {len(cells)} column(s). Write query id, document id and a whole "
                 "number, in that order, separated by tabs."
             )
-        query, document, relevance = (cell.strip() for cell in (cells[0], *cells[-2:]))
+        query, *_, document, relevance = map(str.strip, cells)
         if row or _number(relevance) is not None or any(map(str.isdecimal, query + document)):
             yield place, {"query": query, "document": document, "relevance": relevance}
 
 
-def add_judgments(records: Records, corpus: Corpus, query_ids: str = "checked") -> list[str]:
+def add_judgments(records: Records, corpus: Corpus, query_ids: str) -> list[str]:
     """Add them to `corpus`, and return the queries that they judge."""
     written = [
         (as_id(row["query"], place), as_id(row["document"], place), _grade(row, place), place)
@@ -171,17 +178,18 @@ def add_judgments(records: Records, corpus: Corpus, query_ids: str = "checked") 
         query: id_ if id_ in corpus.queries else spelling.get(id_, id_)
         for query, id_ in respelt((query for query, *_ in written), corpus.queries).items()
     }
-    unknown = [(query, place) for query, _, _, place in written if ids[query] not in corpus.queries]
     count = len(corpus.queries)
     are_positions = all(query.isdecimal() and int(query) <= count for query in ids)
-    if unknown and are_positions and query_ids == "checked":
-        query, place = unknown[0]
-        raise UserError(
-            f"{place}: no query has the id {query!r}, and no judged id is above {count}, the "
-            "number of queries. If the judgments count the queries from 1, set "
-            "data.query_ids=by_position. If they do give ids, set data.query_ids=as_written."
-        )
-    corpus.judge_known([(ids[one[0]], *one[1:]) for one in written])
+    judgments = []
+    for query, document, grade, place in written:
+        if are_positions and query_ids == "checked" and ids[query] not in corpus.queries:
+            raise UserError(
+                f"{place}: no query has the id {query!r}, and no judged id is above {count}, the "
+                "number of queries. If the judgments count the queries from 1, set "
+                "data.query_ids=by_position. If they do give ids, set data.query_ids=as_written."
+            )
+        judgments.append((ids[query], document, grade, place))
+    corpus.judge_known(judgments)
     return [id_ for id_ in ids.values() if id_ in corpus.queries]
 
 

@@ -1,18 +1,15 @@
-"""Rows from a file of any of the formats, and their columns under any of the usual names."""
+"""Records from a file of any of the formats, and their cells as ids, texts and lists."""
 
 import ast
 import json
-import logging
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from itertools import chain, islice, takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
+from speakgr.data.readers.columns import Column, Columns, Records, count_known, plain
 from speakgr.data.readers.corpus import checked_text
 from speakgr.data.readers.delimited import HEADER_LINES, Headless, read_delimited
 from speakgr.data.readers.places import beginning
@@ -25,69 +22,19 @@ SUFFIXES = (*DELIMITED, *JSON_LINES, ".json", ".parquet")
 NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 STRING = re.compile(r"""(['"])(?:\\.|(?!\1).)*\1""")
 ARRAY = re.compile(r"\barray\((\[.*?\])(?:,\s*dtype=[^)]*)?\)", re.DOTALL)
-Records = Iterator[tuple[str, Any]]  # each after its place
-log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Column:
-    names: Sequence[str]  # in order of preference
-    needed: bool = False
-    setting: str | None = None  # with which a user names it
-
-    @property
-    def remedy(self) -> str:
-        named = f", or give its name as {self.setting}" if self.setting else ""
-        return f"Name a column {' or '.join(self.names[:3])}{named}."
-
-    def find(self, keys: Iterable[Any]) -> list[Any]:
-        """The keys that spell its most preferred name, whatever their case and punctuation."""
-        spelt = [(_plain(key), key) for key in keys]
-        matches = ([key for plain, key in spelt if plain == _plain(name)] for name in self.names)
-        found = next(filter(None, matches), [])
-        return ["_id"] if "_id" in found else found  # BEIR's, which some files have beside `id`
-
-
-@lru_cache(maxsize=4096)
-def _plain(name: object) -> str:
-    """RecBole writes a column's type after its name, as in `user_id:token`."""
-    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", str(name).casefold())
+def numbered(name: str, records: Iterable[Any]) -> Records:
+    """Each record after its place: `name 1`, `name 2` and so on."""
+    for number, record in enumerate(records, start=1):
+        yield f"{name} {number}", record
 
 
 def peek(records: Records) -> tuple[dict[Any, Any], Records]:
     """The first record, and all the records."""
-    first = list(islice(records, 1))
-    return first[0][1] if first and isinstance(first[0][1], dict) else {}, chain(first, records)
-
-
-def select(records: Records, columns: Mapping[str, Column]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each record under our names for its columns. One that it lacks is left out."""
-    layouts: dict[tuple[Any, ...], dict[str, Any]] = {}
-    for place, record in records:
-        if not isinstance(record, dict):
-            raise UserError(f"{place}: found {record!r:.40}. Give an object with named fields.")
-        if (keys := tuple(record)) not in layouts:
-            layouts[keys] = _layout(keys, columns, place, is_first=not layouts)
-        yield place, {name: record[key] for name, key in layouts[keys].items()}
-
-
-def _layout(
-    keys: Sequence[Any], columns: Mapping[str, Column], place: str, *, is_first: bool
-) -> dict[str, Any]:
-    layout = {}
-    for name, column in columns.items():
-        found = column.find(keys)
-        if len(found) > 1:
-            raise UserError(
-                f"{place}: both {found[0]!r} and {found[1]!r} could be the {name}. Rename one."
-            )
-        if column.needed and not found:
-            raise UserError(f"{place}: found no {name} among {list(keys)!r:.200}. {column.remedy}")
-        if found:
-            layout[name] = found[0]
-    if is_first and (unread := [key for key in keys if key and key not in layout.values()]):
-        log.info("%s: not reading the columns %.200s.", place, unread)
-    return layout
+    for place, first in records:
+        return first if isinstance(first, dict) else {}, chain([(place, first)], records)
+    return {}, records
 
 
 def as_id(value: Any, place: str) -> str:
@@ -131,8 +78,11 @@ def parsed(cell: Any) -> Any:
     return cell
 
 
-def as_list(cell: Any) -> list[Any] | None:
-    return found if isinstance(found := parsed(cell), list) else None
+def as_several(cell: Any) -> list[Any]:
+    """A cell that holds no list is the one entry, unless it is empty."""
+    if isinstance(found := parsed(cell), list):
+        return found
+    return [] if cell in (None, "") else [cell]
 
 
 def as_answers(cell: Any) -> list[str]:
@@ -156,29 +106,18 @@ def filled(value: Any, name: str, place: str) -> str:
     return text
 
 
-def read_records(
-    path: Path, columns: Mapping[str, Column], headless: Headless | None = None
-) -> Records:
+def read_records(path: Path, columns: Columns, headless: Headless | None = None) -> Records:
     """`columns` help to find the header of a CSV or TSV file."""
     suffix = suffix_of(path)
     if suffix in DELIMITED or (suffix not in SUFFIXES and not begins_as_json(path)):
-        wanted = " ".join(column.remedy for column in columns.values() if column.needed)
-        return read_delimited(path, partial(_known, columns), wanted, headless or {})
+        return read_delimited(path, columns, headless or {})
     if beginning(path).startswith("{'"):
         return _read_literals(path)
     if suffix in JSON_LINES:
-        return read_jsonl(path, json.JSONDecoder(object_pairs_hook=_without_repeats))
+        return read_jsonl(path)
     if suffix == ".parquet":
         return _read_parquet(path)
     return json_records(read_whole_json(path), path, columns)
-
-
-def _known(columns: Mapping[str, Column], names: Iterable[Any]) -> int:
-    """How many of `columns` these names head, or 0 if they lack one that is needed."""
-    names = [name for name in names if len(name) < 200]
-    if any(column.needed and not column.find(names) for column in columns.values()):
-        return 0
-    return sum(bool(column.find(names)) for column in columns.values())
 
 
 def begins_as_json(path: Path) -> bool:
@@ -192,23 +131,15 @@ def has_tabbed_header(path: Path, column: Column) -> bool:
     return any(column.find(row) and max(map(len, row)) < 40 for row in rows)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Python's reader would keep the last of two equal keys, and so could lose a document."""
-    if len(found := dict(pairs)) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} is used twice in one object")
-    return found
-
-
 def read_whole_json(path: Path) -> Any:
     """A JSON file; or a list of objects, if it proves to have one a line."""
     text = read_text(path)
     if re.match(r"\s*\{.*\}[ \t]*\n\s*\{", text):  # as `Dataset.to_json` writes
         text = "[" + re.sub(r"(?<=\})[ \t]*(?=\n\s*\S)", ",", text) + "]"
-    return parse_json(text, path, decoder=json.JSONDecoder(object_pairs_hook=_without_repeats))
+    return parse_json(text, path)
 
 
-def json_records(content: Any, path: Path, columns: Mapping[str, Column]) -> Records:
+def json_records(content: Any, path: Path, columns: Columns) -> Records:
     """The records of a JSON file.
 
     It holds one record; a list of them, alone or as the one list in an object; an object of them
@@ -216,17 +147,19 @@ def json_records(content: Any, path: Path, columns: Mapping[str, Column]) -> Rec
     """
     if isinstance(content, dict):
         lists = [value for value in content.values() if isinstance(value, list)]
-        plain = [key for key, value in content.items() if not isinstance(value, dict | list)]
-        if _known(columns, plain):
+        simple = [key for key, value in content.items() if not isinstance(value, dict | list)]
+        if count_known(columns, simple):
             content = [content]
         elif len(lists) == 1 and all(isinstance(record, dict) for record in lists[0]):
             content = lists[0]
         elif not lists:
-            is_by_column = not plain and _known(columns, content)
-            for id_, value in (_by_row(content) if is_by_column else content).items():
+            if is_by_column := not simple and count_known(columns, content):
+                labels = next(iter(content.values()))
+                content = {at: {name: content[name].get(at) for name in content} for at in labels}
+            for id_, value in content.items():
                 fields = value if isinstance(value, dict) else {"text": value}
                 if "id" in columns and not (is_by_column and columns["id"].find(fields)):
-                    fields = {key: fields[key] for key in fields if _plain(key) != "id"}
+                    fields = {key: fields[key] for key in fields if plain(key) != "id"}
                     fields["id"] = id_
                 yield f"{path}, key {id_!r}", fields
             return
@@ -234,13 +167,7 @@ def json_records(content: Any, path: Path, columns: Mapping[str, Column]) -> Rec
         raise UserError(
             f"{path}: found no one list of records. Give a list of objects; see docs/data.md."
         )
-    for number, record in enumerate(content, start=1):
-        yield f"{path}, record {number}", record
-
-
-def _by_row(table: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    labels = next(iter(table.values()))
-    return {label: {name: table[name].get(label) for name in table} for label in labels}
+    yield from numbered(f"{path}, record", content)
 
 
 def _read_literals(path: Path) -> Records:
@@ -255,15 +182,14 @@ def _read_literals(path: Path) -> Records:
 
 
 def _read_parquet(path: Path) -> Records:
-    import pyarrow
-    import pyarrow.parquet
+    from pyarrow import ArrowInvalid, BufferReader
+    from pyarrow.parquet import ParquetFile
 
     try:
-        batches = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(read_bytes(path))).iter_batches()
+        batches = ParquetFile(BufferReader(read_bytes(path))).iter_batches()
         rows = (row for batch in batches for row in batch.to_pylist())
-        for number, row in enumerate(rows, start=1):
-            yield f"{path}, row {number}", row
-    except (pyarrow.ArrowInvalid, NotImplementedError, OSError) as error:
+        yield from numbered(f"{path}, row", rows)
+    except (ArrowInvalid, NotImplementedError, OSError) as error:
         raise UserError(
             f"{path} is not a whole Parquet file ({error}). Export it again."
         ) from error

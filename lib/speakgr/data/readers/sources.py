@@ -7,6 +7,7 @@ from pathlib import Path
 from speakgr.config import DataSettings
 from speakgr.data.readers import hub, irds, trec
 from speakgr.data.readers.beir import CORPUS_FILE, read_beir
+from speakgr.data.readers.columns import Records
 from speakgr.data.readers.corpus import Corpus, warn_left_out
 from speakgr.data.readers.documents import (
     TEXT_SUFFIXES,
@@ -18,12 +19,7 @@ from speakgr.data.readers.documents import (
 )
 from speakgr.data.readers.places import files_under, find_file, or_packed
 from speakgr.data.readers.queries import add_judgments, add_queries, judgment_records, query_records
-from speakgr.data.readers.records import (
-    Records,
-    begins_as_json,
-    json_records,
-    read_whole_json,
-)
+from speakgr.data.readers.records import begins_as_json, json_records, read_whole_json
 from speakgr.data.readers.squad import is_squad, parse_squad
 from speakgr.errors import UserError
 from speakgr.utils.files import bundled, locate, suffix_of
@@ -106,7 +102,7 @@ def _read_path(path: Path, settings: DataSettings) -> Corpus:
     kinds = {file: trec.kind_of(file) for file in (files_under(path) if path.is_dir() else [path])}
     if "documents" in kinds.values():
         return _read_trec(kinds, settings)
-    if path.is_file() and is_table(path, settings):
+    if path.is_file() and suffix != ".json" and is_table(path, settings):
         return read_table(path, settings)
     if path.is_dir() or suffix in TEXT_SUFFIXES:
         return read_text_files(path, markdown=settings.markdown)
@@ -114,7 +110,7 @@ def _read_path(path: Path, settings: DataSettings) -> Corpus:
         raise UserError(f"{path}: speakgr does not read this kind of file. Give {FORMATS}.")
     content = read_whole_json(path)
     if is_squad(content):
-        return parse_squad(content, str(path))
+        return parse_squad(content["data"], str(path))
     return read_documents(json_records(content, path, document_columns(settings)), settings)
 
 

@@ -4,25 +4,24 @@ from collections import Counter
 from typing import Any
 
 from speakgr.data.readers.corpus import Corpus, required
-from speakgr.data.readers.records import as_answers, as_id
+from speakgr.data.readers.records import as_answers, as_id, numbered
 
 
 def is_squad(content: Any) -> bool:
-    articles = content.get("data") if isinstance(content, dict) else None
-    return isinstance(articles, list) and any(
-        isinstance(article, dict) and "paragraphs" in article for article in articles
-    )
+    match content:
+        case {"data": list(articles)}:
+            return any(isinstance(one, dict) and "paragraphs" in one for one in articles)
+    return False
 
 
-def parse_squad(content: Any, source: str) -> Corpus:
+def parse_squad(articles: list[Any], source: str) -> Corpus:
     """A document's id is `title#n`, where n counts that title's paragraphs from 0."""
     corpus = Corpus(in_paragraphs=True)
     seen: Counter[str] = Counter()
-    for number, article in enumerate(required(content, "data", list, source), start=1):
+    for number, article in enumerate(articles, start=1):
         paragraphs = required(article, "paragraphs", list, f"{source}, article {number}")
         title = str(article.get("title") or f"article{number}")
-        for position, paragraph in enumerate(paragraphs, start=1):
-            place = f"{source}, article {number}, paragraph {position}"
+        for place, paragraph in numbered(f"{source}, article {number}, paragraph", paragraphs):
             document = f"{title}#{seen[title]}"
             seen[title] += 1
             context = required(paragraph, "context", str, place)

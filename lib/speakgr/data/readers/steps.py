@@ -5,16 +5,19 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from speakgr.data.readers.records import Column, Records, as_id, as_list, select
+from speakgr.data.readers.columns import Column, Records, select
+from speakgr.data.readers.records import as_id, parsed
 from speakgr.errors import UserError
 
-USER = Column(("user", "user_id", "reviewer_id", "customer_id"), needed=True)
+USER = Column("user", "user_id", "reviewer_id", "customer_id", needed=True)
 STEP_COLUMNS = {
     "user": USER,
-    "id": Column(("item_id",), needed=True),
-    "history_id": Column(("history_item_id",), needed=True),
-    **{name: Column((f"item_{name}",)) for name in ("title", "sid")},
-    **{f"history_{name}": Column((f"history_item_{name}",)) for name in ("title", "sid")},
+    "id": Column("item_id", needed=True),
+    "history_id": Column("history_item_id", needed=True),
+    "title": Column("item_title"),
+    "history_title": Column("history_item_title"),
+    "sid": Column("item_sid"),
+    "history_sid": Column("history_item_sid"),
 }
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,13 @@ class Steps:
     titles: dict[str, Any] = field(default_factory=dict)
     sids: dict[str, str] = field(default_factory=dict)
 
+    def add(self, user: str, items: list[Any], place: str) -> None:
+        """The user's next items."""
+        history = self.histories.setdefault(user, [])
+        for item in items:
+            history.append(as_id(item, place))
+            self.places.setdefault(history[-1], place)
+
 
 def read_steps(records: Records) -> Steps:
     steps = Steps()
@@ -34,28 +44,33 @@ def read_steps(records: Records) -> Steps:
         items = [as_id(item, place) for item in _window(row, "id", place)]
         items[-1] = re.sub(r"^(\d+)\.0$", r"\1", items[-1])  # as pandas can write a column
         windows.setdefault(as_id(row["user"], place), []).append(items)
-        if not (new := {item for item in items if item not in steps.places}):
+        if steps.places.keys() >= set(items):
             continue
+        for item in items:
+            steps.places.setdefault(item, place)
         titles, sids = (_window(row, name, place, len(items)) for name in ("title", "sid"))
-        steps.places.update((item, place) for item in items if item in new)
         steps.titles.update(zip(items, titles, strict=False))
         steps.sids.update(zip(items, map(str, sids), strict=False))
-    joined = {user: _join(own) for user, own in windows.items()}
-    if broken := [user for user, items in joined.items() if not items]:
+    broken = []
+    for user, own in windows.items():
+        joined = _join(own)
+        steps.histories[user] = joined or own[-1]
+        if not joined:
+            broken.append(user)
+    if broken:
         log.warning(
             "The rows of %d user(s), such as %r, do not join. Their last row is their history.",
             len(broken),
             broken[0],
         )
-    steps.histories.update((user, items or windows[user][-1]) for user, items in joined.items())
     return steps
 
 
 def _window(row: dict[str, Any], name: str, place: str, length: int | None = None) -> list[Any]:
     if name not in row or f"history_{name}" not in row:
         return []
-    earlier = as_list(cell := row[f"history_{name}"] or [])
-    if earlier is None or length not in (None, len(earlier) + 1):
+    earlier = parsed(cell := row[f"history_{name}"] or [])
+    if not isinstance(earlier, list) or length not in (None, len(earlier) + 1):
         raise UserError(
             f"{place}: history_item_{name} is {cell!r:.40}. Write a list, with an entry for each "
             "earlier item."

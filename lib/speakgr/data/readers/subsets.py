@@ -1,53 +1,62 @@
 """The subsets of MS MARCO and Natural Questions that papers on generative retrieval use."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
 from tokenizers.normalizers import BertNormalizer
 from tokenizers.pre_tokenizers import BertPreTokenizer
+from tqdm import tqdm
 
 from speakgr.data.readers.corpus import Corpus
+from speakgr.data.readers.irds import entries
+from speakgr.data.readers.places import download
 
+MS_MARCO = "irds:msmarco-document"
+NQ = "google-research-datasets/natural_questions"
 WORDS = 512  # of a document, which is as far as doc2query reads
 VALIDATION_QUERIES = 1000  # neither dataset has any to spare, so they come from training's
-Rows = Callable[[str], Iterable[dict[str, Any]]]  # a split's name -> its rows
 
 
-def cut_ms300k(rows: Rows) -> Corpus:
+def cut_ms300k() -> Corpus:
     """The documents that answer a training query, and the dev queries that one of them answers."""
-    corpus = Corpus()
-    wanted = {row["doc_id"] for row in rows("train qrels")}
-    for row in rows("train docs"):
-        if row["doc_id"] in wanted:
-            words = f"{row['title']} {row['body']}".split(maxsplit=WORDS)[:WORDS]
-            corpus.documents[row["doc_id"]] = " ".join(words) or row["url"]
-    for split, name in [("train", "train"), ("dev", "test")]:
-        relevant: dict[str, list[str]] = {}
-        for row in rows(f"{split} qrels"):
-            if row["doc_id"] in corpus.documents:
-                relevant.setdefault(row["query_id"], []).append(row["doc_id"])
-        for row in rows(f"{split} queries"):
-            if row["query_id"] in relevant:
-                _add_query(corpus, name, row["query_id"], row["text"], relevant[row["query_id"]])
+    corpus = Corpus(given_splits=defaultdict(list))
+    wanted = {qrel.doc_id for _, qrel in entries(f"{MS_MARCO}/train", "qrels")}
+    for _, page in entries(f"{MS_MARCO}/train", "docs"):
+        if page.doc_id in wanted:
+            words = f"{page.title} {page.body}".split(maxsplit=WORDS)[:WORDS]
+            corpus.documents[page.doc_id] = " ".join(words) or page.url
+    for part, split in [("train", "train"), ("dev", "test")]:
+        for _, qrel in entries(f"{MS_MARCO}/{part}", "qrels"):
+            if qrel.doc_id in corpus.documents:
+                corpus.judgments.setdefault(qrel.query_id, {})[qrel.doc_id] = 1
+        for _, (id_, text) in entries(f"{MS_MARCO}/{part}", "queries"):
+            if id_ in corpus.judgments:
+                corpus.queries[id_] = text
+                corpus.given_splits[split].append(id_)
     return _with_validation(corpus)
 
 
-def cut_nq320k(rows: Rows) -> Corpus:
+def cut_nq320k() -> Corpus:
     """As NCI (arXiv 2206.02743) has it: titles that BERT would spell alike are one article."""
-    corpus = Corpus()
-    normaliser = BertNormalizer()
-    splitter = BertPreTokenizer()
+    corpus = Corpus(given_splits=defaultdict(list))
+    remedy = f"put a copy of {NQ} under the folder that SPEAKGR_DATA names"
     titles: dict[tuple[str, ...], str] = {}
-    for split, name in [("train", "train"), ("validation", "test")]:
-        for row in rows(split):
+    for part, split in [("train", "train"), ("validation", "test")]:
+        for row in tqdm(download(NQ, "default", part, remedy, streaming=True), f"nq320k, {part}"):
             title = row["document"]["title"]
-            words = splitter.pre_tokenize_str(normaliser.normalize_str(title))
+            words = BertPreTokenizer().pre_tokenize_str(BertNormalizer().normalize_str(title))
             title = titles.setdefault(tuple(word for word, _ in words), title)
             if title not in corpus.documents:
                 corpus.documents[title] = " ".join([title, *_article(**row["document"]["tokens"])])
-            _add_query(corpus, name, row["id"], row["question"]["text"], [title])
+            corpus.queries[row["id"]] = row["question"]["text"]
+            corpus.judgments[row["id"]] = {title: 1}
+            corpus.given_splits[split].append(row["id"])
     return _with_validation(corpus)
+
+
+CUTS = {"ms300k": cut_ms300k, "nq320k": cut_nq320k}
 
 
 def _article(token: list[str], is_html: list[bool], **_: Any) -> Iterable[str]:
@@ -65,9 +74,3 @@ def _with_validation(corpus: Corpus) -> Corpus:
     corpus.given_splits["validation"] = train[every - 1 :: every]
     del train[every - 1 :: every]
     return corpus
-
-
-def _add_query(corpus: Corpus, split: str, id_: str, text: str, relevant: list[str]) -> None:
-    corpus.queries[id_] = text
-    corpus.judgments[id_] = dict.fromkeys(relevant, 1)
-    corpus.given_splits.setdefault(split, []).append(id_)

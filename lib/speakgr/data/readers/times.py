@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from speakgr.data.readers.records import Column
+from speakgr.data.readers.columns import Column
 from speakgr.errors import UserError
 
 DEEDS = ("event", "order", "purchase", "review", "invoice", "transaction", "visit")
 TIME_COLUMNS = {
-    "time": Column(("time", "time_of_day", "clock", "event_time")),
-    "timestamp": Column(("timestamp", "unix_review_time")),
-    "date": Column(("date", "datetime", *(f"{deed}_date" for deed in DEEDS), "created_at")),
-    "hour": Column(("hour", "hour_of_day")),
-    **{name: Column((name,)) for name in ("year", "month", "day", "minute", "second")},
+    "time": Column("time", "time_of_day", "clock", "event_time"),
+    "timestamp": Column("timestamp", "unix_review_time"),
+    "date": Column("date", "datetime", *(f"{deed}_date" for deed in DEEDS), "created_at"),
+    "hour": Column("hour", "hour_of_day"),
+    **{name: Column(name) for name in ("year", "month", "day", "minute", "second")},
 }
 MOST_IN_A_DAY = 3e8  # above 235959999, and below the seconds from 1970 to 1980
 CLOCK = re.compile(r"\d\d?(:\d\d|(\.\d\d)? ?[ap]\.?m|h\d\d)", re.IGNORECASE)
@@ -34,14 +34,14 @@ def time_columns(first: dict[Any, Any]) -> dict[str, Column]:
 
     if not values("time", "timestamp", "hour"):
         clocks = [key for key in cells if "time" in key.lower() and CLOCK.match(cells[key])]
-        columns["time"] = Column([*(f"{deed}_time" for deed in DEEDS), *clocks])
+        columns["time"] = Column(*(f"{deed}_time" for deed in DEEDS), *clocks)
     has_clock = bool(values("hour"))
     if times := values("time"):  # or it could be a count, or hold its own date
         has_clock = bool(CLOCK.match(times[0]) or re.fullmatch(r"\d{3,4}", times[0]))
     if has_clock and not values("date", "day", "timestamp"):
-        columns["date"] = Column([key for key in cells if key.lower().endswith("date")])
+        columns["date"] = Column(*(key for key in cells if key.lower().endswith("date")))
     halves = [key for key in cells if has_clock and cells[key].upper() in ("AM", "PM")]
-    return columns | {"half": Column(["am_pm", *halves])}
+    return columns | {"half": Column("am_pm", *halves)}
 
 
 def read_moments(rows: Rows) -> list[tuple[float, ...]]:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from speakgr.data.readers.columns import Records
 from speakgr.data.readers.places import beginning
-from speakgr.data.readers.records import Records
 from speakgr.errors import UserError
 from speakgr.utils.files import read_text
 
