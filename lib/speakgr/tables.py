@@ -1,6 +1,6 @@
 """Results as tables of text, for the terminal, the report and the docs alike."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,14 +76,19 @@ def results_table(
     columns: dict[str, str],
     part: str | None = None,
     *,
-    intervals: bool = False,
+    intervals: bool | Collection[str] = False,
+    heading: str = "Method",
 ) -> Table:
-    """`columns` of each row, or of its `part`, such as `validation`. Empty rows are left out."""
-    table = [["Method", *columns.values()]]
+    """`columns` of each row, or of its `part`, such as `validation`. Empty rows are left out.
+
+    `intervals` may name the only columns that show theirs.
+    """
+    bounded = columns if intervals is True else intervals or ()
+    table = [[heading, *columns.values()]]
     for row in rows:
         figures = (row.get(part) if part else row) or {}
-        if any(figures.get(name) is not None for name in columns):
-            bounds = figures.get("intervals", {}) if intervals else {}
+        if present(columns, [figures]):
+            bounds = {name: figures.get("intervals", {}).get(name) for name in bounded}
             cells = [_cell(name, figures.get(name), bounds.get(name)) for name in columns]
             table.append([row["method"], *cells])
     return table
@@ -115,8 +120,7 @@ def marked(table: Table, *folders: Path) -> Table:
 
 def answers_table(rows: Sequence[Row]) -> Table:
     named = [row | {"method": f"{row['method']}, {row['passage']}"} for row in rows]
-    header, *lines = results_table(named, ANSWERS, intervals=True)
-    return [["Method, passage", *header[1:]], *lines]
+    return results_table(named, ANSWERS, intervals=True, heading="Method, passage")
 
 
 def added_table(added: dict[str, Any]) -> Table:
@@ -128,8 +132,8 @@ def added_table(added: dict[str, Any]) -> Table:
         for when in ("before", "after")
         if added[part]["queries"]
     ]
-    header, *lines = results_table(rows, RETRIEVAL | {"fkl": "FKL"}, intervals=True)
-    return [["Method, documents, training", *header[1:]], *lines]
+    columns = RETRIEVAL | {"fkl": "FKL"}
+    return results_table(rows, columns, intervals=True, heading="Method, documents, training")
 
 
 def chance_table(board: dict[str, Any]) -> Table:
@@ -150,13 +154,10 @@ def benchmarks_table(board: dict[str, Any]) -> Table:
     """
     rows = board["rows"]
     scored = {name for row in rows[1:] or rows for name in row["scores"]}
-    taken = [benchmark for benchmark in board["benchmarks"] if benchmark["name"] in scored]
-    table = [
-        ["Method", *(benchmark["name"] for benchmark in taken), *AVERAGE.values()],
-        ["chance", *(f"{benchmark['chance']:.3f}" for benchmark in taken), "–", "–"],
-    ]
+    chance = {b["name"]: f"{b['chance']:.3f}" for b in board["benchmarks"] if b["name"] in scored}
+    table = [["Method", *chance, *AVERAGE.values()], ["chance", *chance.values(), "–", "–"]]
     for row in rows:
-        found = (row["scores"].get(benchmark["name"]) for benchmark in taken)
+        found = map(row["scores"].get, chance)
         scores = [f"{own['score']:.3f}{'*' * (own['p'] < 0.05)}" if own else "–" for own in found]
         averages = [_cell(name, row[name], row["intervals"].get(name)) for name in AVERAGE]
         table.append([row["method"], *scores, *averages])
@@ -176,17 +177,14 @@ def standings_table(rows: Sequence[Row]) -> Table:
         "dtip_average": "DTIP, benchmarks",
         "cost": "Time / SFT's",
     }
-    shown = present(columns, rows)
-
-    def cell(row: Row, key: str) -> str:
-        if key == "p" and row.get("p", 1) < 0.001:
-            return "<0.001"
-        bounds = row["intervals"].get(key) if key == "difference" else None
-        star = "*" if key in [f"dtip_{axis}" for axis in row["fronts"]] else ""
-        return _cell(key, row.get(key), bounds) + star
-
-    lines = ([row["method"], *(cell(row, key) for key in shown)] for row in rows)
-    return [["Method", *shown.values()], *lines]
+    shown = [dict(row) for row in rows]
+    for row in shown:
+        if row.get("p", 1) < 0.001:
+            row["p"] = "<0.001"
+        for axis in row["fronts"]:
+            name = f"dtip_{axis}"
+            row[name] = _cell(name, row[name]) + "*"
+    return results_table(shown, present(columns, rows), intervals=["difference"])
 
 
 def corrections_table(rows: Sequence[Row]) -> Table:
@@ -210,9 +208,11 @@ def shares_table(shares: dict[str, dict[str, Any]]) -> Table:
     return table
 
 
-def _cell(name: str, value: Any, interval: list[Any] | None) -> str:
-    if value is None or isinstance(value, str):
-        return "–" if value is None else value
+def _cell(name: str, value: Any, interval: list[Any] | None = None) -> str:
+    if value is None:
+        return "–"
+    if isinstance(value, str):
+        return value
     style = FORMATS.get(name, ".3f")
     low, high = interval or (None, None)
     return f"{value:{style}}" + ("" if low is None else f" [{low:{style}}, {high:{style}}]")

@@ -131,3 +131,13 @@ def test_every_point_is_named_inside_the_axes_even_at_zero_or_on_top_of_another(
     assert [label.text for label in labels] == [f"&lt;m{n}&gt;" for n in range(len(rows))]
     assert all(low < label.x < high and low < label.ax < high for label in labels)
     assert len({(point.x, point.marker.size) for point in figure.data}) == len(rows)
+
+
+@pytest.mark.filterwarnings("error")  # pandas 2 warns of an assignment to a part of a frame
+def test_a_log_scale_beside_a_level_line_leaves_the_table_as_it_was():
+    methods = ["bm25", *"abcd"]
+    table = pd.DataFrame({"method": methods, "fkl": [None, 0, 0.1, 1, 2], "mrr": 0.5})
+    before = table.copy()
+    figure = plots.trade_off(table, "mrr")
+    assert (figure.layout.xaxis.type, len(figure.layout.shapes)) == ("log", 1)
+    assert table.equals(before)

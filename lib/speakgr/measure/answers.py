@@ -27,9 +27,10 @@ def exact_match(given: str, answers: Sequence[str]) -> float:
 
 def f1(given: str, answers: Sequence[str]) -> float:
     """The harmonic mean of precision and recall over words, against the closest answer."""
+    ours = Counter(_words(given))
 
     def against(answer: str) -> float:
-        ours, theirs = Counter(_words(given)), Counter(_words(answer))
+        theirs = Counter(_words(answer))
         words = ours.total() + theirs.total()
         return 2 * (ours & theirs).total() / words if words else 1.0
 

@@ -20,7 +20,8 @@ def compare_outputs(teacher: SidModel, student: SidModel, blocks: Tensor) -> dic
     columns = []
     for block in blocks.to(student.device):
         tokens = reading(block.tolist())
-        original, states = teacher(tokens, "speak"), student.states(tokens)
+        original = teacher(tokens, "speak")
+        states = student.states(tokens)
         text = student.head(states, student.vocabulary.text_rows)
         sid = student.head(states, student.vocabulary.sid_rows)
         parts = split_excess_nll(original, text, sid, block[1:])

@@ -67,7 +67,8 @@ def watch_memory(device: torch.device) -> Iterator[Callable[[], float]]:
         torch.cuda.reset_peak_memory_stats(device)
         yield lambda: torch.cuda.max_memory_allocated(device) / 2**20
         return
-    process, done = psutil.Process(), threading.Event()
+    process = psutil.Process()
+    done = threading.Event()
     peak = process.memory_info().rss
 
     def sample() -> None:

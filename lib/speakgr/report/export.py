@@ -11,7 +11,8 @@ import plotly.graph_objects as go
 
 from speakgr.errors import UserError
 from speakgr.report.figures import run_figures
-from speakgr.runs import Row, Run, open_run
+from speakgr.runs import open_run
+from speakgr.runs.opened import Results
 from speakgr.tables import RANKING, marked, present, ranking_columns, results_table
 from speakgr.utils.files import read_json, replacing, write_json
 
@@ -28,9 +29,8 @@ def write_export(folders: Sequence[str | Path], out: str | Path) -> list[Path]:
     They replace the whole of an earlier export in `out`, and no other file.
     """
     out = Path(out)
-    paths = [*map(Path, folders)]
-    run = open_run(*paths)
-    if not (rows := run.rows()):
+    run = open_run(*folders)
+    if not run.rows():
         raise UserError(f"{folders[0]} has no finished method yet. Let it run, and try again.")
     figures = run_figures(run)
     frames = {"results": run.table()} | {name: frame for name, (_, frame) in figures.items()}
@@ -38,7 +38,7 @@ def write_export(folders: Sequence[str | Path], out: str | Path) -> list[Path]:
         f"{name}.csv": frame.to_csv(index=False, lineterminator="\n").encode()
         for name, frame in frames.items()
     }
-    files["results.tex"] = _latex(rows, paths).encode()
+    files["results.tex"] = _latex(run).encode()
     images = {f"{name}.{kind}": figures[name][0] for name in figures for kind in ("svg", "pdf")}
     ours = _ours(out, [*files, *images])
     files |= _draw(images)
@@ -60,10 +60,9 @@ def _ours(out: Path, wanted: Sequence[str]) -> dict[str, list[str]]:
     record = read_json(out / RECORD) if (out / RECORD).exists() else {}
     ours = {}
     for path in sorted(out.glob("*")):
-        if path.name not in {*record, *wanted}:
-            continue
-        if path.is_file() and sha256(path.read_bytes()).hexdigest() in record.get(path.name, []):
-            ours[path.name] = record[path.name]
+        allowed = record.get(path.name)
+        if allowed and path.is_file() and sha256(path.read_bytes()).hexdigest() in allowed:
+            ours[path.name] = allowed
         elif path.name in wanted:
             raise UserError(
                 f"{path} would be overwritten, and it is not as an export left it. "
@@ -72,15 +71,12 @@ def _ours(out: Path, wanted: Sequence[str]) -> dict[str, list[str]]:
     return ours
 
 
-def _latex(rows: Sequence[Row], folders: Sequence[Path]) -> str:
-    task = Run(folders[0]).task
+def _latex(run: Results) -> str:
+    rows = run.rows()
+    task = run.runs[0].task
     columns = ranking_columns(task, rows) if task in RANKING else EXAM
     columns = present(columns | {"fkl": "FKL", "perplexity": "Perplexity", "seeds": "Seeds"}, rows)
-    shown = [
-        row | {"intervals": {key: row["intervals"].get(key) for key in WITH_INTERVALS}}
-        for row in rows
-    ]
-    header, *lines = marked(results_table(shown, columns, intervals=True), *folders)
+    header, *lines = marked(results_table(rows, columns, intervals=WITH_INTERVALS), *run.folders)
     frame = pd.DataFrame(lines, columns=header).replace("–", "--")
     tabular = frame.to_latex(index=False, escape=True, column_format="l" + "r" * len(columns))
     spread = "seeds, from Student's t" if "seeds" in columns else "the test items"

@@ -25,8 +25,8 @@ def run_figures(results: "Results") -> dict[str, tuple[go.Figure, "DataFrame"]]:
     """Each figure with its numbers: the trade-off, and a curve for each key that was recorded."""
     figures = {}
     if measure := MAIN_MEASURE.get(results.runs[0].task):
-        names = [f"{key}{end}" for key in (measure, "fkl") for end in ("", "_low", "_high")]
-        table = results.table().reindex(columns=["method", *names]).dropna(subset=measure)
+        names = ["method", *plots.with_intervals(measure, "fkl")]
+        table = results.table().reindex(columns=names).dropna(subset=measure)
         figures["trade_off"] = plots.trade_off(table, measure, title="On the test set"), table
     steps = results.curves()
     for key in steps.select_dtypes("number").columns.difference(NOT_DRAWN, sort=False):
@@ -39,7 +39,9 @@ def run_figures(results: "Results") -> dict[str, tuple[go.Figure, "DataFrame"]]:
         figure = plots.curves(means, key, title=title)
         if key == "smoothed_kl":
             plots.mark_targets(figure, targets(results.runs[0]))
-        figures[_file_name(key)] = figure, means
+        # A method may record any key, even one with a slash or the name of another of our files.
+        name = f"{key}_curve" if key in ("results", "trade_off") else quote(key, safe="@")
+        figures[name] = figure, means
     return figures
 
 
@@ -47,8 +49,3 @@ def targets(run: runs.Run) -> dict[str, float]:
     """The ε of each finished method that has one."""
     found = {method: run.settings(method).get("adaptive.epsilon") for method in run.finished}
     return {method: epsilon for method, epsilon in found.items() if epsilon}
-
-
-def _file_name(key: str) -> str:
-    """A method may record any key, even one with a slash or the name of another of our files."""
-    return quote(key, safe="@") + "_curve" * (key in ("results", "trade_off"))

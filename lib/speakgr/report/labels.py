@@ -8,7 +8,7 @@ Point = tuple[float, float]
 
 
 def place_names(
-    names: Sequence[str], points: Sequence[Point], ranges: Sequence[Point], size: Point
+    names: Sequence[str], points: np.ndarray, ranges: Sequence[Point], size: Point
 ) -> list[dict[str, float]]:
     """The middle of each name: the nearest spot that is clear of the points and of other names.
 

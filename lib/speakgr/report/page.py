@@ -13,14 +13,12 @@ from speakgr.config import stored_config
 from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries
 from speakgr.report import plots
 from speakgr.report.figures import run_figures
-from speakgr.runs import Row
 from speakgr.runs.results import main_rate
 from speakgr.tables import (
     COST,
     DRIFT,
     SMOKE_WARNING,
     VERSUS,
-    Table,
     marked,
     ranking_columns,
     results_table,
@@ -42,33 +40,7 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
     trained = [row["method"] for row in rows if row["steps"]]
     machines = [manifest["hardware"], *(opened.record(name)["hardware"] for name in trained)]
     splits = opened.read(runs.SPLITS_FILE, has="test")
-    trade_off, *curves = (figure_html(figure) for figure, _ in run_figures(results).values())
-    page = PAGES.get_template("report.html").render(
-        manifest=manifest,
-        config=config,
-        warning=SMOKE_WARNING if config.model.name == "tiny" else None,
-        note=PSEUDO_NOTE if has_pseudo_queries(splits["test"]) else None,
-        documents=len(opened.read(runs.SIDS_FILE)),
-        splits=splits,
-        diagnostics=opened.read(runs.DIAGNOSTICS_FILE, has="final"),
-        colours=plots.method_colours(trained),
-        rates=[{"method": name, "rate": main_rate(opened.settings(name))} for name in trained],
-        tables=_tables(rows, ranking_columns(config.task, rows), opened.folder),
-        trade_off=trade_off,
-        curves=curves,
-        speech={
-            name: opened.read(f"{name}/{runs.SAMPLES_FILE}", has=0) for name in ["base", *trained]
-        },
-        machines={str(machine): machine for machine in machines if machine}.values(),
-        plotly=get_plotlyjs(),
-    )
-    path = Path(destination or opened.folder / runs.REPORT_FILE)
-    write_text(path, page)
-    return path
-
-
-def _tables(rows: list[Row], ranking: dict[str, str], folder: Path) -> dict[str, Table]:
-    """By their captions."""
+    ranking = ranking_columns(config.task, rows)
     tables = {
         "Test queries and test text": results_table(rows, ranking | DRIFT, intervals=True),
         "Paired with SFT at the same training settings": results_table(
@@ -83,9 +55,37 @@ def _tables(rows: list[Row], ranking: dict[str, str], folder: Path) -> dict[str,
         ),
         "Cost; the time leaves out drift probes and checkpoints": results_table(rows, COST),
     }
-    return {caption: marked(table, folder) for caption, table in tables.items()}
+    trade_off, *curves = (figure_html(figure) for figure, _ in run_figures(results).values())
+    page = PAGES.get_template("report.html").render(
+        manifest=manifest,
+        config=config,
+        warning=SMOKE_WARNING if config.model.name == "tiny" else None,
+        note=PSEUDO_NOTE if has_pseudo_queries(splits["test"]) else None,
+        documents=len(opened.read(runs.SIDS_FILE)),
+        splits=splits,
+        diagnostics=opened.read(runs.DIAGNOSTICS_FILE, has="final"),
+        colours=plots.method_colours(trained),
+        rates=[{"method": name, "rate": main_rate(opened.settings(name))} for name in trained],
+        tables={caption: marked(table, opened.folder) for caption, table in tables.items()},
+        trade_off=trade_off,
+        curves=curves,
+        speech={
+            name: opened.read(f"{name}/{runs.SAMPLES_FILE}", has=0) for name in ["base", *trained]
+        },
+        machines={str(machine): machine for machine in machines if machine}.values(),
+        plotly=get_plotlyjs(),
+    )
+    path = Path(destination or opened.folder / runs.REPORT_FILE)
+    write_text(path, page)
+    return path
 
 
 def figure_html(figure: go.Figure | dict[str, Any]) -> str:
-    options: dict[str, Any] = {"full_html": False, "include_plotlyjs": False, "validate": False}
-    return to_html(figure, config=plots.CONFIG, auto_play=False, **options)
+    return to_html(
+        figure,
+        plots.CONFIG,
+        auto_play=False,
+        include_plotlyjs=False,
+        full_html=False,
+        validate=False,
+    )

@@ -5,7 +5,7 @@ with our template to a screen.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cache
 from hashlib import sha256
 from html import escape
@@ -13,13 +13,14 @@ from importlib.resources import files
 from itertools import count, cycle
 from typing import TYPE_CHECKING
 
+import numpy as np
 import plotly.graph_objects as go
 
 from speakgr.measure.pareto import pareto_front
 from speakgr.report.labels import Point, place_names
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 GREY = "#777777"
 PAPER = "rgba(255, 255, 255, 0.8)"  # behind a label
@@ -89,6 +90,9 @@ CONFIG = {"displaylogo": False, "showSendToCloud": False}
 FIT = (files("speakgr") / "pages/fit.js").read_text(encoding="utf-8")
 WIDTHS = (260, 350, 500, 700, 900)  # of the figures for which points' names are placed
 FEW = 6  # more methods than this are a crowd
+# A point's place on each axis of the trade-off, and the ends of its interval.
+ACROSS = ["x", "left", "right"]
+UP = ["y", "bottom", "top"]
 
 
 def curves(steps: "DataFrame", *keys: str, title: str = "") -> go.Figure:
@@ -101,8 +105,7 @@ def curves(steps: "DataFrame", *keys: str, title: str = "") -> go.Figure:
     dashes = _dashes(colours)
     # In a file, a long legend takes its room from the plot.
     figure = _new_figure(title, height=HEIGHT + 10 * max(len(colours) - FEW, 0))
-    if len(keys) > 1:
-        figure.set_subplots(1, len(keys), horizontal_spacing=0.1)
+    figure.set_subplots(1, len(keys), horizontal_spacing=0.1)
     steps = steps.reindex(columns=["method", "dotted", "step", *keys])
     steps["dotted"] = steps["dotted"].astype(object).fillna("")
     for column, key in enumerate(keys, start=1):
@@ -110,7 +113,6 @@ def curves(steps: "DataFrame", *keys: str, title: str = "") -> go.Figure:
         for (method, dotted), own in recorded.groupby(["method", "dotted"], sort=False):
             name = as_text(f"{method}, {dotted}" if dotted else method)
             is_sparse = len(own) < max(own["step"].max(), 10)
-            dash = "dot" if dotted else dashes[method]
             figure.add_scatter(
                 x=own["step"].tolist(),
                 y=own[key].tolist(),
@@ -121,7 +123,9 @@ def curves(steps: "DataFrame", *keys: str, title: str = "") -> go.Figure:
                 legendgroup=name,
                 showlegend=all(trace.name != name for trace in figure.data),
                 mode="lines+markers" if is_sparse and not dotted else "lines",
-                line={"color": colours[method], "dash": dash, "width": 1.5},
+                line_color=colours[method],
+                line_dash="dot" if dotted else dashes[method],
+                line_width=1.5,
             )
         figure.layout[f"xaxis{column}"].title = "Step" if len(recorded) else "This run has none"
         figure.layout[f"yaxis{column}"].update(title=label(key), rangemode="tozero")
@@ -158,20 +162,22 @@ def trade_off(
     Less is better of `fkl`, and more of any other key. A row with no `x`, such as BM25's, is a
     level line, and one with no `y`, such as base's, an upright one.
     """
-    ends = [f"{key}{end}" for key in (x, y) for end in ("", "_low", "_high")]
-    rows = table.set_index("method").reindex(columns=ends).astype(float)
-    for key in (x, y):
-        for end in (f"{key}_low", f"{key}_high"):
-            rows[end] = rows[end].fillna(rows[key]) if intervals else rows[key]
-    points = rows.dropna()
+    if not intervals:
+        table = table.filter(["method", x, y])
+    rows = table.set_index("method").reindex(columns=with_intervals(x, y)).astype(float)
+    rows.columns = ACROSS + UP
+    is_drift = x == "fkl"
+    rows["value"] = rows.x  # a log scale draws 0 elsewhere
+    points = rows.dropna(subset=["x", "y"]).copy()
     figure = _new_figure(
         title,
-        xaxis_title=f"{label(x)}; {'left' if x == 'fkl' else 'right'} is better",
+        xaxis_title=f"{label(x)}; {'left' if is_drift else 'right'} is better",
         yaxis_title=label(y),
         height=HEIGHT + 14 * len(points),
     )
-    levels = rows[y].drop(points.index).dropna()
-    uprights = rows[x].drop(points.index).dropna() if x != "fkl" else {}  # base's FKL is 0
+    others = rows.drop(points.index)
+    levels = others.y.dropna()
+    uprights = {} if is_drift else others.x.dropna()  # base's FKL is 0
     for add_line, places in [(figure.add_hline, levels), (figure.add_vline, uprights)]:
         for (name, place), dash in zip(places.items(), cycle(("dot", "dash", "dashdot"))):
             line = {"color": GREY, "dash": dash, "width": 1}
@@ -179,98 +185,95 @@ def trade_off(
     if points.empty:
         return figure
 
-    sign = -1 if x == "fkl" else 1
-    best = pareto_front({name: (sign * row[x], row[y]) for name, row in points.iterrows()})
-    points["value"] = points[x]  # a log scale draws 0 elsewhere
-    across = points[ends[:3]]
-    if x == "fkl" and len(points) > 3 and points[x].max() > 0:  # drift crowds near 0
-        points[ends[:3]] = across.clip(lower=_log_axis(figure, across.stack().tolist()))
-        across = points[ends[:3]].map(math.log10)
-    figure.update_layout(
-        xaxis_range=_padded([*across.stack(), *uprights]),
-        yaxis_range=_padded([*points[ends[3:]].stack(), *levels]),
-    )
+    across = points[ACROSS]
+    if is_drift and len(points) > 3 and points.x.max() > 0:  # drift crowds near 0
+        points[ACROSS] = across.clip(lower=_log_axis(figure, across.stack()))
+        across = np.log10(points[ACROSS])
     if front:
-        edge = points.loc[best]
+        gains = {p.Index: (-p.value if is_drift else p.value, p.y) for p in points.itertuples()}
+        edge = points.loc[pareto_front(gains)]
         figure.add_scatter(
-            x=list(edge[x]), y=list(edge[y]), name="Pareto front", mode="lines", line_color="#ccc"
+            x=list(edge.x), y=list(edge.y), name="Pareto front", mode="lines", line_color="#ccc"
         )
-    _add_points(figure, points, x, y, list(zip(across[x], points[y], strict=True)))
-    return figure
+    ranges = [_padded(*across.stack(), *uprights), _padded(*points[UP].stack(), *levels)]
+    _add_points(figure, points, np.column_stack([across.x, points.y]), ranges)
+    return figure.update_layout(xaxis_range=ranges[0], yaxis_range=ranges[1])
+
+
+def with_intervals(*keys: str) -> list[str]:
+    """The columns that hold these figures and the ends of their intervals."""
+    return [key + end for key in keys for end in ("", "_low", "_high")]
 
 
 def _add_points(
-    figure: go.Figure, points: "DataFrame", x: str, y: str, spots: Sequence[Point]
+    figure: go.Figure, points: "DataFrame", spots: np.ndarray, ranges: list[Point]
 ) -> None:
-    """Each with its error bars and its name. `spots` are the points in the axes' own units."""
-    ranges = figure.layout.xaxis.range, figure.layout.yaxis.range
-    width, height = (high - low for low, high in ranges)
+    """Each with its error bars and its name. `spots` and `ranges` are in the axes' own units."""
     # A long name breaks before each setting.
     names = [name.replace("@", "\n@") if len(name) > 24 else name for name in points.index]
     area = figure.layout.height - AROUND
     places = {wide: place_names(names, spots, ranges, (wide - 80, area)) for wide in WIDTHS}
     figure.update_layout(meta={"labels": list(places.items())})
-    for index, (method, colour) in enumerate(method_colours(points.index).items()):
-        row = points.iloc[index]
-        left, up = spots[index]
+    colours = method_colours(points.index)
+    near = np.ptp(ranges, axis=1) * (0.02, 0.01)
+    for index, (method, x, left, right, y, bottom, top, value) in enumerate(points.itertuples()):
         # A point that later ones would cover is larger, and shows as a ring around them.
-        covers = sum(
-            abs(a - left) < 0.02 * width and abs(b - up) < 0.01 * height
-            for a, b in spots[index + 1 :]
-        )
-        bars = {
-            axis: {
-                "array": [row[f"{key}_high"] - row[key]],
-                "arrayminus": [row[key] - row[f"{key}_low"]],
-                "width": 0,
-                "thickness": 0.7,
-            }
-            for axis, key in [("error_x", x), ("error_y", y)]
-        }
+        covers = (abs(spots[index + 1 :] - spots[index]) < near).all(1).sum()
         figure.add_scatter(
-            x=[row[x]],
-            y=[up],
-            **bars,
+            x=[x],
+            y=[y],
+            error_x=_error_bar(x - left, right - x),
+            error_y=_error_bar(y - bottom, top - y),
             name=as_text(method),
             meta=method,
             showlegend=False,
-            hovertemplate=f"{row['value']:.3f}, {up:.3f}",
+            hovertemplate=f"{value:.3f}, {y:.3f}",
             mode="markers",
-            marker={"size": 10 + 8 * covers, "color": colour},
-            marker_line={"color": "white", "width": 1},
+            marker_size=10 + 8 * covers,
+            marker_color=colours[method],
+            marker_line_color="white",
+            marker_line_width=1,
         )
         figure.add_annotation(
             places[700][index],  # the width of a figure that is written to a file
-            x=left,
-            y=up,
+            x=spots[index, 0],
+            y=y,
             axref="x",
             ayref="y",
             text=as_text(names[index]).replace("\n", "<br>"),
             name=method,
-            font={"size": 11, "color": colour},
+            font_size=11,
+            font_color=colours[method],
             bgcolor=PAPER,
             borderpad=0,
-            arrowcolor=colour,
+            arrowcolor=colours[method],
             arrowwidth=0.7,
             standoff=4 + 4 * covers,
         )
 
 
-def _log_axis(figure: go.Figure, values: Sequence[float]) -> float:
+def _error_bar(below: float, above: float) -> dict[str, object]:
+    return {"arrayminus": [below], "array": [above], "width": 0, "thickness": 0.7}
+
+
+def _log_axis(figure: go.Figure, values: "Series") -> float:
     """Make the x axis logarithmic. Returns where it draws 0: a step before the least value."""
-    least = min(value for value in values if value > max(values) / 1e4)
+    least = values[values > values.max() / 1e4].min()
     ticks = (digit * 10.0**power for power in range(-9, 3) for digit in (1, 2, 5))
     texts = {tick: f"{tick:g}" for tick in ticks if tick >= least}
-    if min(values) < least:
+    if values.min() < least:
         texts[least / 2] = "0"
     title = figure.layout.xaxis.title.text.replace(")", ", log scale)")
     figure.update_xaxes(type="log", tickvals=[*texts], ticktext=[*texts.values()], title=title)
     return least / 2
 
 
-def _padded(values: Sequence[float]) -> Point:
-    margin = 0.08 * (max(values) - min(values)) or 0.05
-    return min(values) - margin, max(values) + margin
+def _padded(*values: float) -> Point:
+    """A range that holds the values, any of which may be missing."""
+    low = np.nanmin(values)
+    high = np.nanmax(values)
+    margin = 0.08 * (high - low) or 0.05
+    return low - margin, high + margin
 
 
 def _new_figure(title: str, **layout: object) -> go.Figure:

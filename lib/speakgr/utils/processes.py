@@ -67,8 +67,6 @@ def on_first(
     work: Callable[Arguments, Result], *arguments: Arguments.args, **options: Arguments.kwargs
 ) -> Result:
     """Only the first process does the work. The others wait, and get its result or its refusal."""
-    if count() == 1:
-        return work(*arguments, **options)
     try:
         outcome: Any = work(*arguments, **options) if rank() == 0 else None
     except UserError as error:

@@ -15,7 +15,8 @@ ANY_PASSAGE_QUESTIONS = (
 )
 # One worked example makes a small model answer with a phrase instead of a sentence.
 EXAMPLE_PASSAGE = "The ferry to Holm leaves at seven. It is run by the Larsen family."
-EXAMPLE_QUESTION, EXAMPLE_ANSWER = "Who runs the ferry to Holm?", "the Larsen family"
+EXAMPLE_QUESTION = "Who runs the ferry to Holm?"
+EXAMPLE_ANSWER = "the Larsen family"
 
 
 @dataclass(frozen=True)
