@@ -1,17 +1,21 @@
 """How a comparison is timed, weighed and checked."""
 
+import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, cycle, islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch.profiler import ProfilerActivity, profile
+
+from speakgr.config import Config, SidSettings
+from speakgr.model import SidModel
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler would announce each start and stop
 OPERATORS = {  # by a part of their names
@@ -19,6 +23,10 @@ OPERATORS = {  # by a part of their names
     "attention": ("attention",),
     "Adam": ("adam",),
 }
+REPEATS = 5
+SMOKE_DIVISOR = 32  # of every size, so that the tiny model's bench is a quick check
+PAPER_SIDS = SidSettings(embedder="hashed", levels=5, codes=256)
+log = logging.getLogger("speakgr.bench")
 
 
 @dataclass(frozen=True)
@@ -26,22 +34,35 @@ class Finding:
     name: str  # ends with the unit
     ours: Any  # one figure, or one for each round
     stock: Any
-    _: KW_ONLY
     is_cost: bool = False  # both are ours, and the ratio is what the first costs over the second
 
     def record(self) -> dict[str, Any]:
         """Medians, and their ratio: how many times better ours is. The rounds' ratios bound it."""
-        ours = float(np.median(self.ours))
-        stock = float(np.median(self.stock))
-        power = -1 if self.is_cost else 1
-        ratios = np.divide(self.stock, self.ours) ** power
-        spread = {"low": float(np.min(ratios)), "high": float(np.max(ratios))}
+        above, below = (self.ours, self.stock) if self.is_cost else (self.stock, self.ours)
+        ratios = np.divide(above, below)
         return {
             "name": self.name,
-            "ours": ours,
-            "stock": stock,
-            "ratio": (stock / ours) ** power,
-        } | spread
+            "ours": np.median(self.ours),
+            "stock": np.median(self.stock),
+            "ratio": np.median(above) / np.median(below),
+            "low": ratios.min(),
+            "high": ratios.max(),
+        }
+
+
+def scaled(size: int, config: Config) -> int:
+    return size // SMOKE_DIVISOR if config.model.name == "tiny" else size
+
+
+def random_sids(count: int, shape: SidSettings = PAPER_SIDS) -> torch.Tensor:
+    """Any codes take the same time."""
+    generator = torch.Generator().manual_seed(0)
+    return torch.randint(shape.codes, (count, shape.levels), generator=generator)
+
+
+def in_turn(items: Sequence[Any], count: int, first: int) -> list[Any]:
+    """`count` items from position `first` on, beginning again at the end."""
+    return list(islice(cycle(items), first, first + count))
 
 
 def require_same(
@@ -58,7 +79,7 @@ def require_same(
 
 
 def interleave(
-    works: Mapping[str, Callable[[int], object]], repeats: int, device: torch.device
+    works: Mapping[str, Callable[[int], object]], device: torch.device, repeats: int | None = None
 ) -> dict[str, np.ndarray]:
     """Each work's seconds by round. They take turns, so that a slow spell hits them alike.
 
@@ -66,7 +87,7 @@ def interleave(
     """
     rounds = [
         {name: seconds(partial(work, number), device) for name, work in works.items()}
-        for number in range(1, repeats + 1)
+        for number in range(1, (repeats or REPEATS) + 1)
     ]
     return {name: np.array([times[name] for times in rounds]) for name in works}
 
@@ -103,6 +124,17 @@ def where_time_goes(work: Callable[[], object], device: torch.device) -> tuple[f
     return operations, ", ".join(shares)
 
 
+def note_profile(name: str, work: Callable[[], object], model: SidModel) -> None:
+    took = seconds(work, model.device)
+    rate = matmul_rate(model) / 1e9
+    operations, shares = where_time_goes(work, model.device)
+    gflop = operations / 1e9
+    log.info(
+        "Our %s does %.3g GFLOP in %.3g s, %.0f%% of the matmul rate of %.0f GFLOP/s: %s.",
+        *(name, gflop, took, 100 * gflop / took / rate, rate, shares),
+    )
+
+
 def seconds(work: Callable[[], object], device: torch.device) -> float:
     """The time that `work` takes, with whatever it queues on the device."""
     wait = torch.get_device_module(device).synchronize
@@ -113,8 +145,9 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
     return time.perf_counter() - started
 
 
-def matmul_rate(device: torch.device, *, bfloat16: bool = False) -> float:
+def matmul_rate(model: SidModel) -> float:
     """Operations a second on large square matrices, at the best of a few tries."""
+    device = model.device
     size = 1024 if device.type == "cpu" else 8192
-    matrix = torch.rand(size, size, device=device).to(torch.bfloat16 if bfloat16 else torch.float32)
+    matrix = torch.rand(size, size, device=device, dtype=torch.bfloat16 if model.autocast else None)
     return 2 * size**3 / min(seconds(lambda: matrix @ matrix, device) for _ in range(8))

@@ -1,10 +1,11 @@
 """Training steps, and the KL's memory. Ours are the loop's own, on batches from a real plan."""
 
-import logging
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -13,8 +14,6 @@ import torch
 from torch import Tensor
 
 from speakgr.config import with_overrides
-from speakgr.data.pseudo_queries import make_pseudo_queries
-from speakgr.data.stages import Batches, stage_examples
 from speakgr.experiment.inputs import Inputs
 from speakgr.methods import SFT, SpeakGR, Step
 from speakgr.methods.batch import Batch
@@ -25,129 +24,146 @@ from speakgr.model.vocabulary import Vocabulary
 from speakgr.training.loop import start_training, take_step
 from speakgr_bench import stock
 from speakgr_bench.gauges import (
+    REPEATS,
     Finding,
+    in_turn,
     interleave,
-    matmul_rate,
+    log,
+    note_profile,
     peak_bytes,
+    random_sids,
     require_same,
-    seconds,
-    where_time_goes,
+    scaled,
 )
-from speakgr_bench.peers import INSTALL, Trl, has_trl
+from speakgr_bench.peers import Trl
 
 GROUPED_BATCHES = 50  # are sorted by length together, as by Trainer's `group_by_length`
-log = logging.getLogger("speakgr.bench")
+GROUPED = "length-grouped"
+ANY_STEP = Step(1, 2, "queries")
 
 
-@dataclass
 class Pair:
-    """Our student and the stock one, which start alike and then take the same steps."""
+    """Our student and the stock one, which start alike and then take the same steps.
 
-    inputs: Inputs
+    A step takes round `number`'s batch of a `kind`. One that `speaks` takes its speak loss on the
+    rollouts of our last draw.
+    """
 
-    def __post_init__(self) -> None:
+    def __init__(self, inputs: Inputs) -> None:
         # A constant rate for all rows, as the stock optimiser has; it costs us the same.
         steady = {"warmup_steps": 0, "decay_share": 0, "sid_lr_scale": 1}
-        self.config = with_overrides(self.inputs.config, {"train": steady})
-        self.ours = self.inputs.new_student()
-        self.stock = self.inputs.new_student()
+        config = with_overrides(inputs.config, {"train": steady, "pseudo_queries.model": None})
+        self.train = config.train
+        self.speak = config.speak
+        self.ours = inputs.new_student()
+        self.stock = inputs.new_student()
+        self.context = inputs.context(config, self.ours)
         self.method = SpeakGR()
-        self.state = start_training(self.method, self.inputs.context(self.config, self.ours))
+        self.drawn: list[Rollout] = []
+        self.state = start_training(self.method, self.context)
         weights = self.stock.model.parameters()
         # Fused, as Trainer's is by default.
-        self.optimiser = torch.optim.AdamW(
-            weights, self.config.train.lr, weight_decay=0, fused=True
-        )
-        shape = len(self.inputs.collection.passages), self.config.sids.levels
-        generator = torch.Generator().manual_seed(0)  # any codes take the same time
-        self.sids = torch.randint(self.config.sids.codes, shape, generator=generator)
+        self.optimiser = torch.optim.AdamW(weights, self.train.lr, weight_decay=0, fused=True)
+        self.sids = random_sids(len(inputs.collection.passages), config.sids)
+        with TemporaryDirectory() as folder:
+            plan = replace(inputs, config=config).task.batches(Path(folder), config)
+            pool = _spread(plan, min(GROUPED_BATCHES, len(plan)))
+            self.batches = {"shuffled": _spread(plan), GROUPED: _spread(self._by_length(pool))}
 
-    def our_step(self, batch: Batch, rollouts: Sequence[Rollout] = ()) -> list[float]:
-        self.method.samples.pending = list(rollouts)
-        state = self.state if rollouts else replace(self.state, method=SFT())
-        step = Step(1, 2, batch.stage)
-        record = take_step(state, self.ours, batch, self.sids, step, self.config.train)
+    def _by_length(self, pool: list[Batch]) -> list[Batch]:
+        examples = [
+            one for batch in pool for one in zip(batch.queries, batch.documents, strict=True)
+        ]
+        examples.sort(key=lambda example: len(self.ours.template.encode(example[0])))
+        size = self.train.batch_size
+        groups = [examples[start : start + size] for start in range(0, len(examples), size)]
+        return [Batch("queries", [q for q, _ in group], [d for _, d in group]) for group in groups]
+
+    def our_step(self, number: int, kind: str = "shuffled", speaks: bool = False) -> list[float]:
+        """Returns the loss and the gradient's norm."""
+        self.method.samples.pending = list(self.drawn)
+        batch = self.batches[kind][number]
+        state = self.state if speaks else replace(self.state, method=SFT())
+        record = take_step(state, self.ours, batch, self.sids, ANY_STEP, self.train)
         return [record["loss"], record["grad_norm"]]
 
-    def stock_step(self, batch: Batch, rollouts: Sequence[Rollout] = ()) -> list[float]:
+    def stock_step(self, number: int, kind: str = "shuffled", speaks: bool = False) -> list[float]:
+        batch = self.batches[kind][number]
         loss = stock.retrieval_loss(self.stock, batch.queries, self.sids[batch.documents])
-        if rollouts:
-            self.method.samples.pending = list(rollouts)
-            scored = self.method.samples.take(Step(1, 2, batch.stage))
-            kl = stock.speak_loss(self.stock.model, self.inputs.teacher, scored)
-            loss = loss + self.config.speak.weight * kl
-        return stock.update(loss, self.optimiser, self.config.train.max_grad_norm)
+        if speaks:
+            self.method.samples.pending = list(self.drawn)
+            scored = self.method.samples.take(ANY_STEP)
+            kl = stock.speak_loss(self.stock.model, self.context.teacher, scored)
+            loss = loss + self.speak.weight * kl
+        loss.backward()
+        return [loss.item(), self.stock_update()]
 
-    def our_draw(self, number: int, updates: int) -> list[Rollout]:
-        first = number * self.config.speak.rollout_every
-        return self.method.samples.draw(Step(first, first + updates, "queries"))
+    def stock_update(self) -> float:
+        norm = torch.nn.utils.clip_grad_norm_(
+            self.stock.model.parameters(), self.train.max_grad_norm
+        )
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return norm.item()
 
-    def stock_draw(self, number: int) -> torch.Tensor:
-        prompts = self.method.context.prompts
-        settings = self.config.speak
-        first = number * settings.rollout_every * settings.prompts
-        turns = [prompts[turn % len(prompts)] for turn in range(first, first + settings.prompts)]
-        stop = stop_ids(self.ours.model, self.ours.template.tokenizer)
-        return stock.sample(self.stock.model, turns, stop, settings)
+    def our_draw(self, number: int, ahead: bool = True) -> None:
+        first = number * self.speak.rollout_every
+        updates = self.speak.rollout_every if ahead else 1
+        self.drawn = self.method.samples.draw(Step(first, first + updates, "queries"))
 
+    def prompts(self, number: int) -> list[list[int]]:
+        """Those with which our draw begins."""
+        count = self.speak.prompts
+        return in_turn(self.context.prompts, count, number * self.speak.rollout_every * count)
 
-def choose_batches(inputs: Inputs, count: int) -> tuple[list[Batch], list[Batch]]:
-    """Shuffled batches from all through a run, and as many that are grouped by length."""
-    config = inputs.config
-    corpus = inputs.collection.by_passage
-    spans = config.pseudo_queries.model_copy(update={"model": None})
-    pseudo_queries = list(make_pseudo_queries(corpus.documents, spans, config.seed, "cpu"))
-    stages = stage_examples(corpus, inputs.splits, pseudo_queries, config.train.document_words)
-    plan = Batches(stages, corpus.documents, config.train, config.seed)
-
-    def spread(batches: Sequence[Batch], count: int) -> list[Batch]:
-        return [batches[(2 * index + 1) * len(batches) // (2 * count)] for index in range(count)]
-
-    pool = spread(plan, min(GROUPED_BATCHES, len(plan)))
-    examples = [pair for batch in pool for pair in zip(batch.queries, batch.documents, strict=True)]
-    examples.sort(key=lambda example: len(inputs.template.encode(example[0])))
-    size = config.train.batch_size
-    groups = [examples[start : start + size] for start in range(0, len(examples), size)]
-    grouped = [Batch("queries", [q for q, _ in group], [d for _, d in group]) for group in groups]
-    return spread(plan, count), spread(grouped, count)
+    def stock_draw(self, number: int) -> None:
+        stop = stop_ids(self.ours.model, self.context.tokenizer)
+        stock.sample(self.stock.model, self.prompts(number), stop, self.speak)
 
 
-def compare_steps(inputs: Inputs, repeats: int) -> list[Finding]:
+def _spread(batches: Sequence[Batch], count: int = REPEATS + 1) -> list[Batch]:
+    return [batches[(2 * index + 1) * len(batches) // (2 * count)] for index in range(count)]
+
+
+def compare_steps(inputs: Inputs) -> list[Finding]:
     pair = Pair(inputs)
-    device = inputs.teacher.device
-    shuffled, grouped = choose_batches(inputs, repeats + 1)
-    every = inputs.config.speak.rollout_every
     same = partial(require_same, bfloat16=inputs.teacher.autocast)
-    same("A retrieval step", pair.our_step(shuffled[0]), pair.stock_step(shuffled[0]))
+    same("A retrieval step", pair.our_step(0), pair.stock_step(0))
     # By now the students have left their teacher, so the speak loss is not zero.
-    samples = [pair.our_draw(0, 1)]
-    steps = (pair.our_step, pair.stock_step)
-    same("A SpeakGR step", *(step(grouped[0], samples[0]) for step in steps))
+    pair.our_draw(0, ahead=False)
+    same(
+        "A SpeakGR step",
+        pair.our_step(0, GROUPED, speaks=True),
+        pair.stock_step(0, GROUPED, speaks=True),
+    )
     pair.stock_draw(0)
 
     times = interleave(
         {
-            "our shuffled": lambda n: pair.our_step(shuffled[n]),
-            "stock shuffled": lambda n: pair.stock_step(shuffled[n]),
-            "our grouped": lambda n: pair.our_step(grouped[n]),
-            "stock grouped": lambda n: pair.stock_step(grouped[n]),
-            "our draw": lambda n: samples.append(pair.our_draw(n, 1)),
+            "our shuffled": pair.our_step,
+            "stock shuffled": pair.stock_step,
+            "our grouped": partial(pair.our_step, kind=GROUPED),
+            "stock grouped": partial(pair.stock_step, kind=GROUPED),
+            "our draw": partial(pair.our_draw, ahead=False),
             "stock draw": pair.stock_draw,
-            "our draw ahead": lambda n: pair.our_draw(n, every),
-            "our update": lambda n: pair.our_step(shuffled[n], samples[n]),
-            "stock update": lambda n: pair.stock_step(shuffled[n], samples[n]),
+            "our draw ahead": pair.our_draw,
+            "our update": partial(pair.our_step, speaks=True),
+            "stock update": partial(pair.stock_step, speaks=True),
         },
-        repeats,
-        device,
+        inputs.teacher.device,
     )
-    ahead = times["our update"] + times["our draw ahead"] / every
+    ahead = times["our update"] + times["our draw ahead"] / pair.speak.rollout_every
     fresh = times["our update"] + times["our draw"]
     stock_speakgr = times["stock update"] + times["stock draw"]
     log.info(
         "Median seconds: %s.", ", ".join(f"{name} {np.median(t):.3g}" for name, t in times.items())
     )
-    _note_padding(pair, {"shuffled": shuffled[1:], "length-grouped": grouped[1:]})
-    _note_profiles(pair, shuffled[-1], samples[-1])
+    for kind in pair.batches:
+        _note_padding(pair, kind)
+    note = partial(note_profile, model=pair.ours.model)
+    note("retrieval step", partial(pair.our_step, REPEATS))
+    note("SpeakGR update", partial(pair.our_step, REPEATS, speaks=True))
+    note("draw ahead", partial(pair.our_draw, 1))
     return [
         Finding("retrieval step (s)", times["our shuffled"], times["stock shuffled"]),
         Finding("retrieval step, length-grouped (s)", times["our grouped"], times["stock grouped"]),
@@ -157,90 +173,70 @@ def compare_steps(inputs: Inputs, repeats: int) -> list[Finding]:
     ]
 
 
-def compare_with_trl(inputs: Inputs, repeats: int) -> list[Finding]:
+def _note_padding(pair: Pair, kind: str) -> None:
+    real = padded = packed = 0
+    for batch in pair.batches[kind][1:]:
+        sids = pair.sids[batch.documents]
+        lengths = [len(pair.ours.template.encode(query)) + sids.shape[1] for query in batch.queries]
+        real += sum(lengths)
+        padded += max(lengths) * len(lengths)
+        packed += pair.ours.teacher_force(batch.queries, sids).ids.numel()
+    log.info(
+        "A %s batch takes %.0f tokens the stock way, %.0f%% of them padding, and %.0f ours.",
+        *(kind, padded / REPEATS, 100 * (1 - real / padded), packed / REPEATS),
+    )
+
+
+def compare_with_trl(inputs: Inputs) -> list[Finding]:
     """On batches grouped by length. TRL's time is that of the better of its two layouts."""
-    if not has_trl():
-        log.warning("TRL is not installed, so its rows are left out. To have them: %s", INSTALL)
+    if not find_spec("trl"):
+        log.warning(
+            "TRL is not installed, so its rows are left out. To have them: pip install 'trl>=1.20'"
+        )
         return []
     pair = Pair(inputs)
-    speak = inputs.config.speak
-    batches = choose_batches(inputs, repeats + 1)[1]
-    prompts = pair.method.context.prompts
     with TemporaryDirectory() as scratch:
-        trl = Trl(pair.stock, pair.config, scratch)
-        waiting = list[Rollout]()
+        trl = Trl(pair.stock, inputs.config, scratch)
 
-    def theirs(number: int, *, flat: bool, speaks: bool = False) -> float:
-        first = number * speak.rollout_every * speak.prompts  # as in our draw
-        turns = range(first, first + speak.prompts * speaks)
-        batch = batches[number]
-        some = [prompts[turn % len(prompts)] for turn in turns]
-        return trl.step(batch.queries, pair.sids[batch.documents], flat, some)
-
-    def draw(number: int) -> None:
-        waiting[:] = pair.our_draw(number, speak.rollout_every)[: speak.prompts]
+    def theirs(number: int, flat: bool = False, speaks: bool = False) -> None:
+        batch = pair.batches[GROUPED][number]
+        trl.tune(batch.queries, pair.sids[batch.documents], flat)
+        if speaks:
+            trl.distil(pair.prompts(number))
+        pair.stock_update()
 
     works: dict[str, Callable[[int], object]] = {
-        "ours": lambda n: pair.our_step(batches[n]),
-        "padded": partial(theirs, flat=False),
+        "ours": partial(pair.our_step, kind=GROUPED),
+        "padded": theirs,
         "flat": partial(theirs, flat=True),
-        "our draw": draw,
-        "our update": lambda n: pair.our_step(batches[n], waiting),
-        "distilling": partial(theirs, flat=False, speaks=True),
+        "our draw": pair.our_draw,
+        "our update": partial(pair.our_step, kind=GROUPED, speaks=True),
+        "distilling": partial(theirs, speaks=True),
     }
     for work in works.values():
         work(0)
-    times = interleave(works, repeats, inputs.teacher.device)
+    times = interleave(works, inputs.teacher.device)
     best = min(times["padded"], times["flat"], key=np.median)
-    ours = times["our update"] + times["our draw"] / speak.rollout_every
+    ours = times["our update"] + times["our draw"] / pair.speak.rollout_every
     return [
         Finding("retrieval step, TRL (s)", times["ours"], best),
         Finding("SpeakGR step, TRL (s)", ours, times["distilling"] - times["padded"] + best),
     ]
 
 
-def _note_padding(pair: Pair, kinds: dict[str, list[Batch]]) -> None:
-    for kind, batches in kinds.items():
-        real = padded = packed = 0
-        for batch in batches:
-            levels = pair.config.sids.levels
-            encode = pair.ours.template.encode
-            lengths = [len(encode(query)) + levels for query in batch.queries]
-            real = real + sum(lengths)
-            padded = padded + max(lengths) * len(lengths)
-            packed += pair.ours.teacher_force(batch.queries, pair.sids[batch.documents]).ids.numel()
-        log.info(
-            "A %s batch takes %.0f tokens the stock way, %.0f%% of them padding, and %.0f ours.",
-            *(kind, padded / len(batches), 100 * (1 - real / padded), packed / len(batches)),
-        )
-
-
-def _note_profiles(pair: Pair, batch: Batch, rollouts: list[Rollout]) -> None:
-    device = pair.ours.model.device
-    works: dict[str, Callable[[], object]] = {
-        "retrieval step": partial(pair.our_step, batch),
-        "SpeakGR update": partial(pair.our_step, batch, rollouts),
-        "draw ahead": partial(pair.our_draw, 1, pair.config.speak.rollout_every),
-    }
-    for name, work in works.items():
-        took = seconds(work, device)
-        rate = matmul_rate(device, bfloat16=pair.ours.model.autocast)
-        operations, shares = where_time_goes(work, device)
-        log.info(
-            "Our %s does %.3g GFLOP in %.3g s, %.0f%% of the matmul rate of %.0f GFLOP/s: %s.",
-            *(name, operations / 1e9, took, 100 * operations / took / rate, rate / 1e9, shares),
-        )
-
-
-def compare_kl(positions: int, tokens: int, hidden: int, device: torch.device) -> list[Finding]:
+def compare_kl(inputs: Inputs) -> list[Finding]:
+    positions = scaled(2048, inputs.config)
+    tokens = scaled(151_936, inputs.config)
+    hidden = inputs.teacher.hidden_size
+    device = inputs.teacher.device
     vocabulary = Vocabulary(tokens, first_sid=tokens, levels=1, codes=8)
     lm: Any = tiny_model(vocabulary.sid_rows.stop, hidden_size=hidden, initializer_range=0.02)
     teacher = SidModel(deepcopy(lm).requires_grad_(False), vocabulary).to(device)
     student = SidModel(lm, vocabulary).to(device)
     text = vocabulary.text_rows
-    generator = torch.Generator().manual_seed(0)
-    original, states = torch.randn(2, positions, hidden, generator=generator).to(device)
-    wanted = [states.requires_grad_(), student.lm.lm_head.weight]
+    torch.manual_seed(0)
+    original, states = torch.randn(2, positions, hidden).to(device)
+    wanted = [states.requires_grad_(), lm.lm_head.weight]
 
     def chunked() -> Tensor:
         return kl_to(teacher, original)(partial(student.head, rows=text), states) / positions

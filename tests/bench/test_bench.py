@@ -31,8 +31,8 @@ def test_the_bench_prints_its_ratios_as_json(capsys, monkeypatch):
 
     rounds = [[None]]
     monkeypatch.setattr("speakgr_bench.gauges.seconds", clock)
-    monkeypatch.setattr("speakgr_bench.steps.matmul_rate", lambda *_, **__: 1e9)
-    monkeypatch.setattr("speakgr_bench.suite.REPEATS", 2)
+    monkeypatch.setattr("speakgr_bench.gauges.matmul_rate", lambda _: 1e9)
+    monkeypatch.setattr("speakgr_bench.gauges.REPEATS", 2)
     assert main(["bench", "--profile", "smoke", "--device", "cpu", "--json"]) == 0
     printed = capsys.readouterr()
     rows = json.loads(printed.out)
@@ -73,7 +73,8 @@ def test_generate_finds_the_sids_that_we_find():
 
 def test_a_prefix_function_finds_sids_of_the_corpus():
     sids = torch.randint(16, (300, 3)).tolist()
-    found = stock.search_by_prefix(make_pair(codes=16)[1], ["a", "bee"], stock.dict_trie(sids), 5)
+    retriever = make_pair(codes=16)[1]
+    found, _ = stock.search(retriever, ["a", "bee"], stock.dict_trie(sids), 5, by_prefix=True)
     assert all(sid in sids for sid in found.flatten(0, 1).tolist()) and found.shape == (2, 5, 3)
 
 
@@ -86,7 +87,7 @@ def test_trl_trains_on_the_sid_alone_in_either_layout(flat, tmp_path):
         logits = own_logits(retriever.model.lm, retriever.template.encode(query) + target)
         losses += -logits[-4:-1].log_softmax(1)[range(3), target]
     trl = Trl(retriever, load_config("smoke"), str(tmp_path))
-    loss = trl.step(queries, torch.tensor(sids), flat)
+    loss = trl.tune(queries, torch.tensor(sids), flat)
     assert loss == pytest.approx(torch.stack(losses).mean().item(), rel=1e-4)
 
 
@@ -138,6 +139,6 @@ def test_in_bfloat16_the_search_is_checked_in_float32(monkeypatch):
         return sids, scores * (1.13 if retriever.model.autocast else 1)  # another beam was pruned
 
     monkeypatch.setattr(stock, "search", search)
-    monkeypatch.setattr("speakgr_bench.suite.REPEATS", 1)
+    monkeypatch.setattr("speakgr_bench.gauges.REPEATS", 1)
     bench(load_config("smoke", {"device": "cpu", "model.bfloat16": True}), ["search"])
-    assert precisions == [False, True, True] * 2
+    assert precisions == [False, True, True] * 2 + [True]  # the last is by prefix

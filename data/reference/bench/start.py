@@ -16,17 +16,17 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 AutoModelForCausalLM.from_pretrained(sys.argv[1]), AutoTokenizer.from_pretrained(sys.argv[1])
 """
 
+
+def python(*arguments: str | Path) -> None:
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+
 run = Path(sys.argv[1])
-commands = {
-    "ours": ["-m", "speakgr", "search", str(run), "Who won the game?"],
-    "bare": ["-c", BARE, str(run / runs.choose_method(run, None) / runs.MODEL_FOLDER)],
-}
+model = run / runs.Run(run).choose_method() / runs.MODEL_FOLDER
 works = {
-    name: lambda _, command=command: subprocess.run(
-        [sys.executable, *command], check=True, capture_output=True
-    )
-    for name, command in commands.items()
+    "ours": lambda _: python("-m", "speakgr", "search", run, "Who won the game?"),
+    "bare": lambda _: python("-c", BARE, model),
 }
-times = interleave(works, 5, torch.device("cpu"))
+times = interleave(works, torch.device("cpu"))
 name = "search from a cold start, over a bare load"
-print(json.dumps([Finding(name, times["ours"], times["bare"], is_cost=True).record()], indent=1))
+print(json.dumps([Finding(name, *times.values(), is_cost=True).record()], indent=1))
