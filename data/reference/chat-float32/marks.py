@@ -10,8 +10,6 @@ from pathlib import Path
 from statistics import fmean
 
 from speakgr import runs
-from speakgr.data.pseudo_queries import StoredExamples
-from speakgr.data.stages import Batches, stage_examples
 from speakgr.experiment.inputs import read_inputs
 from speakgr.measure.intervals import mean_interval
 from speakgr.methods.nullspace import Nullspace
@@ -21,13 +19,10 @@ from speakgr.search import Search
 from speakgr.training.loop import start_training, train
 
 folder = Path(sys.argv[1])  # a run that holds `nullspace`
-inputs = read_inputs(config := runs.Run(folder).config)
-collection, queries = inputs.collection, inputs.splits.validation
-search = Search(folder, config, collection)
-sids = search.sids
-made = StoredExamples(folder / runs.PSEUDO_QUERIES_FILE)
-stages = stage_examples(collection.taught, inputs.splits, made, config.train.document_words)
-batches = Batches(stages, collection.texts, config.train, config.seed)
+config = runs.Run(folder).config
+inputs = read_inputs(config)
+queries = inputs.splits.validation
+search = Search(folder, config, inputs.collection)
 
 # A recommender's user tokens are new rows that train as the SID rows do.
 marked = new_retriever(
@@ -36,9 +31,10 @@ marked = new_retriever(
 closing = [*marked.template.closing, *marked.model.vocabulary.user_rows]
 marked = replace(marked, template=replace(marked.template, closing=closing))
 state = start_training(Nullspace(), inputs.context(config, marked))
-train(state, marked, sids, batches, config.train)
+train(state, marked, search.sids, inputs.task.batches(folder, config), config.train)
 
-found, ranks = {}, []
+found = {}
+ranks = []
 for name, retriever in [("marks", marked), ("no marks", open_model(folder / "nullspace", config))]:
     ranks.append(inputs.task.score(queries, inputs.task.rank(search, retriever, queries))["mrr@10"])
     drift = inputs.drift_texts["validation"].measure(retriever.model)
