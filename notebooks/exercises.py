@@ -1,11 +1,11 @@
-"""The exercises' cases, which `speakgr.course.check` runs.
+"""For `speakgr.course.check`: each `my_…` gives the cases for the reader's function of its name.
 
 A slip is the value that a likely mistake gives, under the hint for that mistake. A case's own
 hint is for any other wrong answer, so it says what the case tests and blames nothing.
 """
 
 import math
-from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,18 +15,16 @@ from speakgr.controller import Controller
 from speakgr.correcting.objectives import preference_loss
 from speakgr.course.exercises import Case
 from speakgr.losses import forward_kl, retrieval_loss
-from speakgr.measure.answers import f1
-from speakgr.measure.distance import InitialSigns
 from speakgr.measure.mechanism import shared_mass
-from speakgr.measure.retrieval import NEXT_ITEM_MEASURES, score_queries
 
 
 def _logits(*shape: int) -> Tensor:
     return 2 * torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
 
 
-def _collision_rate() -> list[Case]:
-    distinct, shared = [(0, 1), (1, 0), (1, 1)], [(0, 1)] * 4 + [(2, 2)] * 2 + [(1, 2)]
+def my_collision_rate() -> list[Case]:
+    distinct = [(0, 1), (1, 0), (1, 1)]
+    shared = [(0, 1)] * 4 + [(2, 2)] * 2 + [(1, 2)]
     unique = {"That is the share of distinct SIDs. Take it from 1.": 1}
     slips = {
         "The first document to take a SID is no collision.": 6 / 7,
@@ -40,8 +38,10 @@ def _collision_rate() -> list[Case]:
     ]
 
 
-def _level_loss() -> list[Case]:
-    one, three, sid = _logits(1, 4), _logits(3, 12), torch.tensor([1, 3, 0])
+def my_level_loss() -> list[Case]:
+    one = _logits(1, 4)
+    three = _logits(3, 12)
+    sid = torch.tensor([1, 3, 0])
     first = retrieval_loss(one[None], torch.tensor([[2]]))
     total = retrieval_loss(three.view(3, 3, 4).diagonal().T[None], sid[None])
     of_one = {
@@ -61,8 +61,9 @@ def _level_loss() -> list[Case]:
     ]
 
 
-def _perplexity() -> list[Case]:
-    logits, targets = _logits(5, 7), torch.tensor([0, 3, 3, 6, 1])
+def my_perplexity() -> list[Case]:
+    logits = _logits(5, 7)
+    targets = torch.tensor([0, 3, 3, 6, 1])
     losses = F.cross_entropy(logits, targets, reduction="none")
     slips = {
         "That is the mean loss. Perplexity is its exp.": math.log(7),
@@ -77,10 +78,11 @@ def _perplexity() -> list[Case]:
     ]
 
 
-def _speak_loss() -> list[Case]:
+def my_speak_loss() -> list[Case]:
     def case(teacher: Tensor, student: Tensor, hint: str) -> Case:
         kl = forward_kl(teacher, student[:, :6])
-        p, q = teacher.log_softmax(1), student[:, :6].log_softmax(1)
+        p = teacher.log_softmax(1)
+        q = student[:, :6].log_softmax(1)
 
         def weighed(ratios: Tensor) -> Tensor:
             return (p.exp() * ratios).sum(1).mean()
@@ -105,9 +107,9 @@ def _speak_loss() -> list[Case]:
     ]
 
 
-def _next_weight() -> list[Case]:
-    def case(weight: float, kl: float, hint: str, slips: dict[str, float] | None = None) -> Case:
-        return Case((weight, kl, 2.0), Controller(2.0, weight=weight).update(kl), hint, slips or {})
+def my_next_weight() -> list[Case]:
+    def case(weight: float, kl: float, *hints: Any) -> Case:
+        return Case((weight, kl, 2.0), Controller(2.0, weight=weight).update(kl), *hints)
 
     slips = {
         "The error is K / ε − 1, not K − ε.": 0.5 * math.exp(0.05 * 0.2),
@@ -129,19 +131,18 @@ def _next_weight() -> list[Case]:
     ]
 
 
-def _shared_mass() -> list[Case]:
-    teacher, student = _logits(4, 6), _logits(5, 6)[:4]
-    mass, p, q = shared_mass(teacher, student).mean(), teacher.softmax(1), student.softmax(1)
-
-    def overlap(first: Tensor, second: Tensor) -> Tensor:
-        return torch.minimum(first, second).sum(1).mean()
-
+def my_shared_mass() -> list[Case]:
+    teacher = _logits(4, 6)
+    student = _logits(5, 6)[:4]
+    mass = shared_mass(teacher, student).mean()
+    in_logs = teacher.log_softmax(1).minimum(student.log_softmax(1))
+    by_column = teacher.softmax(0).minimum(student.softmax(0))
     slips = {
-        "Compare probabilities, not logits.": overlap(teacher, student),
-        "Compare probabilities, not their logarithms.": overlap(p.log(), q.log()),
+        "Compare probabilities, not logits.": teacher.minimum(student).sum() / 4,
+        "Compare probabilities, not their logarithms.": in_logs.sum() / 4,
         "Average over the positions; that is their sum.": mass * 4,
         "Sum over the tokens; only the positions are averaged.": mass / 6,
-        "The softmax runs along each row.": overlap(teacher.softmax(0), student.softmax(0)),
+        "The softmax runs along each row.": by_column.sum() / 4,
         "Take the smaller probability of each token, not the larger.": 2 - mass,
         "That is the mass that they do not share.": 1 - mass,
     }
@@ -151,31 +152,26 @@ def _shared_mass() -> list[Case]:
     ]
 
 
-def _f1() -> list[Case]:
-    def case(given: str, right: str, hint: str, slips: dict[str, float] | None = None) -> Case:
-        return Case((given.split(), right.split()), f1(given, [right]), hint, slips or {})
-
+def my_f1() -> list[Case]:
     slips = {
         "That is the precision alone.": 2 / 3,
         "That is the recall alone.": 1,
         "The mean of precision and recall is the harmonic one.": 5 / 6,
         "Each common word counts twice, once for each side.": 2 / 5,
     }
+    right = ["royal", "jelly"]
     repeated = "A word counts as often as both sides have it."
     return [
-        case("fed royal jelly", "royal jelly", "Here c is 2, m is 3 and n is 2.", slips),
-        case("honey", "royal jelly", "With no word in common it is 0."),
-        case("jelly jelly jelly", "royal jelly", repeated),
-        case("very very old", "very very new", repeated),
+        Case((["fed", *right], right), 4 / 5, "Here c is 2, m is 3 and n is 2.", slips),
+        Case((["honey"], right), 0, "With no word in common it is 0."),
+        Case((["jelly"] * 3, right), 2 / 5, repeated),
+        Case((["very", "very", "old"], ["very", "very", "new"]), 2 / 3, repeated),
     ]
 
 
-def _sign_dissimilarity() -> list[Case]:
-    def case(now: list[float], first: list[float], hint: str, slips: dict[str, float]) -> Case:
-        weights, originals = torch.tensor(now), torch.tensor(first)
-        share = InitialSigns([originals]).dissimilarity([weights])
-        return Case((weights, originals), share, hint, slips)
-
+def my_sign_dissimilarity() -> list[Case]:
+    signed = torch.tensor([[9.0, -1, -2, 3, -4], [1, 1, -5, -1, -1]])  # now, and at first
+    from_zero = torch.tensor([[-1.0, 2, 1, 3, -4], [1, 1, 1, 0, 0]])
     slips = {
         "Return a share of the weights, not a count.": 2,
         "That is the share that kept their sign.": 3 / 5,
@@ -186,32 +182,29 @@ def _sign_dissimilarity() -> list[Case]:
         "A weight that began at zero has no sign to lose.": 3 / 5,
     }
     return [
-        case([9, -1, -2, 3, -4], [1, 1, -5, -1, -1], "Only the signs count.", slips),
-        case([-1, 2, 1, 3, -4], [1, 1, 1, 0, 0], "Leave out those that began at zero.", zeros),
+        Case(signed.unbind(), 2 / 5, "Only the signs count.", slips),
+        Case(from_zero.unbind(), 1 / 3, "Leave out those that began at zero.", zeros),
     ]
 
 
-def _ndcg() -> list[Case]:
-    def case(ranking: str, right: str, hint: str, slips: dict[str, float] | None = None) -> Case:
-        scores = score_queries({"q": list(ranking)}, {"q": {right: 1}}, ["q"], NEXT_ITEM_MEASURES)
-        return Case((list(ranking), right), scores["ndcg@10"][0], hint, slips or {})
-
+def my_ndcg() -> list[Case]:
+    ranking = list("abcdefghijk")
     slips = {
         "The logarithm is to base 2.": 1 / math.log(4),
         "Ranks count from 1, so this one is 3.": 1 / math.log2(3),
         "That is the reciprocal rank.": 1 / 3,
     }
     return [
-        case("abc", "c", "The right item is at rank 3.", slips),
-        case("abc", "a", "The first rank is worth 1."),
-        case("abcdefghijk", "j", "Rank 10 still counts."),
-        case("abcdefghijk", "k", "Beyond rank 10 it is worth nothing."),
-        case("abc", "z", "An item that is not in the ranking is worth nothing."),
+        Case((ranking, "c"), 0.5, "The right item is at rank 3.", slips),
+        Case((ranking, "a"), 1, "The first rank is worth 1."),
+        Case((ranking, "j"), 1 / math.log2(11), "Rank 10 still counts."),
+        Case((ranking, "k"), 0, "Beyond rank 10 it is worth nothing."),
+        Case((ranking, "z"), 0, "An item that is not in the ranking is worth nothing."),
     ]
 
 
-def _preference_loss() -> list[Case]:
-    right, wrong = torch.tensor(-1.0), torch.tensor(-21.0)
+def my_preference_loss() -> list[Case]:
+    right, wrong = torch.tensor([-1.0, -21.0])
     loss = preference_loss(right, wrong, 0.1)
     slips = {
         "The margin is the right answer's less the wrong one's.": loss + 2,
@@ -226,9 +219,11 @@ def _preference_loss() -> list[Case]:
     ]
 
 
-def _movement() -> list[Case]:
-    change, inputs = torch.tensor([[1.0, 0], [2, 1]]), torch.tensor([[1.0, 1], [3, 0], [0, 2]])
-    moment, answer = inputs.T @ inputs / 3, (10 + 45 + 4) / 3  # the mean of ‖D·x‖²
+def my_movement() -> list[Case]:
+    change = torch.tensor([[1.0, 0], [2, 1]])
+    inputs = torch.tensor([[1.0, 1], [3, 0], [0, 2]])
+    moment = inputs.T @ inputs / 3
+    answer = (10 + 45 + 4) / 3  # the mean of ‖D·x‖²
     slips = {
         "That is the size of the change alone. Weigh it by the inputs.": 6,
         "Take the trace, not the sum of every entry.": (change @ moment @ change.T).sum(),
@@ -241,18 +236,3 @@ def _movement() -> list[Case]:
         Case((change, moment), answer, "It is the mean of ‖D·x‖² over the inputs x.", slips),
         Case(unused, 0, "This change lies in a direction that no input uses."),
     ]
-
-
-EXERCISES: dict[str, Callable[[], list[Case]]] = {
-    "my_collision_rate": _collision_rate,
-    "my_level_loss": _level_loss,
-    "my_perplexity": _perplexity,
-    "my_speak_loss": _speak_loss,
-    "my_next_weight": _next_weight,
-    "my_shared_mass": _shared_mass,
-    "my_f1": _f1,
-    "my_sign_dissimilarity": _sign_dissimilarity,
-    "my_ndcg": _ndcg,
-    "my_preference_loss": _preference_loss,
-    "my_movement": _movement,
-}

@@ -5,10 +5,14 @@ from pathlib import Path
 import pytest
 
 from speakgr.course.exercises import check
+from speakgr.measure.answers import f1
+from speakgr.measure.distance import InitialSigns
+from speakgr.measure.retrieval import NEXT_ITEM_MEASURES, score_queries
 from speakgr.utils.files import notebooks_folder
 
 PAGE = (Path(__file__).parents[2] / "docs/teaching.md").read_text(encoding="utf-8")
-EXERCISES = runpy.run_path(str(notebooks_folder() / "exercises.py"))["EXERCISES"]
+NAMES = runpy.run_path(str(notebooks_folder() / "exercises.py"))
+EXERCISES = {name: cases for name, cases in NAMES.items() if name.startswith("my_")}
 SOLUTIONS = re.search(r"## Solutions.*?```python\n(.*?)```", PAGE, re.DOTALL)[1]
 
 
@@ -21,6 +25,19 @@ def verdict(name, source, capsys):
 @pytest.mark.parametrize("name", EXERCISES)
 def test_the_teachers_solutions_pass(name, capsys):
     assert verdict(name, SOLUTIONS, capsys).startswith("Correct")
+
+
+def test_lib_agrees_with_the_answers_that_are_written_out():
+    libs = {
+        "my_f1": lambda given, right: f1(" ".join(given), [" ".join(right)]),
+        "my_sign_dissimilarity": lambda now, first: InitialSigns([first]).dissimilarity([now]),
+        "my_ndcg": lambda ranking, right: score_queries(
+            {"q": ranking}, {"q": {right: 1}}, ["q"], NEXT_ITEM_MEASURES
+        )["ndcg@10"][0],
+    }
+    for name, lib in libs.items():
+        for case in EXERCISES[name]():
+            assert lib(*case.arguments) == pytest.approx(case.answer)
 
 
 SLIPS = {  # exercise -> a piece of its solution, a mistake in its place, and a part of the hint

@@ -153,6 +153,13 @@ def test_the_reference_was_recorded_with_todays_course_profile():
     assert reference_run("xquad").config.adaptive == load_config("laptop").adaptive
 
 
+def test_the_two_runs_of_notebook_02_differ_only_in_their_start():
+    ours = reference_run("course", "sft")
+    noise = reference_run("course-noise", "sft")
+    assert noise.config.values() == ours.config.values() | {"model.sid_start": "noise"}
+    assert noise.sids == ours.sids
+
+
 @pytest.mark.parametrize(
     ("methods", "message"), [("", "methods is empty"), ("sft@lr=1", "has no sft@lr=1"), (3, "is 3")]
 )

@@ -22,6 +22,14 @@ def test_moving_a_control_calls_the_view_again():
     assert calls == [(("run",), {"step": step, "by": "a"}) for step in (1, 5)]
 
 
+def test_a_cleared_box_asks_nothing():
+    asked = []
+    box = explore(lambda query: asked.append(query), query=widgets.text_box(["a"], free=True))
+    for text in (" ", "b"):
+        box.children[0].value = text
+    assert asked == ["a", "b"]
+
+
 def test_a_broken_view_raises_at_once():
     with pytest.raises(ZeroDivisionError):
         explore(lambda step: 1 / step, step=[0, 1])

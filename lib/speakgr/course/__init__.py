@@ -1,7 +1,7 @@
 """What the notebooks call. Reading a recorded run here imports no model code."""
 
 from speakgr.course import figures, views
-from speakgr.course.cells import cell_setup
+from speakgr.course.cells import adam, cell_setup, four_queries
 from speakgr.course.exercises import check
 from speakgr.course.lesson import (
     notes,
@@ -15,10 +15,12 @@ from speakgr.course.lesson import (
 from speakgr.course.widgets import explore
 
 __all__ = [
+    "adam",
     "cell_setup",
     "check",
     "explore",
     "figures",
+    "four_queries",
     "notes",
     "open_exam",
     "open_lesson",

@@ -1,32 +1,42 @@
-"""What the cells that write the method out need from a notebook's parameters."""
+"""What the cells that write the method out need: a notebook's parameters, and earlier lessons."""
 
 import atexit
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import plotly.graph_objects as go
 import torch
+from torch import Tensor
 
 from speakgr.course.run import hide_progress_bars, model_name
 from speakgr.data.readers.sources import load_corpus
-from speakgr.headless.parameters import REFERENCE, lesson_config
+from speakgr.headless.parameters import REFERENCE, Overrides, lesson_config
+from speakgr.losses import retrieval_loss
 from speakgr.measure.machine import choose_device
 from speakgr.report import plots
 
-Overrides = Mapping[str, Any] | Sequence[str] | str | None
+if TYPE_CHECKING:
+    from speakgr.model import SidModel
+    from speakgr.utils.templates import Tokenizer
+
 MEAN_POOLED = "sentence-transformers/all-MiniLM-L6-v2"  # as notebook 01 pools
+QUERIES = ["Who makes honey?", "What do wasps eat?", "Why are there tides?", "How is glass made?"]
 
 
-@dataclass(frozen=True, repr=False)
 class Setup:
-    model: str  # a name for `load_original`
-    device: torch.device
-    has_embedder: bool  # the profile's is one that notebook 01 can write out
+    """The profile's model and device. `reference` downloads nothing, so it gets the tiny model."""
+
+    def __init__(
+        self, profile: str = "course", model: str | None = None, overrides: Overrides = None
+    ) -> None:
+        hide_progress_bars()
+        self.config = lesson_config(profile, model=model, overrides=overrides)
+        self.model = "tiny" if profile == REFERENCE else self.config.model.name  # for load_original
+        self.device = choose_device(self.config.device)
 
     def __repr__(self) -> str:
         return f"These cells use {model_name(self.model)}, in float32."
@@ -34,7 +44,8 @@ class Setup:
     @property
     def embedder(self) -> str:
         """A name for transformers and for sentence-transformers."""
-        return MEAN_POOLED if self.has_embedder else _tiny_encoder()
+        is_real = self.model != "tiny" and self.config.sids.embedder == MEAN_POOLED
+        return MEAN_POOLED if is_real else _tiny_encoder()
 
     @property
     def documents(self) -> list[str]:
@@ -51,37 +62,46 @@ class Setup:
         return plots.curves(steps, *steps.columns.drop(["method", "step"]), title=title)
 
 
-def cell_setup(
-    profile: str = "course",
-    model: str | None = None,
-    overrides: Overrides = None,
-) -> Setup:
-    """The profile's model and device. `reference` downloads nothing, so it gets the tiny model."""
-    hide_progress_bars()
-    config = lesson_config(profile, model=model, overrides=overrides)
-    name = "tiny" if profile == REFERENCE else config.model.name
-    has_embedder = name != "tiny" and config.sids.embedder == MEAN_POOLED
-    return Setup(name, choose_device(config.device), has_embedder)
+cell_setup = Setup  # its name in the notebooks
+
+
+def four_queries(
+    teacher: "SidModel", tokenizer: "Tokenizer"
+) -> tuple["SidModel", Callable[[], Tensor]]:
+    """A new student, and a function that gives its retrieval loss on notebook 02's four queries."""
+    from speakgr.model import make_template, new_retriever
+
+    template = make_template(tokenizer, "Query: {query}\n")
+    retriever = new_retriever(teacher, template, levels=2, codes=3)
+    sids = torch.tensor([[0, 0], [0, 1], [1, 2], [2, 0]], device=teacher.device)
+    batch = retriever.teacher_force(QUERIES, sids)
+    student = retriever.model
+    return student, lambda: retrieval_loss(student(batch, "retrieve"), sids) / sids.numel()
+
+
+def adam(student: "SidModel", lr: float) -> Callable[[Tensor], None]:
+    """A function that takes one of notebook 02's steps against the loss that it is given."""
+    optimiser = torch.optim.AdamW(student.parameters(), lr, weight_decay=0, fused=True)
+
+    def update(loss: Tensor) -> None:
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(student.parameters(), 1.0)
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return update
 
 
 @cache
 def _tiny_encoder() -> str:
-    """The folder of a random BERT, which lasts as long as the process."""
-    from transformers import AutoConfig, AutoModel
-
-    from speakgr.model.pretrained import tiny_tokenizer
+    """The folder of the tiny model without its head, which lasts as long as the process."""
+    from speakgr.model.pretrained import load_pretrained
 
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    tokenizer = tiny_tokenizer()
+    lm, tokenizer = load_pretrained("tiny")
     tokenizer.pad_token = tokenizer.eos_token
     tokenizer.chat_template = None
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "max_position_embeddings": 1024}
-    config = AutoConfig.for_model(
-        "bert", vocab_size=len(tokenizer), num_hidden_layers=1, num_attention_heads=1, **sizes
-    )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        AutoModel.from_config(config).save_pretrained(folder)
+    lm.base_model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

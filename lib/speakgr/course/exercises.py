@@ -1,9 +1,11 @@
 """Check a reader's function on the cases in `notebooks/exercises.py`."""
 
+import math
 import runpy
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,10 +25,11 @@ class Case:
 
 def check(attempt: Callable[..., Any]) -> None:
     """Print the verdict on `attempt`, whose name says which exercise it answers."""
-    exercises = runpy.run_path(str(notebooks_folder() / "exercises.py"))["EXERCISES"]
+    names = runpy.run_path(str(notebooks_folder() / "exercises.py"))
+    exercises = [name for name in names if name.startswith("my_")]
     if attempt.__name__ not in exercises:
         raise UserError(f"No exercise is called {attempt.__name__}. Use {', '.join(exercises)}.")
-    print(_verdict(attempt, exercises[attempt.__name__]()))
+    print(_verdict(attempt, names[attempt.__name__]()))
 
 
 def _verdict(attempt: Callable[..., Any], cases: list[Case]) -> str:
@@ -40,14 +43,8 @@ def _verdict(attempt: Callable[..., Any], cases: list[Case]) -> str:
             return "Not answered yet: the function returns nothing."
         if (count := torch.as_tensor(given).numel()) != 1:
             return f"Not yet: it returns {count} numbers, and should return one."
-        given = float(given)
-        answer = float(case.answer)
-        if not _equals(given, answer):
-            slips = (hint for hint, slip in case.slips.items() if _equals(given, float(slip)))
-            hint = next(slips, case.hint)
-            return f"Not yet: case {number} gives {given:.5g}, not {answer:.5g}. {hint}"
+        equals = partial(math.isclose, given, rel_tol=1e-5, abs_tol=1e-6)
+        if not equals(case.answer):
+            hint = next((hint for hint, slip in case.slips.items() if equals(slip)), case.hint)
+            return f"Not yet: case {number} gives {float(given):.5g}, not {case.answer:.5g}. {hint}"
     return f"Correct on all {len(cases)} cases."
-
-
-def _equals(given: float, answer: float) -> bool:
-    return abs(given - answer) <= 1e-5 * max(abs(answer), 0.1)

@@ -9,10 +9,15 @@ import pandas as pd
 
 from speakgr import runs
 from speakgr.config import Config, default_folder, with_overrides
-from speakgr.course.cells import Overrides
 from speakgr.course.run import ITEMS, Run, benchmark_files, hide_progress_bars
 from speakgr.errors import UserError
-from speakgr.headless.parameters import REFERENCE, lesson_config, read_overrides, split_methods
+from speakgr.headless.parameters import (
+    REFERENCE,
+    Overrides,
+    lesson_config,
+    read_overrides,
+    split_methods,
+)
 from speakgr.runs import MANIFEST_FILE, MEASURES_FILE, kind_of
 from speakgr.tables import SMOKE_WARNING
 from speakgr.utils.files import bundled, read_json
@@ -125,8 +130,9 @@ def open_exam(
 
     hide_progress_bars()
     folder = lesson_folder(config, out, beside="" if data else "exam")
-    correct(config, folder, split_methods(methods), benchmark_files(config), ITEMS)
-    return Run(folder, "Your run", split_methods(methods))
+    names = split_methods(methods)
+    correct(config, folder, names, benchmark_files(config), ITEMS)
+    return Run(folder, "Your run", names)
 
 
 def lesson_folder(config: Config, out: str | Path | None, beside: str = "") -> Path:

@@ -6,6 +6,7 @@ Queries and documents appear by id only, so that a run can be exported without i
 from functools import cache, cached_property
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -131,8 +132,5 @@ def similarity_by_prefix(embeddings: Tensor, sids: Tensor) -> list[dict[str, Any
     first, second = torch.triu_indices(len(sids), len(sids), offset=1)
     cosines = (embeddings @ embeddings.T)[first, second]
     shared = (sids[first] == sids[second]).cumprod(1).sum(1)
-    groups = {length: cosines[shared == length] for length in shared.unique().tolist()}
-    return [
-        {"shared": length, "pairs": len(group), "cosine": float(group.mean())}
-        for length, group in groups.items()
-    ]
+    pairs = pd.Series(cosines.cpu()).groupby(shared.tolist())
+    return pairs.agg(pairs="size", cosine="mean").reset_index(names="shared").to_dict("records")

@@ -1,8 +1,7 @@
 """A run folder as the notebooks see it: the reader's own, or one of our recorded ones."""
 
 import math
-from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +41,13 @@ def model_name(model: str) -> str:
     return "a tiny random model (its figures mean nothing)" if name == "tiny" else name
 
 
+def _stacked(tables: dict[Any, Any], *names: str) -> pd.DataFrame:
+    """The tables one under another. `names` are for their keys, and then for a row's number."""
+    return pd.concat(
+        map(pd.DataFrame, tables.values()), keys=list(tables), names=names
+    ).reset_index()
+
+
 class Run(runs.Run):
     """Shows `methods` alone. `title` says whose figures these are, wherever they are shown."""
 
@@ -50,19 +56,15 @@ class Run(runs.Run):
         self.title = title
         self.methods = methods
         self.live = live  # has weights, and so can answer what was not recorded
-        self._recorder_without = cache(self._new_recorder)
+        self._recorders: dict[frozenset[str], Recorder] = {}  # by the documents that they lack
 
     def __repr__(self) -> str:
-        return f"{self.title}: {self.recipe}"
-
-    @property
-    def recipe(self) -> str:
         model = model_name(self.config.model.name)
         data = Path(self.config.data.source).name
         if self.task == "correction":
-            return f"{model}, {data}"
+            return f"{self.title}: {model}, {data}"
         things = "items" if self.config.recommends else "documents"
-        recipe = f"{model}, {len(self.sids)} {things} ({data})"
+        recipe = f"{self.title}: {model}, {len(self.sids)} {things} ({data})"
         if rates := [main_rate(self.settings(method)) for method in self.methods]:
             recipe += f", learning rate {min(rates):g}"
             recipe += f" to {max(rates):g}" if max(rates) > min(rates) else ""
@@ -85,22 +87,19 @@ class Run(runs.Run):
 
     def curves(self) -> pd.DataFrame:
         """A row for each method and step, with the figures of that step's snapshot."""
+        has_snapshots = self.config.evaluation.snapshots and self.task != "correction"
         records = []
         for method in self.methods:
-            snapshots = self.snapshots(method) if self._has_snapshots else {}
+            snapshots = self.snapshots(method) if has_snapshots else {}
             for record in self.history(method):
                 records.append({"method": method} | record | snapshots.get(record["step"], {}))
         return pd.DataFrame(records).drop(
             columns=["snapshot", "samples", "passage"], errors="ignore"
         )
 
-    @property
-    def _has_snapshots(self) -> bool:
-        return bool(self.config.evaluation.snapshots) and self.task != "correction"
-
     def mechanism(self) -> pd.DataFrame:
         """A row for each method: its excess loss on test text, split in two, and what it shares."""
-        found = self._frame("mechanism", lambda own: [own])
+        found = pd.DataFrame({"method": m} | self.recorded("mechanism", m) for m in self.methods)
         excess = found["leakage"] + found["within_text"]
         return found[["method", "leakage", "within_text", "shared_mass"]].assign(
             # Where the student predicts the text better than its teacher, there is no share.
@@ -111,29 +110,24 @@ class Run(runs.Run):
     def layers(self) -> pd.DataFrame:
         """A row for each method, choice of `positions` and `layer`: `drift` (1 − cosine), `cka`,
         and the `longest` state's norm in the teacher and in the student."""
-
-        def rows(found: dict[str, Any]) -> pd.DataFrame:
-            choices = {name: pd.DataFrame(own) for name, own in found["layers"].items()}
-            return pd.concat(choices, names=["positions", "layer"]).reset_index()
-
-        return self._frame("mechanism", rows)
+        columns = {
+            (method, positions): own
+            for method in self.methods
+            for positions, own in self.recorded("mechanism", method)["layers"].items()
+        }
+        return _stacked(columns, "method", "positions", "layer")
 
     def positions(self, layer: int) -> pd.DataFrame:
         """A row for each method and each first `position` of a block: `drift`, `teacher_norm`."""
-
-        def rows(found: dict[str, Any]) -> pd.DataFrame:
-            columns = {key: values[layer] for key, values in found["by_position"].items()}
-            return pd.DataFrame(columns).reset_index(names="position")
-
-        return self._frame("mechanism", rows)
+        columns = {}
+        for method in self.methods:
+            by_layer = self.recorded("mechanism", method)["by_position"]
+            columns[method] = {key: values[layer] for key, values in by_layer.items()}
+        return _stacked(columns, "method", "position")
 
     def spectrum(self) -> pd.DataFrame:
         """A row for each method and band of directions: its `energy`, `change` and `effect`."""
-        return self._frame("spectrum", pd.DataFrame)
-
-    def _frame(self, what: str, rows: Callable[[Any], Any]) -> pd.DataFrame:
-        frames = (pd.DataFrame(rows(self.recorded(what, m))).assign(method=m) for m in self.methods)
-        return pd.concat(frames, ignore_index=True)
+        return _stacked({m: self.recorded("spectrum", m) for m in self.methods}, "method", "band")
 
     @cached_property
     def answers(self) -> list[Row]:
@@ -209,9 +203,6 @@ class Run(runs.Run):
 
     @property
     def recorder(self) -> "Recorder":
-        return self._recorder_without(self.removed)
-
-    def _new_recorder(self, removed: frozenset[str]) -> "Recorder":
         if not self.live:
             raise UserError(
                 f"{self.title} has no model, so it answers only what was recorded. "
@@ -219,4 +210,6 @@ class Run(runs.Run):
             )
         from speakgr.course.recorder import Recorder
 
-        return Recorder(self)
+        if self.removed not in self._recorders:
+            self._recorders[self.removed] = Recorder(self)
+        return self._recorders[self.removed]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from statistics import fmean
 from typing import Any
@@ -54,12 +55,8 @@ def results(*runs: Run, language: bool = True) -> HTML:
 
 def versus_sft(*runs: Run) -> HTML:
     """Each method against plain fine-tuning, paired on the same queries and text."""
-
-    def cells(run: Run) -> Table:
-        rows = [*run.rows.values()]
-        return tables.results_table(rows, tables.VERSUS, "versus_sft", intervals=True)
-
-    return _of_each(runs, cells, ON_TEST_DATA)
+    paired = partial(tables.results_table, columns=tables.VERSUS, part="versus_sft", intervals=True)
+    return _of_each(runs, lambda run: paired([*run.rows.values()]), ON_TEST_DATA)
 
 
 def standings(run: Run) -> HTML:
@@ -98,8 +95,6 @@ def paper_results(*methods: str) -> HTML:
 
 def beams(run: Run, method: str, query: str) -> HTML:
     """The beams after each level, and each ranker's first three documents."""
-    if not query.strip():
-        return _show("Type a query and press Enter.")
     corpus = run.corpus
     sids = run.sids
     id_ = run.shown_queries.get(query)
@@ -122,8 +117,6 @@ def beams(run: Run, method: str, query: str) -> HTML:
 
 def asked(run: Run, question: str) -> HTML:
     """Each model's own passage for a question, and its answer from it."""
-    if not question.strip():
-        return _show("Type a question and press Enter.")
     corpus = run.corpus
     id_ = run.shown_queries.get(question)
     cells = [["Model", "Its answer", "Its passage"]]
@@ -165,8 +158,6 @@ def passage_by_step(run: Run, method: str) -> HTML:
 
 def side_by_side(run: Run, prompt: str) -> HTML:
     """One sample from each model, all from the same random numbers."""
-    if not prompt.strip():
-        return _show("Type a prompt and press Enter.")
     texts = {}
     for name in ["base", *run.methods]:
         said = {sample["prompt"]: sample["text"] for sample in run.read(f"{name}/samples.json")}

@@ -31,9 +31,10 @@ def explore(view: Callable[..., Any], *given: Any, **controls: Any) -> ipywidget
         return view(*given, **values | changed)
 
     def redraw(change: Any) -> None:
-        with output:
-            output.clear_output(wait=True)
-            _display(current())
+        if str(change.new).strip():  # a box that has just been cleared asks nothing yet
+            with output:
+                output.clear_output(wait=True)
+                _display(current())
 
     # Not `with output`, which would swallow an exception, and now and then hangs papermill.
     # Nor `append_display_data`, which lets a plotly figure out of the widget.

@@ -8,6 +8,7 @@ from typing import Any
 from speakgr.config import PROFILES, Config, flatten, load_config, parse_assignments
 from speakgr.errors import UserError
 
+Overrides = Mapping[str, Any] | Sequence[str] | str | None
 REFERENCE = "reference"
 # Close together at first, where most of the forgetting happens.
 SNAPSHOT_STEPS = (1, 2, 3, 4, 6, 8, 10, 13, 16, 20, 25, 35, 100, 200, 500, 1000, 2000, 5000)
@@ -31,7 +32,7 @@ def read_parameter(text: str) -> Any:
     return parse_assignments([f"value={spelt}"])["value"]
 
 
-def read_overrides(overrides: Mapping[str, Any] | Sequence[str] | str | None) -> dict[str, Any]:
+def read_overrides(overrides: Overrides) -> dict[str, Any]:
     """A dict, a list of `key=value`, or one string of them with `;` between."""
     if isinstance(overrides, Mapping | None):
         return flatten(overrides or {})
@@ -53,7 +54,7 @@ def lesson_config(
     data: str | None = None,
     model: str | None = None,
     seed: int | None = None,
-    overrides: Mapping[str, Any] | Sequence[str] | str | None = None,
+    overrides: Overrides = None,
 ) -> Config:
     """The profile with snapshots on. The `reference` profile is `course`, and cannot change."""
     profiles = sorted([REFERENCE, *(path.stem for path in PROFILES.glob("*.toml"))])
@@ -64,8 +65,8 @@ def lesson_config(
     if profile != REFERENCE:
         return load_config(profile, settings)
     config = load_config("course", settings)
-    asked = flatten(config.model_dump())
-    recorded = flatten(lesson_config().model_dump())
+    asked = config.values()
+    recorded = lesson_config().values()
     if changed := [key for key in changes if key != "device" and asked[key] != recorded[key]]:
         raise UserError(
             f"The reference profile shows a recorded run, so {changed[0]} cannot change. "

@@ -15,7 +15,7 @@ from speakgr.config import default_folder
 from speakgr.errors import UserError
 from speakgr.headless.kernel import execute, shared_kernel
 from speakgr.headless.parameters import lesson_config
-from speakgr.headless.website import INDEX_PAGE, link_to, write_index, write_page
+from speakgr.headless.website import INDEX_PAGE, title_of, write_index, write_page
 from speakgr.utils.files import notebooks_folder
 
 CONFIG_PARAMETERS = ("profile", "data", "model", "seed", "overrides")
@@ -68,12 +68,13 @@ def run(paths: Sequence[Path], parameters: Mapping[str, Any]) -> Path:
         log.info(COURSE_NOTICE)
 
     given = {**parameters, "out": str(out.absolute())}
-    earlier = [old for old in executed.glob("*.ipynb") if old.with_suffix(".html").exists()]
-    listed = {old.name: old for old in earlier} | {path.name: path for path in paths}
-    links = link_to(sorted(listed.values(), key=lambda path: path.name))
-    for old in earlier:  # for their links
-        if old.name not in {path.name for path in paths}:
-            write_page(old, links)
+    now = {path.stem: path for path in paths}
+    earlier = {
+        old.stem: old for old in executed.glob("*.ipynb") if old.with_suffix(".html").exists()
+    }
+    links = {stem: title_of(path) for stem, path in sorted((earlier | now).items())}
+    for stem in earlier.keys() - now.keys():  # for their links
+        write_page(earlier[stem], links)
     write_index(executed, links)
     with shared_kernel() as kernel:
         for path, declared in defaults.items():

@@ -7,10 +7,8 @@ a slider of plotly's own where it can.
 
 import re
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import nbformat
 from jinja2 import pass_context
@@ -28,7 +26,7 @@ from speakgr.utils.files import notebooks_folder, write_text
 
 PLOTLY = "application/vnd.plotly.v1+json"
 WIDGET = "application/vnd.jupyter.widget-view+json"
-Links = dict[str, dict[str, str]]  # by a notebook's name
+Links = dict[str, str]  # each notebook's title, by its file's stem
 INDEX_PAGE = "index.html"
 WIDGET_NOTE = '<p class="note">In JupyterLab, this cell has live controls.</p>'
 
@@ -54,17 +52,6 @@ def _markdown(context: Any, source: str) -> str:
     return MarkdownWithMath(renderer=renderer).render(source)
 
 
-def link_to(notebooks: Sequence[Path]) -> Links:
-    return {
-        path.stem: {
-            "href": quote(f"{path.stem}.html"),
-            "name": path.stem.replace("_", " "),
-            "title": _title(path),
-        }
-        for path in notebooks
-    }
-
-
 def write_page(executed: Path, links: Links) -> Path:
     """Beside the executed notebook."""
     exporter = HTMLExporter(
@@ -76,8 +63,9 @@ def write_page(executed: Path, links: Links) -> Path:
     )
     notebook = _without_local_paths(nbformat.read(executed, as_version=4))
     body, _ = exporter.from_notebook_node(_without_scripts(notebook))
-    _write(executed.with_suffix(".html"), links, current=links[executed.stem], body=body)
-    return executed.with_suffix(".html")
+    page = executed.with_suffix(".html")
+    _write(page, links, current=executed.stem, body=body)
+    return page
 
 
 def write_index(folder: Path, links: Links) -> None:
@@ -90,10 +78,10 @@ def write_index(folder: Path, links: Links) -> None:
 def _write(path: Path, links: Links, **content: Any) -> None:
     style = HtmlFormatter().get_style_defs(".highlight")
     template = PAGES.get_template("notebook.html")
-    write_text(path, template.render(content, links=list(links.values()), code_style=style))
+    write_text(path, template.render(content, links=links, code_style=style))
 
 
-def _title(path: Path) -> str:
+def title_of(path: Path) -> str:
     texts = (
         cell.source
         for cell in nbformat.read(path, as_version=4).cells
