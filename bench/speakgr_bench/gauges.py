@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from itertools import accumulate, cycle, islice
 from typing import Any
@@ -34,6 +34,7 @@ class Finding:
     name: str  # ends with the unit
     ours: Any  # one figure, or one for each round
     stock: Any
+    _: KW_ONLY
     is_cost: bool = False  # both are ours, and the ratio is what the first costs over the second
 
     def record(self) -> dict[str, Any]:

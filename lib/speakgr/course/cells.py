@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -99,6 +99,7 @@ def _tiny_encoder() -> str:
 
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    lm: Any
     lm, tokenizer = load_pretrained("tiny")
     tokenizer.pad_token = tokenizer.eos_token
     tokenizer.chat_template = None
