@@ -57,6 +57,8 @@ FORMER_DEFAULTS: dict[str, list[Any]] = {
     "model.query_template": ["Query: {query}\n"],
     "train.min_steps": [50, 100],
     "train.passes": [[1, 1, 1.5]],
+    "train.steps": [[4, 32, 14]],
+    "speak.rollout_every": [10],
     "speak.max_tokens": [32],
     "speak.prompts": [6],
     "orbit.tau": [0.007],
