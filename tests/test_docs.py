@@ -215,14 +215,12 @@ def baseline_tables():
     """Each page, with the tables that it must hold."""
     rivals, office = reference_run("rivals"), reference_run("office")
     reread = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reread", "fkl": "FKL"}
-    harness = read_json(rivals.folder / "harness.json")["rows"]
     corrected = [reference_run(name) for name in ("exam", "wikidata", "exam-chat")]
     return {
         "choosing": [
             standings_table(standings(rivals.folder, rivals.methods, rivals.benchmarks)),
             benchmarks_table(rivals.benchmarks),
             chance_table(rivals.benchmarks),
-            records_table(harness),
             results_table(list(reference_run("nullspace").rows.values()), reread, intervals=True),
         ],
         "results": [

@@ -6,5 +6,3 @@ export OMP_NUM_THREADS=1
 speakgr run --config data/reference/chat/settings.toml --set model.bfloat16=false \
     --methods chat,nullspace,chat@reading_weight=0 --out runs/chat-float32
 python -c "from speakgr.runs import export_results as export; export('runs/chat-float32', '$here')"
-python $here/marks.py runs/chat-float32 >$here/marks.json
-OMP_NUM_THREADS=2 python data/reference/chat/converse.py speed runs/chat-float32 >$here/speed.json

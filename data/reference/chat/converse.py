@@ -2,23 +2,16 @@
 
 converse.py xquad RUN validation|test    the run's questions, and those of other articles
 converse.py file RUN QUESTIONS           a table of questions, beside BM25
-converse.py speed RUN                    the wait for the first word; use an idle machine
 """
 
 import json
 import random
 import sys
 from collections.abc import Sequence
-from functools import partial
 from operator import sub
 from pathlib import Path
 from statistics import fmean
-from time import perf_counter
-from timeit import timeit
 from typing import Any
-
-import pandas as pd
-import torch
 
 from speakgr.config import DataSettings
 from speakgr.data.readers.corpus import Corpus
@@ -26,18 +19,15 @@ from speakgr.data.readers.sources import load_corpus, with_queries
 from speakgr.exam import take_exam
 from speakgr.measure.answers import f1, says
 from speakgr.measure.intervals import mean_interval
-from speakgr.model.saving import load_retriever
 from speakgr.runs import Run
 from speakgr.runs.models import open_reader
 from speakgr.search import Search
 from speakgr.serving import Conversation, Reply, load_chat, load_run
 from speakgr.serving.searching import Found
 from speakgr.stored import read_stored
-from speakgr.utils.prompts import reading_turn
 
 STRAYS = 40
 SECOND_TURNS = 12
-TIMED = 8
 MOST_TOKENS = 64
 FOLLOW_UPS = ("And who was involved?", "how come?", "What year was it?", "Can you say more on it?")
 
@@ -121,34 +111,6 @@ def file(folder: Path, name: str) -> dict[str, Any]:
     return shares(found)
 
 
-@torch.no_grad()
-def speed(folder: Path) -> dict[str, Any]:
-    """Medians, in seconds. The search includes its rereading."""
-    chat = load_chat(folder)
-    stock = load_retriever(folder / "chat/model")
-    times = []
-    written = []  # the moment of each piece of the latest reply
-    for text in read_stored(folder).held_out_texts[-TIMED - 1 :]:
-        chat.reset()
-        written.clear()
-        started = perf_counter()
-        reply = chat.say(text, lambda _: written.append(perf_counter()), max_tokens=1)
-        if not reply.sources:
-            continue
-        turn = [{"role": "user", "content": reading_turn(text, reply.sources[0].passage)}]
-        inputs = stock.template.tokenizer.apply_chat_template(
-            turn, add_generation_prompt=True, return_tensors="pt"
-        )
-        works = {
-            "stock forward pass": partial(stock.model.lm, **inputs),
-            "search": partial(chat.search, text, 5, reread=5),
-            "search without rereading": partial(chat.search, text, 5),
-        }
-        took = {name: timeit(work, number=1) for name, work in works.items()}
-        times.append({"first word": written[0] - started} | took)
-    return pd.DataFrame(times[1:]).median().to_dict()  # the first warms up
-
-
 kind, run, *rest = sys.argv[1:]
-measure = {"xquad": xquad, "file": file, "speed": speed}[kind]
+measure = {"xquad": xquad, "file": file}[kind]
 print(json.dumps(measure(Path(run), *rest), indent=1))

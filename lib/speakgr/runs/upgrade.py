@@ -190,7 +190,7 @@ def add_test_queries(run: "Run", corpus: "Corpus") -> list[str]:
             query, _, document, grade = line.split()
             query = query if query in corpus.queries else ids[query]
             document = document if document in corpus.documents else ids[document]
-            corpus.judge(query, document, int(grade), place)
+            corpus.judge_known([(query, document, int(grade), place)])
     return list(corpus.queries)
 
 

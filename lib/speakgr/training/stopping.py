@@ -3,7 +3,6 @@
 import logging
 import os
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from speakgr.utils import processes
+from speakgr.utils.signals import handling
 
 ECHO_SECONDS = 1.0  # a launcher may pass on a Ctrl-C that the terminal has sent too
 NOTICE = b"\nStopping when this step is saved. Press Ctrl-C again to stop without saving.\n"
@@ -24,9 +24,6 @@ def holding_signals(folder: Path) -> Iterator[Callable[[Callable[[], None]], Non
     If any process has had a signal, all of them save, and then the signal takes its course.
     One that comes after the last call waits for the end of the block.
     """
-    handlers: dict[int, Any] = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)}
-    can_hold = threading.current_thread() is threading.main_thread()
-    held = [n for n in handlers if can_hold and handlers[n] not in (None, signal.SIG_IGN)]
     received = 0
     since = 0.0
 
@@ -48,11 +45,6 @@ def holding_signals(folder: Path) -> Iterator[Callable[[Callable[[], None]], Non
                 handlers[number](number, None)
             raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
-    for number in held:
-        signal.signal(number, hold)
-    try:
+    with handling(hold) as handlers:
         yield stop_if_asked
-    finally:
-        for number in held:
-            signal.signal(number, handlers[number])
     stop_if_asked(lambda: None)

@@ -67,9 +67,6 @@ class Corpus:
         table[id_] = checked_text(id_, text, place)
         self.places[kind, id_] = place
 
-    def judge(self, query: str, document: str, grade: int, place: str) -> None:
-        self.judge_known([(query, document, grade, place)])
-
     def judge_known(self, judgments: Sequence[Judgment]) -> None:
         """Published judgments often name a few entries that are gone. All of them is a mistake."""
         spelling = respelt((document for _, document, _, _ in judgments), self.documents)
