@@ -37,7 +37,14 @@ HISTORIES_SUFFIX = ".inter.json"
 SAMPLES = ("sample", "sample-shop")
 NAMED_HISTORIES = ("sample-shop", "amazon-office", "amazon-beauty")
 # A history has no words in common with the next item, so there is more to learn than for a query.
-FOR_HISTORIES = {"evaluation.beams": 20, "sids.per_code": 0, "train.passes": (1, 1, 1.5)}
+FOR_HISTORIES = {
+    "sids.per_code": 0,
+    "train.lr": 3e-4,
+    "train.passes": (1, 1, 1.5),
+    "adaptive.epsilon": 0.2,
+    "orbit.tau": 0.0015,
+    "evaluation.beams": 20,
+}
 
 
 class Section(BaseModel):
@@ -119,7 +126,7 @@ class PseudoQuerySettings(Section):
 
 
 class TrainSettings(Section):
-    lr: PositiveFloat = 3e-4
+    lr: PositiveFloat = 1.5e-4
     sid_lr_scale: PositiveFloat = 10.0
     batch_size: PositiveInt = 24
     micro_batch_size: PositiveInt | None = None  # by default, as many as fit
@@ -195,7 +202,7 @@ class AdaptiveSettings(Section):
 
 
 class OrbitSettings(Section):
-    tau: PositiveFloat = 0.0015  # at the paper's, a few hundred steps would never merge
+    tau: PositiveFloat = 0.00075  # at the paper's, a few hundred steps would never merge
     distance: Literal["sign", "l2"] = "sign"
 
     @model_validator(mode="after")
@@ -345,7 +352,7 @@ def load_config(
     if _names_histories(str((values | given).get("data.source"))):
         values["task"] = "recommendation"
     if (values | given).get("task") == "recommendation":
-        values |= FOR_HISTORIES
+        values = FOR_HISTORIES | values
     for case in values.pop("when", []):  # what the recipe changes for some models or data
         if (values | given).get(case["setting"]) in case["is"]:
             values |= flatten(case["then"])

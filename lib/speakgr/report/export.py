@@ -76,7 +76,8 @@ def _latex(run: Results) -> str:
     task = run.runs[0].task
     columns = ranking_columns(task, rows) if task in RANKING else EXAM
     columns = present(columns | {"fkl": "FKL", "perplexity": "Perplexity", "seeds": "Seeds"}, rows)
-    header, *lines = marked(results_table(rows, columns, intervals=WITH_INTERVALS), *run.folders)
+    table = results_table(rows, columns, intervals=WITH_INTERVALS)
+    header, *lines = marked(table, *(one.folder for one in run.runs))
     frame = pd.DataFrame(lines, columns=header).replace("–", "--")
     tabular = frame.to_latex(index=False, escape=True, column_format="l" + "r" * len(columns))
     spread = "seeds, from Student's t" if "seeds" in columns else "the test items"
