@@ -233,7 +233,7 @@ class LoraSettings(Section):
 
 class NullspaceSettings(Section):
     lr: PositiveFloat = 3e-3
-    budget: PositiveFloat | None = 0.03
+    budget: PositiveFloat | None = 0.01
     pull: NonNegativeFloat = 0.03
     tokens_per_input: int = Field(default=8, ge=2)  # with fewer, most directions would seem unused
 
