@@ -62,9 +62,8 @@ def read_page(path):
 
 def measured(run, methods, columns, part=None, intervals=False):
     """The table of one reference run: its test figures, unless `part` names others."""
-    rows = read_json(bundled("reference") / run / "results.json")["rows"]
-    by_method = {row["method"]: row for row in rows}
-    chosen = [by_method[method] for method in methods.split()]
+    rows = Run(bundled("reference") / run).rows
+    chosen = [rows[method] for method in methods.split()]
     return results_table(chosen, columns, part, intervals=intervals)
 
 
