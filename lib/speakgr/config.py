@@ -180,7 +180,7 @@ class SpeakSettings(Section):
 class AdaptiveSettings(Section):
     """The paper's controller, which `Controller()` is, would not act in a few hundred steps."""
 
-    epsilon: float = 0.2  # about where λ = 1 holds the speak loss; 0.12 is out of reach
+    epsilon: float = 0.07  # about where λ = 1 holds the speak loss; much less is out of reach
     alpha: float = 0.8
     eta: NonNegativeFloat = 0.3
     clip: NonNegativeFloat = Controller.clip

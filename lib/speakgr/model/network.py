@@ -246,7 +246,7 @@ class Decoder:
             return self._feed(padded, rows)
         # The model reads the prompts packed, and only their keys and values get a row each.
         packed = pack(prompts, last=list(map(len, prompts)))
-        cache = DynamicCache()
+        cache = _Cache()
         assert padded.mask is not None
         self.mask = padded.mask
         places = torch.zeros_like(self.mask).masked_scatter(self.mask.bool(), packed.wanted)
