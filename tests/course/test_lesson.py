@@ -150,7 +150,8 @@ def test_the_reference_was_recorded_with_todays_course_profile():
     unused = ("orbit.", "soup.", "weight_decay.", "crn.", "nullspace.")  # by any of its methods
     differing = {key for key in today if recorded[key] != today[key] and not key.startswith(unused)}
     assert differing <= idle
-    assert reference_run("xquad").config.adaptive == load_config("laptop").adaptive
+    short = load_config("laptop", file=reference_run().folder.parent / "short-prompts.toml")
+    assert reference_run("xquad").config.adaptive == short.adaptive
 
 
 def test_the_two_runs_of_notebook_02_differ_only_in_their_start():

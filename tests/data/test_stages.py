@@ -28,8 +28,8 @@ def test_the_three_stages_and_no_held_out_query():
 @pytest.mark.parametrize(
     ("sizes", "settings", "steps"),
     [
-        ([240, 3360, 720], {}, [10, 140, 45]),
-        ([24, 336, 160], {"min_steps": 50}, [2, 28, 20]),  # 25 steps, stretched to 50
+        ([240, 3360, 720], {}, [5, 70, 21]),
+        ([24, 336, 160], {"passes": (1, 1, 1.5)}, [2, 28, 20]),  # 25 steps, stretched to 50
         ([5, 5, 0], {"steps": (2, 3, 4)}, [2, 3, 0]),
     ],
 )

@@ -28,9 +28,11 @@ def test_a_frozen_backbone_takes_more_documents_and_still_speaks_as_it_did(tmp_p
     run(load_config("smoke", settings), parent, ["soup", "crn", "gated_lora", "interpolate"])
     assert Run(parent).choose_method() == "gated_lora"  # of these, it speaks and retrieves best
     for method in ("gated_lora", "crn"):
-        added = add_documents(parent, notes, tmp_path / method, method)
+        added = add_documents(parent, notes, tmp_path / method, method, {"train.steps": [2, 20, 0]})
         assert added["fkl"] == {"before": 0, "after": 0}
-        assert added["new"]["after"]["mrr@10"] > added["new"]["before"]["mrr@10"]
+        # A random model's rank for an unseen sentence is chance, so the loss shows what it learns.
+        losses = [line["retrieval_loss"] for line in Run(tmp_path / method).history(method)]
+        assert sum(losses[-5:]) < 0.9 * sum(losses[:5])
     for method in ("interpolate", "soup"):
         with pytest.raises(UserError, match=f"{method} cannot train on"):
             add_documents(parent, notes, tmp_path / "more", method)

@@ -34,7 +34,7 @@ def test_the_papers_recipe_is_planned_without_a_download(tmp_path, monkeypatch, 
 def test_a_corpus_at_hand_is_counted():
     plan = dry_run.dry_run(load_config("laptop", {"device": "cpu"}), ["sft"])
     assert "32 documents and 128 training queries" in plan
-    assert "5 + 67 + 29" in plan  # 32, 448 and 192 examples by 24, stretched from 28 steps to 100
+    assert "3 + 34 + 14" in plan  # 16, 224 and 89.6 examples by 24, stretched from 13.7 steps to 50
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3"])

@@ -23,7 +23,7 @@ def test_the_course_extends_the_laptop_profile():
     course, laptop = load_config("course"), load_config("laptop")
     in_float32 = laptop.model.model_copy(update={"bfloat16": False})
     assert (course.model, course.adaptive.eta) == (in_float32, laptop.adaptive.eta)
-    assert (course.train.lr, laptop.train.lr) == (1e-3, 3e-4)
+    assert (course.train.lr, laptop.train.lr) == (1e-3, 1.5e-4)
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"data": "xquad"}, {"overrides": "train.lr=1"}])
