@@ -15,5 +15,6 @@ for page in configuring-npm/folders configuring-npm/install configuring-npm/npm-
     configuring-npm/npmrc using-npm/orgs using-npm/removal; do
     cp "$manual/$page.md" runs/npm-docs
 done
-speakgr run --data runs/npm-docs --methods chat --out runs/npm --set model.bfloat16=true
+speakgr run --data runs/npm-docs --methods chat --out runs/npm --set model.bfloat16=true --set model.sid_start=noise \
+    --set sids.per_code=0 --set train.lr=3e-4 --set 'train.passes=[1,1,1.5]' --set train.min_steps=100 --set nullspace.pull=0.03
 python $here/converse.py file runs/npm $here/npm-questions.tsv >$here/npm.json

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Rebuilds this folder and ../course-noise: about 35 minutes on two cores. Run it from the repository's root.
+# Rebuilds this folder and ../course-noise: about 20 minutes on two cores. Run it from the repository's root.
 set -e
 speakgr notebooks --out runs/sample-course
 python - <<'END'

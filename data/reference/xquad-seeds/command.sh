@@ -1,15 +1,14 @@
 #!/bin/sh
-# Rebuilds these folders: about two hours a seed, on one core that has bfloat16 instructions. Run it from the
+# Rebuilds these folders: about half an hour a seed, on one core that has bfloat16 instructions. Run it from the
 # repository's root, with SPEAKGR_DATA naming a folder that holds xquad/, wikitext-2-raw/ and benchmarks/.
 set -e
 export OMP_NUM_THREADS=1
 here=data/reference/xquad-seeds
 for seed in 0 1 2; do
     run=runs/xquad-seed-$seed
-    speakgr run --config $here/settings.toml --seed $seed --methods sft,speakgr,nullspace,nullspace+speakgr --out $run
-    speakgr answers $run
-    if [ $seed = 2 ]; then
-        speakgr benchmarks $run benchmarks/arc_easy.jsonl benchmarks/lambada.jsonl benchmarks/piqa.jsonl
+    speakgr run --config $here/settings.toml --seed $seed --methods sft,speakgr,nullspace --out $run
+    if [ $seed = 0 ]; then
+        speakgr answers $run
     fi
     python -c "from speakgr.runs import export_results as export; export('$run', '$here/seed-$seed')"
 done

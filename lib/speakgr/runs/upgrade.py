@@ -62,7 +62,7 @@ FORMER_DEFAULTS: dict[str, list[Any]] = {
     "speak.rollout_every": [10],
     "speak.max_tokens": [32],
     "speak.prompts": [6],
-    "adaptive.epsilon": [0.2],
+    "adaptive.epsilon": [0.2, 0.6],
     "orbit.tau": [0.0015, 0.007],
     "soup.every": [2000],
     "soup.beta": [0.5],
