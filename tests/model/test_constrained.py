@@ -90,3 +90,14 @@ def test_the_model_cards_example_runs_and_its_figures_are_the_rows(
     assert len(printed) == 1 and all(printed)
     row = read_json(chat_run / method / "measures.json")["row"]
     assert f"| MRR@10 | {row['mrr@10']:.3f} |" in card and "not questions" in card
+
+
+def test_stock_generate_says_no_sid_unless_it_is_given_the_processor(smoke_run):
+    model = AutoModelForCausalLM.from_pretrained(smoke_run / "sft/model")
+    first = read_json(smoke_run / "sft/model/retrieval.json")["first_sid_id"]
+    prompts = torch.arange(40).view(40, 1)
+    options = {"do_sample": True, "top_k": 0, "min_new_tokens": 20, "max_new_tokens": 20}
+    torch.manual_seed(0)
+    assert model.generate(prompts, pad_token_id=0, **options).max() < first
+    model.generation_config.sequence_bias = None
+    assert model.generate(prompts, pad_token_id=0, **options).max() >= first

@@ -6,7 +6,7 @@ here=data/reference/chat
 export OMP_NUM_THREADS=1
 speakgr run --config $here/settings.toml --methods chat,nullspace,sft --out runs/chat
 python -c "from speakgr.runs import export_results as export; export('runs/chat', '$here')"
-python $here/converse.py xquad runs/chat test >$here/test.json
+python $here/converse.py xquad runs/chat >$here/test.json
 
 # Six pages of the manual that npm 11.19 installs. The questions are model-written, and training does not see them.
 manual=$(npm root --global)/npm/docs/content

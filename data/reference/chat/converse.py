@@ -1,7 +1,7 @@
 """Hold real conversations with a trained run, and write what happened. Every turn is a fresh one.
 
-converse.py xquad RUN validation|test    the run's questions, and those of other articles
-converse.py file RUN QUESTIONS           a table of questions, beside BM25
+converse.py xquad RUN              the run's test questions, and those of other articles
+converse.py file RUN QUESTIONS     a table of questions, beside BM25
 """
 
 import json
@@ -58,15 +58,14 @@ def answered(corpus: Corpus, replies: dict[str, Reply]) -> dict[str, list[Any]]:
     }
 
 
-def xquad(folder: Path, part: str) -> dict[str, Any]:
+def xquad(folder: Path) -> dict[str, Any]:
     collection = read_stored(folder)
     chat = load_chat(folder)
     whole = load_corpus("xquad")
     corpus = collection.corpus
-    ids = getattr(collection.splits, part)
+    ids = collection.splits.test
     outside = [whole.queries[id_] for id_ in whole.queries if id_ not in corpus.queries]
-    half = len(outside) // 2  # the two parts share one article at most
-    strays = random.Random(0).sample(outside[:half] if part == "test" else outside[half:], STRAYS)
+    strays = random.Random(0).sample(outside[: len(outside) // 2], STRAYS)
     replies = {}
     kept = []
     stuck = []

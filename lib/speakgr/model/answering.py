@@ -14,7 +14,9 @@ Question = tuple[str, str | None]  # its text, and the passage to answer it from
 
 def answer(model: SidModel, tokenizer: Tokenizer, questions: Sequence[Question]) -> list[str]:
     """A short answer to each, for marking."""
-    return first_lines(model, tokenizer, [_prompt(model, tokenizer, *asked) for asked in questions])
+    prompts = [_prompt(model, tokenizer, *asked) for asked in questions]
+    texts = continuations(model, tokenizer, prompts, ANSWER_TOKENS, _line_end(tokenizer))
+    return [text.strip().partition("\n")[0] for text in texts]
 
 
 def whole_answer(
@@ -42,12 +44,6 @@ def _prompt(model: SidModel, tokenizer: Tokenizer, question: str, passage: str |
 
 def _line_end(tokenizer: Tokenizer) -> set[int]:
     return set(encode_text(tokenizer, "\n")[-1:])
-
-
-def first_lines(model: SidModel, tokenizer: Tokenizer, prompts: Sequence[list[int]]) -> list[str]:
-    """The first line that the model writes after each."""
-    texts = continuations(model, tokenizer, prompts, ANSWER_TOKENS, _line_end(tokenizer))
-    return [text.strip().partition("\n")[0] for text in texts]
 
 
 def continuations(

@@ -63,11 +63,10 @@ class SidLogitsProcessor(LogitsProcessor):
                 raise ValueError("there is no tokenizer beside it")
         start = chat_template(tokenizer).closing[:-1] if vocabulary.switch else []
         end = tokenizer.eos_token_id
-        if (path / "generation_config.json").exists():  # these are what `generate` stops at
-            ends = read_json(path / "generation_config.json").get("eos_token_id") or [end]
-            ends = ends if isinstance(ends, list) else [ends]
-            end = end if end in ends else ends[0]
-        return cls(vocabulary, sids, end, start)
+        # These are what `generate` stops at.
+        ends = read_json(path / "generation_config.json").get("eos_token_id") or [end]
+        ends = ends if isinstance(ends, list) else [ends]
+        return cls(vocabulary, sids, end if end in ends else ends[0], start)
 
     def passages(self, ids: Sequence[int] | Tensor) -> list[str]:
         """The ids of the passages that a generated row's last SID names; none if it has no SID."""

@@ -23,6 +23,7 @@ from speakgr.utils.templates import parse_template
 
 DESCRIPTION_FILE = "retrieval.json"
 TABLE_FILE = "sids.json"
+SID_BIAS = -30.0
 
 
 def save_retriever(retriever: Retriever, folder: Path) -> None:
@@ -34,12 +35,17 @@ def save_retriever(retriever: Retriever, folder: Path) -> None:
 
 
 def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path) -> None:
-    vocabulary = retriever.model.vocabulary
+    model = retriever.model
+    vocabulary = model.vocabulary
     with replacing(folder) as draft:
-        generation = retriever.model.lm.generation_config
+        generation = model.lm.generation_config
         if generation.eos_token_id is None:  # or stock `generate` would never stop
             generation.eos_token_id = retriever.template.tokenizer.eos_token_id
-        retriever.model.lm.save_pretrained(draft, state_dict=weights)
+        # Rows made of words score in prose too. A bias common to all codes keeps them out of what
+        # stock `generate` says, and cancels in a search, where codes compete only with each other.
+        codes = range(vocabulary.first_sid, vocabulary.search_id)
+        generation.sequence_bias = [[[code], SID_BIAS] for code in codes]
+        model.lm.save_pretrained(draft, state_dict=weights)
         retriever.template.tokenizer.save_pretrained(draft)
         description = {
             "query_template": retriever.template.text,
@@ -52,11 +58,11 @@ def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path
             description["user_tokens"] = vocabulary.users
         if vocabulary.switch:
             description["search_id"] = vocabulary.search_id
-        if retriever.model.adapter:
-            retriever.model.adapter.save(draft / adapter.FOLDER)
+        if model.adapter:
+            model.adapter.save(draft / adapter.FOLDER)
             description["adapter"] = "gated_lora"
-        if retriever.model.correction:
-            retriever.model.correction.save(draft / adapter.FOLDER)
+        if model.correction:
+            model.correction.save(draft / adapter.FOLDER)
             description["adapter"] = "crn"
         write_json(draft / DESCRIPTION_FILE, description)
 
@@ -71,12 +77,13 @@ def load_retriever(
     folder: str | Path, device: str | torch.device = "cpu", *, bfloat16: bool = False
 ) -> Retriever:
     """Open a method's `model/` folder."""
-    path = Path(folder) / DESCRIPTION_FILE
+    folder = Path(folder)
+    path = folder / DESCRIPTION_FILE
     saved = read_json(path)
-    for weights in Path(folder).rglob("*.safetensors"):
+    for weights in folder.rglob("*.safetensors"):
         if not os.access(weights, os.R_OK):  # which safetensors would call missing
             raise UserError(f"You may not read {weights}. Ask its owner to run `chmod a+r` on it.")
-    lm, tokenizer = load_pretrained(str(Path(folder).absolute()), only_safetensors=True)
+    lm, tokenizer = load_pretrained(str(folder.absolute()), only_safetensors=True)
     with intact(path):
         vocabulary = saved_vocabulary(saved)
         template = parse_template(tokenizer, saved["query_template"])
@@ -87,7 +94,7 @@ def load_retriever(
             raise ValueError(f"its adapter, {saved['adapter']!r}, is of an unknown kind")
     model = SidModel(lm, vocabulary, bfloat16=bfloat16)
     if saved.get("adapter") == "gated_lora":
-        model.adapter = adapter.load_adapter(lm, Path(folder) / adapter.FOLDER, gated=True)
+        model.adapter = adapter.load_adapter(lm, folder / adapter.FOLDER, gated=True)
     if saved.get("adapter") == "crn":
-        model.correction = load_correction(lm, Path(folder) / adapter.FOLDER)
+        model.correction = load_correction(lm, folder / adapter.FOLDER)
     return Retriever(model.to(device), template)

@@ -4,6 +4,7 @@ It holds whole tensors, so any number of processes can resume from it.
 """
 
 import json
+from collections import defaultdict
 from pathlib import Path
 
 import torch
@@ -48,10 +49,10 @@ def load_checkpoint(state: TrainingState, path: Path) -> None:
     """Bring a freshly started `state` to where the checkpoint was taken."""
     remedy = "Delete it to train afresh."
     tensors, header = read_tensors(path, remedy)
-    groups: dict[str, dict[str, Tensor]] = {"optimiser": {}, "method": {}}
+    groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
         group, _, name = key.partition("/")
-        groups.setdefault(group, {})[name] = tensor
+        groups[group][name] = tensor
     with intact(path, remedy):
         _restore(state, groups, header)
 
