@@ -1,3 +1,4 @@
+import csv
 import re
 import runpy
 from collections import Counter
@@ -68,17 +69,12 @@ def measured(run, methods, columns, part=None, intervals=False):
 
 
 def over_seeds(columns):
-    """Answers are from the gold passage. A row that trains nothing is the same under each seed."""
-
-    def plain(figures):
-        return {key.removeprefix("gold_"): value for key, value in figures.items()}
-
+    """A row that trains nothing is the same under each seed."""
     found = {row["method"]: row for row in open_run(*SEEDS).rows()}
     assert {row["seeds"] for row in found.values()} == {3}
-    order = "base bm25 dense sft speakgr nullspace nullspace+speakgr"
+    order = "base bm25 dense sft speakgr nullspace"
     rows = [
-        plain(row) | {"intervals": plain(row["intervals"]) if "steps" in row else {}}
-        for row in map(found.get, order.split())
+        row | ({} if "steps" in row else {"intervals": {}}) for row in map(found.get, order.split())
     ]
     return results_table(rows, columns, intervals=True)
 
@@ -107,20 +103,21 @@ def results_tables():
     spoken = brief | OTHER_DRIFT
     added = read_json(bundled("reference") / "xquad-small-added/added.json")
     ranking = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reread"}
-    reading = {key: ANSWERS[key] for key in ("exact_match", "f1")}
+    reading = {f"gold_{key}": ANSWERS[key] for key in ("exact_match", "f1", "f1_ratio")}
     reading |= {"retrieved_f1": "F1, own passage", "none_f1": "F1, no passage"}
     shares = {key: VERSUS[key] for key in ("mrr@10_ratio", "fkl_reduction")}
     drifts = {"fkl": "FKL", "other_text_fkl": "FKL, LAMBADA"} | OTHER_DRIFT
     four = "sft speakgr nullspace nullspace+speakgr"
-    headline = ranking | {"fkl": "FKL"} | {key: ANSWERS[key] for key in ("exact_match", "f1")}
+    headline = ranking | {"fkl": "FKL"}
     return {
         "README.md": {"Results": [over_seeds(headline)]},
         "docs/results.md": {
-            "XQuAD on three seeds": [over_seeds(shares | {"f1_ratio": ANSWERS["f1_ratio"]})],
+            "XQuAD on three seeds": [over_seeds(shares)],
             "Retrieval": [over_seeds(RETRIEVAL | ranking)],
-            "Drift": [over_seeds(drifts | {"perplexity": "Perplexity"})],
-            "Question answering": [over_seeds(reading)],
-            "Benchmarks": [benchmarks_table(read_json(SEEDS[2] / "benchmarks.json"))],
+            "Drift": [over_seeds(drifts | {key: DRIFT[key] for key in ("perplexity", "sid_mass")})],
+            "Question answering": [
+                results_table(open_run(SEEDS[0]).rows(), reading, intervals=True)
+            ],
             "A larger model": [
                 measured("360m", f"bm25 {four}", spoken, intervals=True),
                 measured("360m", four, VERSUS, "versus_sft", intervals=True),
@@ -147,7 +144,8 @@ def results_tables():
                 measured(small, ahead, RETRIEVAL, intervals=True),
                 measured(small, ahead, DRIFT, intervals=True),
             ],
-            "Chat": [
+            "Chat": [measured("chat-defaults", "bm25 chat", ranking | spoken, intervals=True)],
+            "Conversations": [
                 measured("chat", "bm25 sft nullspace chat", spoken, intervals=True),
                 measured("chat-float32", again, spoken, intervals=True),
             ],
@@ -169,6 +167,14 @@ def test_tables_of_results_are_those_of_the_reference_runs(page):
                 shown.setdefault(section.partition("\n")[0], []).append(table)
     sections = results_tables()[page]
     assert shown == {heading: list(map(markdown, tables)) for heading, tables in sections.items()}
+
+
+def test_the_table_of_trials_has_their_figures():
+    with (bundled("reference") / "trials/validation.csv").open(encoding="utf-8") as file:
+        figures = [(row["mrr@10"], row["fkl"]) for row in csv.DictReader(file)]
+    section = read_page(ROOT / "docs/results.md").partition("## How the defaults were chosen")[2]
+    shown = re.findall(r"(?m)\| (0\.\d+) \| (0\.\d+) \|$", section.partition("\n## ")[0])
+    assert sorted(shown) == sorted(figures)
 
 
 def anchors(path):
