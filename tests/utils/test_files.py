@@ -79,6 +79,11 @@ def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path, text):
             "Le café était très animé, et les élèves aussi.".encode() + b" It\x92s so.",
             "is not text",
         ),
+        (
+            "one accent.txt",
+            "We met at the café by the old mill.".encode() + b" \x92",
+            "is not text",
+        ),
         ("russian.txt", "Пчёлы собирают нектар.".encode("cp1251"), "is not text"),
         ("unmarked.txt", "Bees hum.".encode("utf-16-le"), "is not text"),
         ("picture.txt", b"\x89PNG\0\0", "is not text"),

@@ -6,6 +6,7 @@ import json
 import logging
 import math
 import os
+import re
 import shutil
 import zlib
 from collections import Counter
@@ -27,6 +28,7 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that can decode a file is
 MOST_FILE_BYTES = 8 * 2**30  # a file is held in memory
 CHECKSUM = "crc32"  # in the header of a file of tensors
 MOST_MESS = 0.3  # by charset-normalizer's score: French has 0.15, and garbled German 0.4
+GARBLED = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80")  # UTF-8 read as Windows-1252: Ã©, â€™
 MOST_PACKING = 100  # ordinary text is packed to a third or a tenth
 log = logging.getLogger(__name__)
 
@@ -103,7 +105,7 @@ def reading(path: Path, most: int = MOST_FILE_BYTES) -> TextIO:
     if (
         match is None
         or "\0" in str(match)
-        or (match.encoding == "cp1252" and match.chaos > MOST_MESS)
+        or (match.encoding == "cp1252" and (match.chaos > MOST_MESS or GARBLED.search(content)))
     ):
         raise UserError(
             f"{path} is not text in one of UTF-8, UTF-16 with a byte-order mark, and "
