@@ -98,7 +98,6 @@ def results_tables():
     cheap = "sft sft@decay_share=0 nullspace speakgr speakgr@prompts=1@rollout_every=24"
     cheap += " speakgr@prompts=1@text=fixed speakgr@prompts=2@passage_every=0@rollout_every=12"
     timed = {"train_seconds": "Training (s)", "mrr@10": "MRR@10", "fkl": "FKL"} | OTHER_DRIFT
-    again = "nullspace chat chat@reading_weight=0"
     brief = {"mrr@10": "MRR@10", "fkl": "FKL"}
     spoken = brief | OTHER_DRIFT
     added = read_json(bundled("reference") / "xquad-small-added/added.json")
@@ -144,11 +143,7 @@ def results_tables():
                 measured(small, ahead, RETRIEVAL, intervals=True),
                 measured(small, ahead, DRIFT, intervals=True),
             ],
-            "Chat": [measured("chat-defaults", "bm25 chat", ranking | spoken, intervals=True)],
-            "Conversations": [
-                measured("chat", "bm25 sft nullspace chat", spoken, intervals=True),
-                measured("chat-float32", again, spoken, intervals=True),
-            ],
+            "Chat": [measured("chat", "bm25 chat", ranking | spoken, intervals=True)],
             "The course's run": [
                 measured("course", f"base bm25 {trained}", both),
                 measured("course", trained, VERSUS, "versus_sft", intervals=True),
@@ -220,7 +215,7 @@ def baseline_tables():
     """Each page, with the tables that it must hold."""
     rivals, office = reference_run("rivals"), reference_run("office")
     reread = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reread", "fkl": "FKL"}
-    corrected = [reference_run(name) for name in ("exam", "wikidata", "exam-chat")]
+    corrected = [reference_run(name) for name in ("exam", "exam-chat")]
     return {
         "choosing": [
             standings_table(standings(rivals.folder, rivals.methods, rivals.benchmarks)),
@@ -228,17 +223,14 @@ def baseline_tables():
             chance_table(rivals.benchmarks),
             results_table(list(reference_run("nullspace").rows.values()), reread, intervals=True),
         ],
-        "results": [
-            shares_table(read_json(bundled("reference") / f"chat/{name}.json"))
-            for name in ("test", "npm")
-        ],
+        "results": [shares_table(read_json(bundled("reference") / "npm/conversations.json"))],
         "recommendation": [
             results_table(list(office.rows.values()), NEXT_ITEM, intervals=True),
             standings_table(standings(office.folder, office.methods, None)),
         ],
         "correcting": [
             *(corrections_table(list(run.rows.values())) for run in corrected),
-            *(benchmarks_table(run.benchmarks) for run in corrected[:2]),
+            benchmarks_table(corrected[0].benchmarks),
         ],
     }
 

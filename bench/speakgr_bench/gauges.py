@@ -3,7 +3,6 @@
 import logging
 import os
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -15,14 +14,8 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from speakgr.config import Config, SidSettings
-from speakgr.model import SidModel
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler would announce each start and stop
-OPERATORS = {  # by a part of their names
-    "matrix products": ("::mm", "::addmm", "::bmm"),
-    "attention": ("attention",),
-    "Adam": ("adam",),
-}
 REPEATS = 5
 SMOKE_DIVISOR = 32  # of every size, so that the tiny model's bench is a quick check
 PAPER_SIDS = SidSettings(embedder="hashed", levels=5, codes=256)
@@ -108,34 +101,6 @@ def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
     return max(accumulate(event.nbytes() for event in events))
 
 
-def where_time_goes(work: Callable[[], object], device: torch.device) -> tuple[float, str]:
-    """The operations in the matrix products of `work`, and each kind of operator's share."""
-    with profile(with_flops=True, acc_events=True) as recording:
-        work()
-    operations = 0
-    spent = Counter[str]()
-    for event in recording.key_averages():
-        kinds = (kind for kind, parts in OPERATORS.items() if any(p in event.key for p in parts))
-        kind = next(kinds, "other operators")
-        operations += event.flops if kind == "matrix products" else 0
-        if event.key.startswith("aten::"):
-            on_cpu = device.type == "cpu"
-            spent[kind] += event.self_cpu_time_total if on_cpu else event.self_device_time_total
-    shares = (f"{kind} {took / spent.total():.0%}" for kind, took in spent.most_common())
-    return operations, ", ".join(shares)
-
-
-def note_profile(name: str, work: Callable[[], object], model: SidModel) -> None:
-    took = seconds(work, model.device)
-    rate = matmul_rate(model) / 1e9
-    operations, shares = where_time_goes(work, model.device)
-    gflop = operations / 1e9
-    log.info(
-        "Our %s does %.3g GFLOP in %.3g s, %.0f%% of the matmul rate of %.0f GFLOP/s: %s.",
-        *(name, gflop, took, 100 * gflop / took / rate, rate, shares),
-    )
-
-
 def seconds(work: Callable[[], object], device: torch.device) -> float:
     """The time that `work` takes, with whatever it queues on the device."""
     wait = torch.get_device_module(device).synchronize
@@ -144,11 +109,3 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
     work()
     wait()
     return time.perf_counter() - started
-
-
-def matmul_rate(model: SidModel) -> float:
-    """Operations a second on large square matrices, at the best of a few tries."""
-    device = model.device
-    size = 1024 if device.type == "cpu" else 8192
-    matrix = torch.rand(size, size, device=device, dtype=torch.bfloat16 if model.autocast else None)
-    return 2 * size**3 / min(seconds(lambda: matrix @ matrix, device) for _ in range(8))

@@ -15,7 +15,6 @@ from speakgr_bench.gauges import (
     Finding,
     in_turn,
     interleave,
-    note_profile,
     random_sids,
     require_same,
     scaled,
@@ -53,7 +52,6 @@ def compare_search(inputs: Inputs) -> list[Finding]:
             name = f"search, {beams} beams, generate with prefix_allowed_tokens_fn (s a query)"
             rivals[name] = partial(theirs, by_prefix=True)
         times = interleave({"ours": ours, **rivals}, model.device)
-        note_profile(f"search of {size} queries with {beams} beams", partial(ours, 0), model)
         return [Finding(name, times["ours"] / size, times[name] / size) for name in rivals]
 
     return compare(beams=100, size=4) + compare(beams=10, size=16, with_peer=True)

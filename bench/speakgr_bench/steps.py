@@ -29,7 +29,6 @@ from speakgr_bench.gauges import (
     in_turn,
     interleave,
     log,
-    note_profile,
     peak_bytes,
     random_sids,
     require_same,
@@ -158,12 +157,6 @@ def compare_steps(inputs: Inputs) -> list[Finding]:
     log.info(
         "Median seconds: %s.", ", ".join(f"{name} {np.median(t):.3g}" for name, t in times.items())
     )
-    for kind in pair.batches:
-        _note_padding(pair, kind)
-    note = partial(note_profile, model=pair.ours.model)
-    note("retrieval step", partial(pair.our_step, REPEATS))
-    note("SpeakGR update", partial(pair.our_step, REPEATS, speaks=True))
-    note("draw ahead", partial(pair.our_draw, 1))
     return [
         Finding("retrieval step (s)", times["our shuffled"], times["stock shuffled"]),
         Finding("retrieval step, length-grouped (s)", times["our grouped"], times["stock grouped"]),
@@ -171,20 +164,6 @@ def compare_steps(inputs: Inputs) -> list[Finding]:
         Finding("SpeakGR step, rollout_every=1 (s)", fresh, stock_speakgr),
         Finding("SpeakGR over SFT", ahead, times["our shuffled"], is_cost=True),
     ]
-
-
-def _note_padding(pair: Pair, kind: str) -> None:
-    real = padded = packed = 0
-    for batch in pair.batches[kind][1:]:
-        sids = pair.sids[batch.documents]
-        lengths = [len(pair.ours.template.encode(query)) + sids.shape[1] for query in batch.queries]
-        real += sum(lengths)
-        padded += max(lengths) * len(lengths)
-        packed += pair.ours.teacher_force(batch.queries, sids).ids.numel()
-    log.info(
-        "A %s batch takes %.0f tokens the stock way, %.0f%% of them padding, and %.0f ours.",
-        *(kind, padded / REPEATS, 100 * (1 - real / padded), packed / REPEATS),
-    )
 
 
 def compare_with_trl(inputs: Inputs) -> list[Finding]:

@@ -44,7 +44,7 @@ def test_the_bench_prints_its_ratios_as_json(capsys, monkeypatch):
     assert [row["ratio"] for row in rows[-2:]] == pytest.approx([2, 6 / (5 + 4 / 3)])  # TRL's
     assert [rows[5][key] for key in ("ours", "stock")] == [1 / 4, 2 / 4]  # four queries at once
     assert rows[9]["name"].startswith("trie") and rows[9]["ratio"] > 10
-    assert "of them padding" in printed.err
+    assert "Median seconds: our shuffled 1, stock shuffled 2," in printed.err
 
 
 @pytest.mark.parametrize(
