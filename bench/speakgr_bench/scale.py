@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from speakgr.config import PseudoQuerySettings, TrainSettings
-from speakgr.data.pseudo_queries import StoredExamples, make_pseudo_queries
+from speakgr.data.pseudo_queries import StoredExamples, cut_pseudo_queries
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.splits import Splits
 from speakgr.data.stages import Batches, stage_examples
@@ -71,7 +71,7 @@ def measure_stages(count: int) -> list[dict[str, Any]]:
     with TemporaryDirectory() as folder, stage("batches"):
         path = Path(folder, "pseudo_queries.jsonl")
         spans = PseudoQuerySettings(per_document=4)
-        StoredExamples.write(path, make_pseudo_queries(documents, spans, 0, "cpu"))
+        StoredExamples.write(path, cut_pseudo_queries(documents, spans, 0))
         stages = stage_examples(Corpus(documents), Splits([], [], []), StoredExamples(path), 12)
         for _ in Batches(stages, documents, TrainSettings(batch_size=512), 0):
             pass

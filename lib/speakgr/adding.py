@@ -142,7 +142,7 @@ def add_documents(
     recipe = Recipe(
         checksums | {"run added to": checksum([recorded, before["items"]])},
         index,
-        partial(_batches, inputs, old, new),
+        partial(_batches, inputs, old, new, folder),
         lambda seed, sids: inputs.grounded(open_model(start, config), sids, len(old.passages)),
     )
     with runs.locked(folder):
@@ -256,14 +256,16 @@ def _write_index(inputs: Inputs, old: Search, folder: Path) -> None:
     write_index(folder, collection, torch.cat([old.sids, sids]), documents, queries)
 
 
-def _batches(inputs: Inputs, old: Collection, new: Collection, config: Config) -> Batches:
+def _batches(
+    inputs: Inputs, old: Collection, new: Collection, folder: Path, config: Config
+) -> Batches:
     """All the new examples, and at each stage as many old ones, so that those are not forgotten."""
     rng = random.Random(config.seed)
     texts = inputs.collection.taught_texts
     make = Task(config, inputs.collection).pseudo_queries_for
-    fresh = new.pseudo_queries_by_passage or list(make(new.taught_texts))
+    fresh = new.pseudo_queries_by_passage or list(make(new.taught_texts, folder))
     rehearsed = rng.sample(list(old.texts), min(len(fresh), len(old.texts)))
-    pseudo_queries = [*fresh, *make({id_: texts[id_] for id_ in rehearsed})]
+    pseudo_queries = [*fresh, *make({id_: texts[id_] for id_ in rehearsed}, folder)]
     words = config.train.document_words
     stages = []
     for stage in stage_examples(inputs.collection.taught, inputs.splits, pseudo_queries, words):

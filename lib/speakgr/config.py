@@ -3,6 +3,7 @@
 The defaults are the `laptop` profile. docs/settings.md explains each, and gives the papers' values.
 """
 
+import logging
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -27,6 +28,7 @@ from pydantic import (
 
 from speakgr.controller import Controller
 from speakgr.errors import UserError
+from speakgr.utils.copies import is_copy
 from speakgr.utils.files import locate, read_text, unpacked
 from speakgr.utils.templates import SLOT
 
@@ -45,6 +47,7 @@ FOR_HISTORIES = {
     "orbit.tau": 0.0015,
     "evaluation.beams": 20,
 }
+log = logging.getLogger(__name__)
 
 
 class Section(BaseModel):
@@ -268,6 +271,7 @@ class RecommendSettings(Section):
     user_tokens: NonNegativeInt = 0
     items: str | None = None
     use_index: bool = True
+    batch_of: Literal["windows", "targets"] = "windows"
     validation_users: PositiveInt | None = None
     test_users: PositiveInt | None = None
 
@@ -354,8 +358,12 @@ def load_config(
     if (values | given).get("task") == "recommendation":
         values = FOR_HISTORIES | values
     for case in values.pop("when", []):  # what the recipe changes for some models or data
-        if (values | given).get(case["setting"]) in case["is"]:
+        name = str((values | given)[case["setting"]])
+        known = case["is"]
+        if name in known or any(is_copy(name, marks) for marks in known.values()):
             values |= flatten(case["then"])
+        for key in flatten(case["then"]):
+            log.info("For %s, %s is %s.", name, key, (setting_defaults() | values | given)[key])
     config = _validate(values | given)
     return _with_unasked(config, config.values().keys() - given.keys())
 

@@ -178,8 +178,8 @@ def erase_removed(folder: Path) -> None:
     whole = _read_collection(folder, removed, with_queries=True)
     if (kept := without(whole, removed)) is whole:
         return
-    for recordings in folder.glob(f"*/{runs.RECORDED_FOLDER}"):
-        shutil.rmtree(recordings)
+    for made in [*folder.glob(f"*/{runs.RECORDED_FOLDER}"), *folder.glob(runs.PIECES_FOLDER)]:
+        shutil.rmtree(made)
     for page in filter(Path.is_file, folder.glob(f"{runs.EXECUTED_FOLDER}/*")):
         page.unlink()
     for checkpoint in folder.glob(f"*/{runs.CHECKPOINT_FILE}"):

@@ -108,3 +108,14 @@ def test_dpo_widens_the_margin_over_the_wrong_answer():
     margin = log_probability(student, RIGHT[1]) - log_probability(student, WRONG[1])
     first, *_, last = (record["loss"] for record in steps)
     assert first == pytest.approx(math.log(1 + math.exp(-0.1 * margin))) and last < first
+
+
+@pytest.mark.parametrize("kind", ["crn", "lora"])
+def test_a_student_holds_no_second_copy_of_the_frozen_model_and_leaves_it_as_it_was(kind):
+    base = make_pair()[0]
+    before = own_logits(base.lm, [5, 6, 7])
+    student, config = student_of(base, kind)
+    list(teach(student, base, RIGHT, WRONG, config))
+    assert {w.data_ptr() for w in base.parameters()} < {w.data_ptr() for w in student.parameters()}
+    assert own_logits(base.lm, [5, 6, 7]).equal(before)
+    assert not own_logits(student.lm, [5, 6, 7]).equal(before)

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from transformers import T5Config, T5ForConditionalGeneration
 
 from speakgr.config import PseudoQuerySettings
-from speakgr.data.pseudo_queries import StoredExamples, make_pseudo_queries, read_pseudo_queries
+from speakgr.data.doc2query import doc2query
+from speakgr.data.pseudo_queries import StoredExamples, cut_pseudo_queries, read_pseudo_queries
 from speakgr.data.readers.corpus import Corpus
 from speakgr.errors import UserError
 from speakgr.model.pretrained import tiny_tokenizer
@@ -26,8 +27,8 @@ def test_spans_cover_the_text_before_they_repeat(length, words, seed):
 
 def test_text_without_spaces_is_cut_by_character():
     assert opening("潮汐由月球 pulls water", 6) == "潮汐由月球 pulls"
-    made = make_pseudo_queries(
-        CORPUS.documents, PseudoQuerySettings(per_document=2, span_words=3), 0, "cpu"
+    made = cut_pseudo_queries(
+        CORPUS.documents, PseudoQuerySettings(per_document=2, span_words=3), 0
     )
     assert [len(text) for text, document in made if document == "7"] == [3, 3]
 
@@ -40,7 +41,8 @@ def test_a_doc2query_model_writes_them_and_follows_the_seed(tmp_path):
     tiny_tokenizer().save_pretrained(tmp_path)
     settings = PseudoQuerySettings(model=str(tmp_path), per_document=3)
     made, again, other = (
-        list(make_pseudo_queries(CORPUS.documents, settings, seed, "cpu")) for seed in (0, 0, 1)
+        list(doc2query(CORPUS.documents, settings, seed, "cpu", tmp_path / pieces))
+        for seed, pieces in [(0, "first"), (0, "second"), (1, "first")]
     )
     assert [document for _, document in made] == ["a"] * 3 + ["7"] * 3
     assert made == again != other
@@ -80,3 +82,8 @@ def test_the_line_of_an_empty_document_is_left_out_with_it(tmp_path):
     records = [{"_id": "blank", "queries": [""]}, {"_id": "full", "queries": ["who hums"]}]
     path = write_records(tmp_path / "made.jsonl", records)
     assert read_pseudo_queries(str(path), corpus) == [("who hums", "full")]
+
+
+def test_a_runs_own_file_gives_them_by_document(tmp_path):
+    StoredExamples.write(tmp_path / "made.jsonl", [("why", "7"), ("how", "a#p2")])
+    assert read_pseudo_queries(str(tmp_path / "made.jsonl"), CORPUS) == [("why", "7"), ("how", "a")]

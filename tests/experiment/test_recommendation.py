@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from speakgr.cli import main
-from speakgr.config import load_config
+from speakgr.config import load_config, with_overrides
 from speakgr.data.histories import HistoryBatches
 from speakgr.data.readers.interactions import read_interactions
 from speakgr.errors import UserError
@@ -65,10 +65,20 @@ def test_the_last_item_tests_the_one_before_validates_and_every_other_trains_onc
 
     assert asked(collection.splits.test) == [("345", "6"), ("520", "1")]
     assert asked(collection.splits.validation) == [("234", "5"), ("52", "0")]
-    batch = HistoryBatches(collection, config.train, seed=0)[0]
+    batch = HistoryBatches(collection, config)[0]
     steps = zip(map(from_query, batch.queries), batch.documents, strict=True)
     trained = sorted(("".join(items), next_) for (_, items), next_ in steps)
     assert trained == [("0", 1), ("1", 2), ("12", 3), ("123", 4), ("5", 2)]
+
+
+def test_a_batch_of_targets_holds_so_many_each_with_its_whole_history(tmp_path):
+    assert load_config("orbit").recommend.batch_of == "targets"
+    settings = {"recommend": {"history_items": 3, "batch_of": "targets"}, "train.batch_size": 5}
+    config = with_overrides(shop(tmp_path), settings)
+    batch = HistoryBatches(collect(config), config)[0]
+    steps = zip(map(from_query, batch.queries), batch.documents, strict=True)
+    trained = sorted(("".join(items), next_) for (_, items), next_ in steps)
+    assert trained == [("0", 1), ("01", 2), ("012", 3), ("123", 4), ("5", 2)]
 
 
 def test_the_baselines_worked_by_hand(tmp_path):

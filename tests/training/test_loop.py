@@ -7,7 +7,13 @@ from speakgr.errors import UserError
 from speakgr.methods import SFT, Method, SpeakGR, Step
 from speakgr.methods.batch import Batch
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
-from speakgr.training.loop import retrieval_losses, schedule, start_training, train
+from speakgr.training.loop import (
+    _first_micro_batch,
+    retrieval_losses,
+    schedule,
+    start_training,
+    train,
+)
 from support import ARCHITECTURES, gradient, make_context, make_pair, plain_sid_score
 
 QUERIES = ["bees", "how tides turn", "a", "glass", "why bread rises", "rail", "sleep?", "lava"]
@@ -192,3 +198,9 @@ def test_running_out_of_memory_in_a_backward_pass_halves_the_micro_batch_and_cha
         assert found == pytest.approx(expected, rel=1e-4)
     with pytest.raises(UserError, match="micro-batch of 1 does not fit"):
         train_with_room_for(0)
+
+
+def test_a_gpu_begins_with_the_whole_batch_or_under_fsdp_with_what_suits_its_memory(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (0, 48e9))
+    card = torch.device("cuda")
+    assert [_first_micro_batch(card, is_sharded=sharded) for sharded in (False, True)] == [None, 32]

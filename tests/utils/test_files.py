@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 
 from speakgr.cli import main
 from speakgr.errors import UserError
 from speakgr.utils.files import (
+    fill_in,
     read_bytes,
     read_jsonl,
     read_tensors,
@@ -147,3 +149,20 @@ def test_a_checkpoint_with_a_hole_in_it_is_not_resumed(tmp_path, monkeypatch, ca
         file.write(bytes(4096))
     assert main(command) == 2
     assert f"{checkpoint} is damaged (it fails its checksum)" in capsys.readouterr().err
+
+
+def test_work_that_another_has_in_hand_is_passed_over_and_done_if_it_is_dropped(tmp_path):
+    paths = [tmp_path / name for name in "abcd"]
+    paths[3].touch()
+    other = FileLock(f"{paths[0]}.lock")
+    other.acquire()
+    written = []
+
+    def write(index):
+        written.append(index)
+        paths[index].touch()
+        if index == 2:
+            other.release()
+
+    fill_in(paths, write, "letters")
+    assert written == [1, 2, 0]

@@ -8,11 +8,9 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file
-from torch.distributed import HashStore
-from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
 from speakgr.cli import main
-from speakgr.training import averaging
+from speakgr.model.sharding import on_first_whole
 from speakgr.utils import processes
 from speakgr.utils.files import read_json
 from support import read_records
@@ -22,14 +20,16 @@ UNEVEN = ["train.batch_size=7", "train.micro_batch_size=2", "speak.micro_batch_s
 BASELINES = ["orbit@tau=0.01", "orbit_lora@tau=0.01", "gated_lora", "crn", "replay", "lora+speakgr"]
 BASELINES += ["nullspace", "chat"]
 WATCHED = """
-import contextlib, json, os, signal, sys
+import contextlib, json, os, signal, sys, torch
 from speakgr.cli import main
 from speakgr.methods import Adaptive
+from speakgr.training import loop
 
 def refuse_writes(event, arguments):
     is_write = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
     changes = is_write or event in ("os.rename", "os.remove", "os.mkdir")
-    if changes and str(arguments[0]).startswith(sys.argv[1]):
+    path = str(arguments[0])
+    if changes and path.startswith(sys.argv[1]) and "/pieces" not in path:
         os._exit(99)
 
 if os.environ["RANK"] != "0":
@@ -41,7 +41,13 @@ def stop_once(self, model, step, plain=Adaptive.after_update):
         signal.raise_signal(signal.SIGTERM)
     return plain(self, model, step)
 
+def run_out_once(retriever, batch, sids, size, plain=loop.retrieval_losses):
+    yield from plain(retriever, batch, sids, size)
+    if name == "whole" and size > 1 and os.environ["RANK"] == "1":  # the other must not mind
+        raise torch.OutOfMemoryError
+
 Adaptive.after_update = stop_once
+loop.retrieval_losses = run_out_once
 for name, command in json.loads(sys.argv[2]).items():
     stopped = []
     with open(f"{name}-{os.environ['RANK']}.log", "w") as log:
@@ -169,29 +175,16 @@ def test_methods_that_merge_or_freeze_weights_train_in_two_processes_as_in_one(
             assert ours == pytest.approx(expected, rel=1e-3)
 
 
-def test_averaging_begins_before_the_last_backward_pass_has_ended():
-    weights, events = [torch.ones(4096, 2048, requires_grad=True) for _ in range(2)], []
-    (hidden := weights[0].sum()).register_hook(lambda _: events.append("first layer"))
-
-    def watched(group, bucket):
-        events.append("average")
-        return allreduce_hook(group, bucket)
-
-    torch.distributed.init_process_group("gloo", store=HashStore(), rank=0, world_size=1)
-    try:
-        (averager := averaging.averager(weights)).register_comm_hook(None, watched)
-        weights[1].sum().backward()
-        averager((hidden * weights[1]).sum()).backward()
-    finally:
-        torch.distributed.destroy_process_group()
-    assert events == ["average", "first layer", "average"]
-    assert weights[1].grad.unique().tolist() == [1 + 4096 * 2048]
-
-
 def test_every_process_gets_as_many_micro_batches_and_the_scales_make_a_mean(monkeypatch):
     monkeypatch.setattr(processes, "count", lambda: 2)
     shares = []
     for rank in (0, 1):
         monkeypatch.setattr(processes, "rank", lambda rank=rank: rank)
         shares.append(list(processes.micro_batches("abcde", 2)))
-    assert shares == [[("ab", 2), ("e", 2)], [("cd", 2), ("a", 0)]]
+    assert shares == [[("ab", 2), ("c", 2)], [("de", 2), ("a", 0)]]
+
+
+def test_only_the_process_that_writes_keeps_a_whole_tensor(monkeypatch):
+    assert on_first_whole(torch.ones(3)).tolist() == [1, 1, 1]
+    monkeypatch.setattr(processes, "rank", lambda: 1)
+    assert on_first_whole(torch.ones(3)).numel() == 0

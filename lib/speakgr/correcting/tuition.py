@@ -64,7 +64,9 @@ def _turn_end(tokenizer: Tokenizer) -> list[int]:
 
 
 def frozen_copy(base: SidModel) -> SidModel:
-    return SidModel(deepcopy(base.lm), base.vocabulary, bfloat16=base.autocast)
+    """Modules of its own, for hooks and adapters, around the very weights of `base`."""
+    shared = {id(weight): weight for weight in base.lm.parameters()}
+    return SidModel(deepcopy(base.lm, shared), base.vocabulary, bfloat16=base.autocast)
 
 
 def new_student(base: SidModel, kind: str, config: Config) -> SidModel:

@@ -5,7 +5,7 @@ import random
 from dataclasses import replace
 from typing import Any
 
-from speakgr.config import DataSettings, RecommendSettings, TrainSettings
+from speakgr.config import Config, DataSettings, RecommendSettings, TrainSettings
 from speakgr.data.collection import Collection
 from speakgr.data.passages import cut_passages
 from speakgr.data.readers.interactions import Interactions
@@ -69,17 +69,36 @@ def in_one_stage(settings: TrainSettings) -> TrainSettings:
     return settings.model_copy(update={"steps": steps})
 
 
-class HistoryBatches(Batches):
-    """One stage. A batch has `batch_size` windows, and predicts each item but the first of each."""
+def training_examples(collection: Collection, settings: RecommendSettings) -> list[tuple[str, str]]:
+    """What `train.batch_size` counts: windows, or else each target with its own history."""
+    windows = training_windows(collection)
+    if settings.batch_of == "windows":
+        return windows
+    histories: dict[str, list[str]] = {}
+    for query, last in reversed(windows):  # a window begins with the item that ends the one before
+        user, items = from_query(query)
+        histories.setdefault(user, items[:1]).extend([*items[1:], last])
+    return [
+        (as_query(user, items[:end][-settings.history_items :]), items[end])
+        for user, items in histories.items()
+        for end in range(1, len(items))
+    ]
 
-    def __init__(self, collection: Collection, settings: TrainSettings, seed: int) -> None:
-        windows = training_windows(collection)
+
+class HistoryBatches(Batches):
+    """One stage. A batch of windows predicts each item but the first of each."""
+
+    def __init__(self, collection: Collection, config: Config) -> None:
+        self.batch_of = config.recommend.batch_of
+        examples = training_examples(collection, config.recommend)
         none = Stage([], [])
-        stages = [none, none, Stage(windows, range(len(windows)))]
-        super().__init__(stages, collection.texts, in_one_stage(settings), seed)
+        stages = [none, none, Stage(examples, range(len(examples)))]
+        super().__init__(stages, collection.texts, in_one_stage(config.train), config.seed)
 
     def __getitem__(self, step: Any) -> Any:
         windows = super().__getitem__(step)
+        if self.batch_of == "targets":
+            return replace(windows, stage="histories")
         queries = []
         documents = []
         for query, last in zip(windows.queries, windows.documents, strict=True):

@@ -1,33 +1,35 @@
-"""Pseudo-queries for stage 2: from a file, a doc2query model, or the passages' own spans."""
+"""Pseudo-queries for stage 2: from a file, or from the passages' own spans."""
 
 import json
 import random
+import re
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from speakgr.config import PseudoQuerySettings
 from speakgr.data.readers.corpus import Corpus, required
 from speakgr.data.readers.places import find_file
 from speakgr.data.readers.records import as_id
-from speakgr.errors import UserError, loading
+from speakgr.errors import UserError
 from speakgr.utils.files import read_jsonl, write_jsonl
 from speakgr.utils.spans import questions, spans
 
 Example = tuple[str, str]  # a query's text, and the id of the document that it should find
-DOC2QUERY_SAMPLES = 128  # drawn at once; each holds its own cache of its document
 
 
 def read_pseudo_queries(name: str, corpus: Corpus) -> list[Example]:
-    """JSON Lines of `{"_id": document id, "queries": [text, …]}`."""
+    """JSON Lines of `{"_id": document id, "queries": [text, …]}`, or a run's own file."""
     path = find_file(name, "pseudo_queries.file")
     examples = []
     for place, record in read_jsonl(path):
+        if isinstance(record, dict) and record.keys() == {"document", "text"}:
+            record = {"_id": record["document"], "queries": [record["text"]]}
         document = as_id(required(record, "_id", object, place), place)
+        if document not in corpus.documents:  # a run names passages
+            document = re.sub(r"#p\d+$", "", document)
         if document not in corpus.documents:
             if document in corpus.empty:  # which has been reported
                 continue
@@ -67,11 +69,9 @@ class StoredExamples(Sequence[Example]):
             yield from ((record["text"], record["document"]) for record in map(json.loads, file))
 
 
-def make_pseudo_queries(
-    documents: Mapping[str, str], settings: PseudoQuerySettings, seed: int, device: str
+def cut_pseudo_queries(
+    documents: Mapping[str, str], settings: PseudoQuerySettings, seed: int
 ) -> Iterator[Example]:
-    if settings.model:
-        return _doc2query(documents, settings.model, settings, seed, device)
     rng = random.Random(seed)
     cut = questions if settings.form == "questions" else spans
     return (
@@ -79,44 +79,3 @@ def make_pseudo_queries(
         for document, text in documents.items()
         for span in cut(text, settings.span_words, settings.per_document, rng)
     )
-
-
-def _doc2query(
-    documents: Mapping[str, str], name: str, settings: PseudoQuerySettings, seed: int, device: str
-) -> Iterator[Example]:
-    """Sample from a sequence-to-sequence model, which reads a document's first 512 tokens."""
-    import torch
-    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
-
-    with loading(f"the doc2query model {name} (pseudo_queries.model)"):
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        model = AutoModelForSeq2SeqLM.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False
-        ).to(device)
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    torch.manual_seed(seed)
-    count = settings.per_document
-    ids = list(documents)
-    size = max(DOC2QUERY_SAMPLES // count, 1)
-    for start in tqdm(range(0, len(ids), size), desc="doc2query"):
-        batch = ids[start : start + size]
-        inputs = tokenizer(
-            [documents[id_] for id_ in batch],
-            padding=True,
-            truncation=True,
-            max_length=512,
-            split_special_tokens=True,
-            return_tensors="pt",
-        ).to(device)
-        drawn = model.generate(
-            inputs.input_ids,
-            attention_mask=inputs.attention_mask,
-            do_sample=True,
-            num_beams=1,
-            top_k=10,
-            max_new_tokens=settings.max_tokens,
-            num_return_sequences=count,
-        )
-        for row, query in enumerate(tokenizer.batch_decode(drawn, skip_special_tokens=True)):
-            if query.strip():
-                yield query.strip(), batch[row // count]

@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from speakgr import runs
 from speakgr.config import Config
-from speakgr.data.histories import in_one_stage
+from speakgr.data.histories import in_one_stage, training_examples
 from speakgr.data.readers.sources import named_to_fetch
 from speakgr.data.stages import STAGES, stage_steps
 from speakgr.errors import GATED, loading, refuse_missing_folder
@@ -26,7 +26,6 @@ from speakgr.model.vocabulary import token_tables
 from speakgr.runs.indexing import size_sid_space
 from speakgr.runs.paths import BUILT_IN
 from speakgr.tables import Table, markdown
-from speakgr.training.loop import GPU_MICRO_BATCH
 from speakgr.utils.files import bundled, locate, read_json
 from speakgr.utils.prompts import from_query
 from speakgr.utils.spans import PASSAGE_WORDS, WORD
@@ -34,6 +33,7 @@ from speakgr.utils.spans import PASSAGE_WORDS, WORD
 TOKENS_PER_WORD = 1.4  # of English prose
 MARKUP_TOKENS = {False: 3, True: 15}  # around a query, without and with a chat turn
 KL_COPIES = 8  # tensors of a chunk's size that are alive at once
+MICRO_BATCH = 16  # the memory is estimated for so many at once; a larger card takes more
 GATED_MODELS = ("google/gemma", "meta-llama/")
 
 
@@ -89,13 +89,14 @@ def read_size(config: Config) -> tuple[Size, Config]:
         return Size(documents, queries, query_words=9, characters=2000 * documents), config
     collection, config, given = read_task(config)
     corpus = collection.by_passage
-    train = collection.splits.train
     if config.recommends:
-        items = fmean(len(from_query(corpus.queries[query])[1]) for query in train)
+        histories = training_examples(collection, config.recommend)
+        examples = len(histories)
+        items = fmean(len(from_query(query)[1]) for query, _ in histories)
         words = config.sids.levels * items / TOKENS_PER_WORD
     else:
         words = fmean(len(WORD.findall(text)) for text in islice(corpus.queries.values(), 1000))
-    examples = sum(len(corpus.relevant(query)) for query in train)
+        examples = sum(len(corpus.relevant(query)) for query in collection.splits.train)
     characters = sum(map(len, corpus.documents.values()))
     is_embedded = given is None or not config.recommends
     return Size(len(corpus.documents), examples, words, characters, is_embedded), config
@@ -122,7 +123,7 @@ def training_bytes(config: Config, shape: Shape, size: Size, *, frozen: bool = F
     train = config.train
     speak = config.speak
     tokens = max(
-        min(train.batch_size, train.micro_batch_size or GPU_MICRO_BATCH) * max(examples),
+        min(train.batch_size, train.micro_batch_size or MICRO_BATCH) * max(examples),
         min(speak.prompts, speak.micro_batch_size) * rollout,
     )
     values = shape.layers * shape.layer_values

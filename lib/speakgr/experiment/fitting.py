@@ -29,6 +29,7 @@ from speakgr.training.tracking import tracked
 from speakgr.utils import processes
 from speakgr.utils.files import append_jsonl, write_jsonl
 
+PAPERS_PROBE = 25  # the step at which the paper reports the collapse
 log = logging.getLogger(__name__)
 
 
@@ -109,7 +110,8 @@ def _warn_if_never_merged(name: str, history: list[Record]) -> None:
 def _look(inputs: Inputs, retriever: Retriever, search: Search, step: int, steps: int) -> Record:
     """The drift probe and the snapshot, where this step has them."""
     settings = inputs.config.evaluation
-    is_early = step < settings.probe_every and step.bit_count() == 1  # most forgetting is early
+    # Most forgetting is early.
+    is_early = step < settings.probe_every and (step.bit_count() == 1 or step == PAPERS_PROBE)
     is_probed = is_early or step % settings.probe_every == 0 or step == steps
     if not is_probed and step not in settings.snapshots:
         return {}

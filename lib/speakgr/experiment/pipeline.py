@@ -1,6 +1,7 @@
 """A whole experiment: SIDs, training, evaluation and the report. Finished steps are reused."""
 
 import gc
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from speakgr import runs
 from speakgr.config import Config
+from speakgr.data.doc2query import load_doc2query
 from speakgr.data.stages import Batches
 from speakgr.experiment.evaluation import measure_baseline, measure_method
 from speakgr.experiment.fitting import fit
@@ -33,7 +35,7 @@ class Recipe:
     """What differs between a run from the original model and one that adds to another run."""
 
     checksums: dict[str, str]
-    write_index: Callable[[], None]
+    write_index: Callable[[], None]  # every process calls it
     batches: Callable[[Config], Batches]  # given a method's own config
     new_student: Callable[[int, Tensor], Retriever]  # given a method's own seed, and the SIDs
 
@@ -69,6 +71,9 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
     """The caller holds the folder's lock."""
     run = runs.Run(folder)
     untrained = on_first(_prepare, inputs, recipe, variants, run)
+    if not on_first(run.has, runs.SIDS_FILE):
+        on_first(write_collection, folder, inputs.collection)
+        recipe.write_index()
     search = Search(folder, inputs.config, inputs.collection)
     for name in BASELINES[run.task]:
         if not run.has(name, runs.MEASURES_FILE):
@@ -90,10 +95,11 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
         fit(inputs, recipe.new_student, search, recipe.batches(variant.config), variant, own, peer)
         measure_method(inputs, search, own)
         on_first(_publish, run)
+    on_first(shutil.rmtree, folder / runs.PIECES_FOLDER, ignore_errors=True)
 
 
 def _prepare(inputs: Inputs, recipe: Recipe, variants: list[Variant], run: runs.Run) -> set[str]:
-    """Write what all methods share, and return the names of those to train."""
+    """Make the folder ready, and return the names of the methods to train."""
     folder = run.folder
     claim(folder, inputs.config, variants, recipe.checksums)
     erase_removed(folder)
@@ -103,9 +109,9 @@ def _prepare(inputs: Inputs, recipe: Recipe, variants: list[Variant], run: runs.
     model_bytes = sum(weight.nbytes for weight in inputs.teacher.parameters())
     runs.check_disk(folder, model_bytes, len(untrained))
     write_queries(folder, inputs.collection)  # every time, since answers may be given later
-    if not run.has(runs.SIDS_FILE):
-        write_collection(folder, inputs.collection)
-        recipe.write_index()
+    generator = inputs.config.pseudo_queries.model
+    if generator and untrained and not run.has(runs.PSEUDO_QUERIES_FILE):
+        load_doc2query(generator)  # so that a wrong name is refused before the corpus is embedded
     return untrained
 
 

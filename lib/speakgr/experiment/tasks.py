@@ -9,11 +9,12 @@ from torch import Tensor
 from speakgr import runs
 from speakgr.config import Config, with_overrides
 from speakgr.data.collection import Collection, read_collection
+from speakgr.data.doc2query import doc2query
 from speakgr.data.histories import HistoryBatches, leave_one_out
-from speakgr.data.pseudo_queries import Example, StoredExamples, make_pseudo_queries
+from speakgr.data.pseudo_queries import Example, StoredExamples, cut_pseudo_queries
 from speakgr.data.readers.interactions import read_interactions
 from speakgr.data.stages import Batches, stage_examples
-from speakgr.errors import UserError, refuse_missing_folder
+from speakgr.errors import UserError
 from speakgr.measure.machine import choose_device
 from speakgr.measure.rankers import rank_by_prefix, rank_markov, rank_popular
 from speakgr.measure.retrieval import MEASURES, NEXT_ITEM_MEASURES, own_documents, score_queries
@@ -72,20 +73,20 @@ class Task:
         if not config.pseudo_queries.file:
             path = folder / runs.PSEUDO_QUERIES_FILE
             if not on_first(path.exists):
-                on_first(
-                    StoredExamples.write, path, self.pseudo_queries_for(collection.taught_texts)
-                )
+                made = self.pseudo_queries_for(collection.taught_texts, folder)
+                on_first(StoredExamples.write, path, made)
             pseudo_queries = StoredExamples(path)
         words = config.train.document_words
         stages = stage_examples(collection.taught, collection.splits, pseudo_queries, words)
         return Batches(stages, collection.texts, config.train, config.seed)
 
-    def pseudo_queries_for(self, texts: dict[str, str]) -> Iterator[Example]:
+    def pseudo_queries_for(self, texts: dict[str, str], folder: Path) -> Iterator[Example]:
         config = self.config
-        if model := config.pseudo_queries.model:
-            refuse_missing_folder(model)
-        device = str(choose_device(config.device))
-        return make_pseudo_queries(texts, config.pseudo_queries, config.seed, device)
+        if not config.pseudo_queries.model:
+            return cut_pseudo_queries(texts, config.pseudo_queries, config.seed)
+        pieces = folder / runs.PIECES_FOLDER / "doc2query"
+        device = choose_device(config.device)
+        return doc2query(texts, config.pseudo_queries, config.seed, device, pieces)
 
     def rank(self, search: Search, by: Ranker, queries: Sequence[str]) -> list[list[str]]:
         """Each query's best documents, by a model or by the baseline of this name."""
@@ -132,7 +133,7 @@ class Recommendation(Task):
         return as_recommender(retriever, self.collection.texts, sids)
 
     def batches(self, folder: Path, config: Config) -> Batches:
-        return HistoryBatches(self.collection, config.train, config.seed)
+        return HistoryBatches(self.collection, config)
 
     def rank(self, search: Search, by: Ranker, queries: Sequence[str]) -> list[list[str]]:
         histories = [self.collection.corpus.queries[query] for query in queries]

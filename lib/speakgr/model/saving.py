@@ -14,7 +14,7 @@ from speakgr.model.conversing import ChatTemplate
 from speakgr.model.network import SidModel
 from speakgr.model.pretrained import load_pretrained
 from speakgr.model.retriever import Retriever
-from speakgr.model.sharding import whole
+from speakgr.model.sharding import on_first_whole
 from speakgr.model.vocabulary import Vocabulary
 from speakgr.sids import sid_token
 from speakgr.utils import processes
@@ -29,7 +29,8 @@ SID_BIAS = -30.0
 def save_retriever(retriever: Retriever, folder: Path) -> None:
     """Write a plain Hugging Face folder, plus `retrieval.json`."""
     tensors = adapter.without_adapter(retriever.model.lm.state_dict(keep_vars=True))
-    wholes = {tensor: whole(tensor) for tensor in dict.fromkeys(tensors.values())}  # ties stay
+    distinct = dict.fromkeys(tensors.values())  # so that ties stay
+    wholes = {tensor: on_first_whole(tensor) for tensor in distinct}
     weights = {name: wholes[tensor] for name, tensor in tensors.items()}
     processes.on_first(_write_folder, retriever, weights, folder)
 

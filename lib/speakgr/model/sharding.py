@@ -52,6 +52,12 @@ def whole(tensor: Tensor) -> Tensor:
     return tensor.full_tensor().cpu() if isinstance(tensor, DTensor) else tensor
 
 
+def on_first_whole(tensor: Tensor) -> Tensor:
+    """`whole`, for the process that writes. The others keep nothing of it."""
+    tensor = whole(tensor)
+    return tensor if processes.rank() == 0 else torch.empty(0)
+
+
 def shard_like(tensor: Tensor, weight: Tensor) -> Tensor:
     """The reverse of `whole`, for a tensor of the weight's shape."""
     if not isinstance(weight, DTensor) or tensor.shape != weight.shape:

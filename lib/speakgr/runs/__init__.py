@@ -34,6 +34,7 @@ REMOVED_FILE = "removed.json"
 ADDED_FILE = "added.json"
 CORRECTIONS_FILE = "corrections.json"
 EXECUTED_FOLDER = "executed"
+PIECES_FOLDER = "pieces"
 LOCK_FILE = ".lock"
 # A table in the run's folder, and the scores behind it in each method's.
 ANSWERS_FILE = "answers.json"

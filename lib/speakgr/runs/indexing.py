@@ -13,13 +13,18 @@ from torch import Tensor
 from speakgr import runs
 from speakgr.config import Config, SidSettings
 from speakgr.data.collection import Collection
+from speakgr.data.readers.places import find_file
 from speakgr.errors import UserError, intact
+from speakgr.runs import identity
 from speakgr.runs.models import open_embedder
-from speakgr.sids import RQVAE, code_use, diagnose, fit_quantiser, quantise, to_tokens
+from speakgr.sids import CHUNK, RQVAE, code_use, diagnose, fit_quantiser, quantise, to_tokens
 from speakgr.utils.files import read_tensors, write_json, write_tensors
+from speakgr.utils.pieces import in_pieces
+from speakgr.utils.processes import on_first, rank
 
 MOST_CODES = 1024  # that `sids.per_code` asks for; k-means and the SID rows grow with them
 SPARE_ROOM = 4  # SIDs for each passage, in a space that has to grow; a full one scatters neighbours
+EMBEDDED_FROM = ("the documents", "the passages", "the queries", "sids.embedder")
 log = logging.getLogger(__name__)
 
 
@@ -75,12 +80,48 @@ def assign_sids(embeddings: Tensor, settings: SidSettings) -> tuple[RQVAE, Tenso
 def build_index(
     folder: Path, collection: Collection, config: Config, given: np.ndarray | None
 ) -> None:
-    """Embed and quantise. given: what `sids.file` or `sids.embeddings` holds."""
+    """Embed on every process, and quantise. given: what `sids.file` or `sids.embeddings` holds."""
     log.info("Giving SIDs to %d passages.", len(collection.passages))
     vectors = queries = torch.empty(0)
-    if not config.recommends or given is None:
-        asked = [] if config.recommends else collection.held_out_texts  # a history is no text
-        vectors, queries = open_embedder(config)(list(collection.texts.values()), asked)
+    if made := _embedded_with_the_sids(folder, config):
+        vectors = made["documents"]
+        queries = made["queries"]
+    elif not config.recommends or given is None:
+        embed = open_embedder(config)
+        pieces = in_pieces(
+            lambda _, texts: embed(texts, [])[0],
+            list(collection.texts.values()),
+            CHUNK,
+            folder / runs.PIECES_FOLDER / "embedding",
+            [config.sids.embedder, config.model.bfloat16],
+        )
+        if rank() == 0:
+            vectors = torch.cat(list(pieces))
+            queries = embed([], [] if config.recommends else collection.held_out_texts)[1]
+    on_first(_quantise, folder, collection, config, given, vectors, queries)
+
+
+def _embedded_with_the_sids(folder: Path, config: Config) -> dict[str, Tensor]:
+    """The vectors of the run that `sids.file` lies in, if they are those that this one needs."""
+    if not config.sids.file:
+        return {}
+    other = runs.Run(find_file(config.sids.file, "sids.file").parent)
+    if not other.has(runs.EMBEDDINGS_FILE) or other.has(runs.REMOVED_FILE):
+        return {}
+    ours, theirs = (identity.of_run(run.manifest) for run in (runs.Run(folder), other))
+    if any(ours.get(key) != theirs.get(key) for key in EMBEDDED_FROM):
+        return {}
+    return read_tensors(other.folder / runs.EMBEDDINGS_FILE, copies=False)[0]
+
+
+def _quantise(
+    folder: Path,
+    collection: Collection,
+    config: Config,
+    given: np.ndarray | None,
+    vectors: Tensor,
+    queries: Tensor,
+) -> None:
     if config.sids.file:
         write_index(folder, collection, torch.tensor(given), vectors, queries)
         return

@@ -46,12 +46,14 @@ BEFORE: dict[str, Any] = {
     "speak.positions": "sampled",
     "speak.text": "sampled",
     "nullspace.budget": None,
+    "recommend.batch_of": "windows",
     "evaluation.chat_prompts": 0,
     "evaluation.reread": 0,
 }
 # Other values that a setting had by default, in any profile, up to version 0.2. Those runs did not
 # record what they were asked for, so a default that has changed since gets a line here.
 FORMER_DEFAULTS: dict[str, list[Any]] = {
+    "data.source": ["sample"],
     "language.text": ["wikitext-2"],
     "model.bfloat16": [False, True],
     "model.query_template": ["Query: {query}\n"],
@@ -63,11 +65,13 @@ FORMER_DEFAULTS: dict[str, list[Any]] = {
     "speak.max_tokens": [32],
     "speak.prompts": [6],
     "adaptive.epsilon": [0.2, 0.6],
+    "adaptive.stage_2_weight": [None],
     "orbit.tau": [0.0015, 0.007],
     "soup.every": [2000],
     "soup.beta": [0.5],
     "weight_decay.strength": [0.1],
     "crn.lr": [3e-4],
+    "evaluation.beams": [10],
 }
 UNREAD_BY_BM25 = re.compile("[\u0900-\u17ff\u3040-\u9fff]")  # Indic and unspaced scripts
 # Where the modules of `model` were, as the checksum of an object that holds their classes has it.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from speakgr.errors import intact
-from speakgr.model.sharding import shard_like, whole
+from speakgr.model.sharding import on_first_whole, shard_like
 from speakgr.training.loop import TrainingState
 from speakgr.utils import processes
 from speakgr.utils.files import read_tensors, write_tensors
@@ -23,10 +23,11 @@ def _changing(state: TrainingState) -> dict[str, Tensor]:
 
 
 def save_checkpoint(state: TrainingState, path: Path) -> None:
-    tensors = {f"model/{name}": whole(weight) for name, weight in _changing(state).items()}
+    tensors = {f"model/{name}": on_first_whole(weight) for name, weight in _changing(state).items()}
     for index, moments in state.optimiser.state_dict()["state"].items():
         for name, value in moments.items():  # Adafactor counts its steps in a plain number
-            tensors[f"optimiser/{index}/{name}"] = whole(torch.as_tensor(value)).contiguous()
+            value = on_first_whole(torch.as_tensor(value))
+            tensors[f"optimiser/{index}/{name}"] = value.contiguous()
     numbers = [  # some optimisers count their steps, or adapt their rate, in the groups
         {name: value for name, value in group.items() if isinstance(value, int | float)}
         for group in state.optimiser.param_groups
@@ -48,11 +49,11 @@ def save_checkpoint(state: TrainingState, path: Path) -> None:
 def load_checkpoint(state: TrainingState, path: Path) -> None:
     """Bring a freshly started `state` to where the checkpoint was taken."""
     remedy = "Delete it to train afresh."
-    tensors, header = read_tensors(path, remedy)
+    tensors, header = read_tensors(path, remedy, copies=False)  # each copies its own slices
     groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
         group, _, name = key.partition("/")
-        groups[group][name] = tensor
+        groups[group][name] = tensor.clone() if group == "method" else tensor
     with intact(path, remedy):
         _restore(state, groups, header)
 
@@ -66,7 +67,7 @@ def _restore(
     moments: dict[int, dict[str, Tensor]] = {}
     for key, value in groups["optimiser"].items():
         index, _, name = key.partition("/")
-        moments.setdefault(int(index), {})[name] = shard_like(value, weights[int(index)])
+        moments.setdefault(int(index), {})[name] = shard_like(value, weights[int(index)]).clone()
     state.optimiser.load_state_dict(state.optimiser.state_dict() | {"state": moments})
     for at, numbers in enumerate(json.loads(header.get("groups", "[]"))):
         state.optimiser.param_groups[at].update(numbers)

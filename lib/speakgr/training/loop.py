@@ -17,12 +17,11 @@ from speakgr.methods import Context, Method, Step
 from speakgr.methods.batch import Batch
 from speakgr.model import Retriever, SidModel, sharding
 from speakgr.model.vocabulary import token_tables
-from speakgr.training import averaging
 from speakgr.utils import processes
 
 Record = dict[str, Any]  # a line of history.jsonl
 CPU_MICRO_BATCH = 32
-GPU_MICRO_BATCH = 16  # with which the `gpu` profile fits in 24 GB
+BYTES_PER_EXAMPLE = 1.5e9  # of a card's memory: the `gpu` profile fits 16 at once in 24 GB
 log = logging.getLogger(__name__)
 
 
@@ -35,7 +34,7 @@ class TrainingState:
     method: Method
     history: list[Record] = field(default_factory=list)
     moves_frozen: bool = True  # a method's hooks may change weights that have no gradient
-    averager: nn.Module | None = None  # for several processes, unless FSDP does the averaging
+    is_sharded: bool = False
     micro_batch_size: int | None = None  # None for the whole batch, until that does not fit
 
     @property
@@ -59,7 +58,7 @@ def start_training(method: Method, context: Context) -> TrainingState:
         model.compile_layers()
     if settings.gradient_checkpointing:
         model.recompute_layers()
-    if settings.fsdp and processes.count() > 1:
+    if is_sharded := settings.fsdp and processes.count() > 1:
         sharded = sharding.shard(model)
         for group in groups:
             group["params"] = [sharded[weight] for weight in group["params"]]
@@ -69,15 +68,17 @@ def start_training(method: Method, context: Context) -> TrainingState:
         group["peak_lr"] = group["lr"]
         for weight in group["params"]:
             weight.requires_grad_()
-    state = TrainingState(model, optimiser, method, micro_batch_size=settings.micro_batch_size)
-    # Only a lone GPU survives running out of memory: other processes would be left waiting.
-    if model.device.type != "cuda":
-        state.micro_batch_size = settings.micro_batch_size or CPU_MICRO_BATCH
-    elif processes.count() > 1:
-        state.micro_batch_size = settings.micro_batch_size or GPU_MICRO_BATCH
-    if processes.count() > 1 and not settings.fsdp:
-        state.averager = averaging.averager(state.weights)
-    return state
+    size = settings.micro_batch_size or _first_micro_batch(model.device, is_sharded=is_sharded)
+    return TrainingState(model, optimiser, method, is_sharded=is_sharded, micro_batch_size=size)
+
+
+def _first_micro_batch(device: torch.device, *, is_sharded: bool) -> int | None:
+    """The whole batch, where running out of memory can be survived."""
+    if device.type != "cuda":
+        return CPU_MICRO_BATCH
+    if is_sharded:  # whose processes wait for each other at every layer
+        return math.ceil(min(processes.gather(torch.cuda.mem_get_info()[1])) / BYTES_PER_EXAMPLE)
+    return None
 
 
 def _optimiser(groups: list[dict[str, Any]], settings: TrainSettings) -> torch.optim.Optimizer:
@@ -121,24 +122,22 @@ def schedule(step: Step, settings: TrainSettings, *, decays: bool = True) -> flo
 
 
 def retrieval_losses(
-    retriever: Retriever, batch: Batch, sids: Tensor, size: int, averager: nn.Module | None = None
+    retriever: Retriever, batch: Batch, sids: Tensor, size: int
 ) -> Iterator[Tensor]:
     """A term for each micro-batch of `size`; they add up to the batch's token-mean loss.
 
-    sids: (documents, levels). The last term passes through `averager`.
+    sids: (documents, levels).
     """
-    parts = list(processes.micro_batches(range(len(batch.queries)), size))
-    for number, (rows, scale) in enumerate(parts, start=1):
+    for rows, scale in processes.micro_batches(range(len(batch.queries)), size):
         codes = sids[[batch.documents[row] for row in rows]].to(retriever.model.device)
         tokens = retriever.teacher_force([batch.queries[row] for row in rows], codes)
         logits = retriever.model(tokens, "retrieve")
         if batch.weights is None:
-            term = scale * retrieval_loss(logits, codes) / (len(batch.queries) * sids.shape[1])
+            yield scale * retrieval_loss(logits, codes) / (len(batch.queries) * sids.shape[1])
         else:
             losses = torch.vmap(retrieval_loss)(logits[:, None], codes[:, None])
             weights = losses.new_tensor([batch.weights[row] for row in rows])
-            term = scale * losses @ weights / (sum(batch.weights) * sids.shape[1])
-        yield averager(term) if averager and number == len(parts) else term
+            yield scale * losses @ weights / (sum(batch.weights) * sids.shape[1])
 
 
 def train(
@@ -183,13 +182,10 @@ def take_step(
     share = schedule(step, settings, decays=not state.method.keeps_rate_constant)
     for group in optimiser.param_groups:
         group["lr"] = group["peak_lr"] * share
-    if state.averager:  # which must know the last backward pass, and a method may take any number
-        added = _backward(state.method.loss(model, step))
-        retrieval = _backward_retrieval(state, retriever, batch, sids)
-    else:
-        retrieval = _backward_retrieval(state, retriever, batch, sids)
-        added = _backward(state.method.loss(model, step))
-    loss = retrieval + added
+    retrieval = _backward_retrieval(state, retriever, batch, sids)
+    loss = retrieval + _backward(state.method.loss(model, step))
+    if not state.is_sharded:  # FSDP has averaged them already
+        processes.average_gradients(state.weights)
     state.method.before_update(model, step)
     norm = nn.utils.clip_grad_norm_(model.parameters(), settings.max_grad_norm)
     grad_norm = float(sharding.whole(norm))
@@ -210,13 +206,13 @@ def take_step(
 def _backward_retrieval(
     state: TrainingState, retriever: Retriever, batch: Batch, sids: Tensor
 ) -> float:
-    """L_ret. When a GPU runs out of memory, it starts again with micro-batches of half the size."""
+    """L_ret. A process that runs out of memory starts again, in micro-batches of half the size."""
     while True:
         size = min(state.micro_batch_size or len(batch.queries), len(batch.queries))
         try:
-            return _backward(retrieval_losses(retriever, batch, sids, size, state.averager))
+            return _backward(retrieval_losses(retriever, batch, sids, size))
         except torch.OutOfMemoryError as error:
-            if size == 1 or processes.count() > 1:
+            if size == 1 or state.is_sharded:
                 raise UserError(
                     f"A micro-batch of {size} does not fit in the device's memory. Lower "
                     "train.micro_batch_size, or set train.gradient_checkpointing or train.fsdp."

@@ -10,12 +10,14 @@ import re
 import shutil
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
+from tqdm import tqdm
 
 from speakgr.errors import UserError, intact
 
@@ -179,20 +181,23 @@ def _tensors_checksum(tensors: "dict[str, Tensor]", header: dict[str, str]) -> s
 
 
 def read_tensors(
-    path: Path, remedy: str = "Restore it from a copy."
+    path: Path, remedy: str = "Restore it from a copy.", *, copies: bool = True
 ) -> "tuple[dict[str, Tensor], dict[str, str]]":
-    """The tensors and the header of a safetensors file, which must fit any checksum that it has."""
+    """The tensors and the header of a safetensors file, which must fit any checksum that it has.
+
+    Without `copies` they are mapped, so processes share them; but on Windows nothing can replace
+    the file while one is alive.
+    """
     try:
         with safe_open(path, "pt") as file:
-            # Copies, so that nothing keeps the file mapped when the next one replaces it.
-            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
             header = file.metadata() or {}
     except (SafetensorError, OSError) as error:
         raise UserError(f"{path} is damaged ({error}). {remedy}") from error
     stored = header.pop(CHECKSUM, None)
     if stored and stored != _tensors_checksum(tensors, header):
         raise UserError(f"{path} is damaged (it fails its checksum). {remedy}")
-    return tensors, header
+    return {name: one.clone() for name, one in tensors.items()} if copies else tensors, header
 
 
 @contextmanager
@@ -224,6 +229,19 @@ def replacing(path: Path) -> Iterator[Path]:
             (workshop / path.name).replace(path)
     finally:
         shutil.rmtree(workshop, ignore_errors=True)
+
+
+def fill_in(paths: Sequence[Path], write: Callable[[int], None], name: str) -> None:
+    """Call `write(index)`, which must write all or nothing, for each path that does not exist.
+
+    A process passes over what another is writing. Then it waits for those, in case that one dies.
+    """
+    for waits in (False, True):
+        for index, path in enumerate(tqdm(paths, name, disable=waits or len(paths) < 2)):
+            if not path.exists():
+                with suppress(Timeout), FileLock(f"{path}.lock", blocking=waits):
+                    if not path.exists():
+                        write(index)
 
 
 def write_text(path: Path, text: str | Iterable[str]) -> None:

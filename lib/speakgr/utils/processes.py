@@ -92,11 +92,19 @@ def spread(
 def micro_batches(items: Sequence[Item], size: int) -> Iterator[tuple[Sequence[Item], int]]:
     """This process's share of `items`, `size` at a time, each with a scale for its summed loss.
 
-    All processes get equally many, since a backward pass may wait for the others. One that
+    With one `size`, all get equally many, since under FSDP a pass waits for the others. One that
     is left without an item repeats another's, at a scale of 0.
     """
-    for start in range(0, len(items), size * count()):
-        group = items[start : start + size * count()]
-        each = -(-len(group) // count())  # neighbours stay together, as they may begin alike
-        share = group[rank() * each : (rank() + 1) * each]
-        yield (share, count()) if share else (items[:1], 0)
+    each = -(-len(items) // count())  # neighbours stay together, as they may begin alike
+    share = items[rank() * each : (rank() + 1) * each]
+    for start in range(0, each, size):
+        part = share[start : start + size]
+        yield (part, count()) if part else (items[:1], 0)
+
+
+def average_gradients(weights: Sequence[torch.Tensor]) -> None:
+    """After the last backward pass, so that until then each process goes at its own pace."""
+    for weight in weights if count() > 1 else []:
+        if weight.grad is None:  # another process may have used it
+            weight.grad = torch.zeros_like(weight)
+        dist.all_reduce(weight.grad.div_(count()))

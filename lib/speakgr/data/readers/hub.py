@@ -1,11 +1,10 @@
 """Corpora that are downloaded by their names."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from speakgr.config import DataSettings
 from speakgr.data.readers import subsets
@@ -15,7 +14,10 @@ from speakgr.data.readers.documents import read_documents
 from speakgr.data.readers.places import download
 from speakgr.data.readers.records import numbered, peek
 from speakgr.data.readers.squad import parse_squad
-from speakgr.utils.files import replacing
+from speakgr.utils.copies import is_near
+from speakgr.utils.files import fill_in, replacing
+
+log = logging.getLogger(__name__)
 
 
 def _paragraphs(rows: Iterable[dict[str, Any]], name: str) -> Corpus:
@@ -33,7 +35,7 @@ def _paragraphs(rows: Iterable[dict[str, Any]], name: str) -> Corpus:
 @dataclass(frozen=True)
 class Named:
     repository: str
-    # Round figures, for a dry run, which must not download anything:
+    # For a dry run, which must not download anything. The documents are as published.
     gigabytes: float
     documents: int
     queries: int
@@ -42,9 +44,9 @@ class Named:
 PREFIX = "hf:"
 NAMED = {
     "xquad": Named("google/xquad", 0.01, 240, 1190),
-    "squad": Named("rajpurkar/squad", 0.04, 21_000, 98_000),
-    "ms300k": Named(subsets.MS_MARCO, 8.5, 320_000, 368_000),
-    "nq320k": Named(subsets.NQ, 45, 110_000, 315_000),
+    "squad": Named("rajpurkar/squad", 0.04, 20_963, 98_000),
+    "ms300k": Named(subsets.MS_MARCO, 8.5, 319_872, 368_000),
+    "nq320k": Named(subsets.NQ, 45, 109_739, 315_000),
 }
 # The subset and the split of those that are taken whole. SQuAD's two splits share no paragraph,
 # so its questions are held out by paragraph.
@@ -58,18 +60,35 @@ def kept_cut(name: str) -> Path:
 
 
 def load_named(name: str) -> Corpus:
+    corpus = _download_whole(name) if name in WHOLE else _cut_once(name)
+    found = len(corpus.documents)
+    if not is_near(found, published := NAMED[name].documents):
+        log.warning(
+            "%s has %d documents here, and %d as published, so its results are not comparable.",
+            *(name, found, published),
+        )
+    return corpus
+
+
+def _download_whole(name: str) -> Corpus:
+    repository = NAMED[name].repository
+    local = "xquad/xquad.en.json" if name == "xquad" else f"a copy of {repository}"
+    remedy = f"put {local} under the folder that SPEAKGR_DATA names"
+    return _paragraphs(download(repository, *WHOLE[name], remedy), name)
+
+
+def _cut_once(name: str) -> Corpus:
     """A large dataset is streamed once, and its cut kept as a BEIR folder."""
-    if name in WHOLE:
-        repository = NAMED[name].repository
-        local = "xquad/xquad.en.json" if name == "xquad" else f"a copy of {repository}"
-        remedy = f"put {local} under the folder that SPEAKGR_DATA names"
-        return _paragraphs(download(repository, *WHOLE[name], remedy), name)
     folder = kept_cut(name)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):  # under torchrun, one process cuts and the others wait
-        if not folder.exists():
-            with replacing(folder) as draft:
-                write_beir(subsets.CUTS[name](), draft)
+    streamed = None
+    if name == "nq320k" and not folder.exists():  # every process takes a share of its files
+        streamed = subsets.cut_nq320k(kept_cut("nq320k-pieces"))
+
+    def write(_: int) -> None:
+        with replacing(folder) as draft:
+            write_beir(streamed or subsets.cut_ms300k(), draft)
+
+    fill_in([folder], write, name)
     return replace(read_beir(folder, DataSettings()), in_paragraphs=True)
 
 

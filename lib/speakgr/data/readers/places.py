@@ -1,7 +1,7 @@
 """Where data is looked for: at a path, under SPEAKGR_DATA, and on the hub."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,18 +43,24 @@ def beginning(path: Path) -> str:
     return ""
 
 
-def download(
-    repository: str, subset: str | None, split: str, remedy: str, *, streaming: bool = False
-) -> Iterator[dict[str, Any]]:
-    """The rows of a dataset, from a copy of its repository under SPEAKGR_DATA or from the hub."""
-    import datasets
-
-    source = str(locate(repository) or repository)
+@contextmanager
+def fetching(repository: str, remedy: str) -> Iterator[str]:
+    """Yield where a dataset is: a copy of its repository under SPEAKGR_DATA, or else the hub."""
     try:
-        yield from datasets.load_dataset(source, subset, split=split, streaming=streaming)
+        yield str(locate(repository) or repository)
+    except UserError:
+        raise
     except Exception as error:  # the hub's client raises many kinds, with no common base
         cause = str(error).partition("\n")[0]
         raise UserError(
             f"Cannot load {repository} ({type(error).__name__}: {cause}). "
             f"Check the network, or {remedy}."
         ) from error
+
+
+def download(repository: str, subset: str | None, split: str, remedy: str) -> Any:
+    """The rows of a dataset."""
+    import datasets
+
+    with fetching(repository, remedy) as source:
+        return datasets.load_dataset(source, subset, split=split)

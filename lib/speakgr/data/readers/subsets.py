@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from tokenizers.normalizers import BertNormalizer
 from tokenizers.pre_tokenizers import BertPreTokenizer
-from tqdm import tqdm
 
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.irds import entries
-from speakgr.data.readers.places import download
+from speakgr.data.readers.places import fetching
+from speakgr.utils.files import fill_in, read_jsonl, write_jsonl
 
 MS_MARCO = "irds:msmarco-document"
 NQ = "google-research-datasets/natural_questions"
@@ -38,25 +39,42 @@ def cut_ms300k() -> Corpus:
     return _with_validation(corpus)
 
 
-def cut_nq320k() -> Corpus:
+def cut_nq320k(folder: Path) -> Corpus:
     """As NCI (arXiv 2206.02743) has it: titles that BERT would spell alike are one article."""
     corpus = Corpus(given_splits=defaultdict(list))
-    remedy = f"put a copy of {NQ} under the folder that SPEAKGR_DATA names"
     titles: dict[tuple[str, ...], str] = {}
     for part, split in [("train", "train"), ("validation", "test")]:
-        for row in tqdm(download(NQ, "default", part, remedy, streaming=True), f"nq320k, {part}"):
-            title = row["document"]["title"]
-            words = BertPreTokenizer().pre_tokenize_str(BertNormalizer().normalize_str(title))
-            title = titles.setdefault(tuple(word for word, _ in words), title)
-            if title not in corpus.documents:
-                corpus.documents[title] = " ".join([title, *_article(**row["document"]["tokens"])])
-            corpus.queries[row["id"]] = row["question"]["text"]
-            corpus.judgments[row["id"]] = {title: 1}
-            corpus.given_splits[split].append(row["id"])
+        for path in _stream_nq(part, folder):
+            for _, (id_, question, title, text) in read_jsonl(path):
+                words = BertPreTokenizer().pre_tokenize_str(BertNormalizer().normalize_str(title))
+                title = titles.setdefault(tuple(word for word, _ in words), title)
+                corpus.documents.setdefault(title, text)
+                corpus.queries[id_] = question
+                corpus.judgments[id_] = {title: 1}
+                corpus.given_splits[split].append(id_)
     return _with_validation(corpus)
 
 
-CUTS = {"ms300k": cut_ms300k, "nq320k": cut_nq320k}
+def _stream_nq(part: str, folder: Path) -> list[Path]:
+    """For each file of the dataset, one of what we need."""
+    import datasets
+
+    def write(index: int) -> None:
+        rows = stream.shard(len(paths), index)
+        write_jsonl(paths[index], map(_nq_row, rows))
+
+    with fetching(NQ, f"put a copy of {NQ} under the folder that SPEAKGR_DATA names") as source:
+        stream = datasets.load_dataset(source, "default", split=part, streaming=True)
+        count = stream.num_shards
+        paths = [folder / f"{part}-{index}-of-{count}.jsonl" for index in range(count)]
+        fill_in(paths, write, f"nq320k, {part}")
+    return paths
+
+
+def _nq_row(row: dict[str, Any]) -> list[str]:
+    title = row["document"]["title"]
+    text = " ".join([title, *_article(**row["document"]["tokens"])])
+    return [row["id"], row["question"]["text"], title, text]
 
 
 def _article(token: list[str], is_html: list[bool], **_: Any) -> Iterable[str]:

@@ -1,0 +1,34 @@
+"""Long work, a file at a time: it goes on where it stopped, and every process takes a share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from torch import Tensor
+
+from speakgr.utils import processes
+from speakgr.utils.files import checksum, fill_in, read_tensors, write_tensors
+
+Item = TypeVar("Item")
+
+
+def in_pieces(
+    work: Callable[[int, Sequence[Item]], Tensor],
+    items: Sequence[Item],
+    size: int,
+    folder: Path,
+    key: object,
+) -> Iterator[Tensor]:
+    """`work(number, chunk)` for each chunk of `size` items, kept in `folder`.
+
+    key: whatever else the results depend on, as JSON values.
+    """
+    chunks = [items[start : start + size] for start in range(0, len(items), size)]
+    paths = [folder / checksum([key, *numbered]) for numbered in enumerate(chunks)]
+
+    def write(number: int) -> None:
+        write_tensors(paths[number], {"rows": work(number, chunks[number])})
+
+    fill_in(paths, write, folder.name)
+    processes.gather(None)  # so that no process still looks for a piece when they are deleted
+    return (read_tensors(path, "Delete it.")[0]["rows"] for path in paths)
