@@ -152,3 +152,12 @@ def test_every_slip_with_a_hint_is_made_above(name, capsys):
     mistakes = [SOLUTIONS.replace(right, wrong) for right, wrong, _ in SLIPS[name]]
     said = "".join(verdict(name, source, capsys) for source in mistakes)
     assert [hint for case in EXERCISES[name]() for hint in case.slips if hint not in said] == []
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [("'half'", "returns a str"), ("[0.5]", "returns a list"), ("given.size", "AttributeError")],
+)
+def test_an_answer_of_the_wrong_type_gets_one_line(body, said, capsys):
+    [line] = verdict("my_f1", f"def my_f1(given, right): return {body}", capsys).splitlines()
+    assert said in line

@@ -4,9 +4,10 @@ import shutil
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
+from IPython.core.interactiveshell import InteractiveShell
 from markupsafe import escape
 
-from speakgr.course import open_lesson, rate_sweep, reference_run, views
+from speakgr.course import figures, open_lesson, rate_sweep, reference_run, views
 from speakgr.errors import UserError
 from speakgr.stored import remove_documents
 from speakgr.utils.files import bundled, read_json
@@ -128,3 +129,14 @@ def test_data_frames_hold_the_mechanisms_measures():
     assert own["drift"].tolist() == recorded["by_position"]["drift"][7]
     assert run.mechanism().iloc[1]["leakage"] == recorded["leakage"]
     assert reference_run("spectrum").spectrum().groupby("method").size().tolist() == [16] * 3
+
+
+def test_an_interrupt_fails_the_cell_in_one_line(capsys):
+    shell = InteractiveShell.instance()
+    try:
+        figures.use_style()
+        result = shell.run_cell("raise KeyboardInterrupt")
+    finally:
+        InteractiveShell.clear_instance()
+    assert not result.success
+    assert capsys.readouterr().out.strip() == figures.INTERRUPTED

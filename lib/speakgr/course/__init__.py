@@ -1,7 +1,8 @@
 """What the notebooks call. Reading a recorded run here imports no model code."""
 
 from speakgr.course import figures, views
-from speakgr.course.cells import adam, cell_setup, four_queries
+from speakgr.course.cells import Setup as cell_setup
+from speakgr.course.cells import adam, four_queries
 from speakgr.course.exercises import check
 from speakgr.course.lesson import (
     notes,

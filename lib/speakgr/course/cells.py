@@ -62,9 +62,6 @@ class Setup:
         return plots.curves(steps, *steps.columns.drop(["method", "step"]), title=title)
 
 
-cell_setup = Setup  # its name in the notebooks
-
-
 def four_queries(
     teacher: "SidModel", tokenizer: "Tokenizer"
 ) -> tuple["SidModel", Callable[[], Tensor]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import torch
@@ -36,11 +37,13 @@ def _verdict(attempt: Callable[..., Any], cases: list[Case]) -> str:
     for number, case in enumerate(cases, start=1):
         try:
             given = attempt(*deepcopy(case.arguments))
-        except (ArithmeticError, LookupError, RuntimeError, ValueError) as error:
+        except Exception as error:  # whatever a student's code raises
             cause = str(error).partition("\n")[0].rstrip(".")
             return f"Not yet: case {number} raises {type(error).__name__}: {cause}. {case.hint}"
         if given is None:
             return "Not answered yet: the function returns nothing."
+        if not isinstance(given, Real | Tensor):
+            return f"Not yet: it returns a {type(given).__name__}, and should return a number."
         if (count := torch.as_tensor(given).numel()) != 1:
             return f"Not yet: it returns {count} numbers, and should return one."
         equals = partial(math.isclose, given, rel_tol=1e-5, abs_tol=1e-6)

@@ -11,14 +11,17 @@ from speakgr.course.run import Run
 from speakgr.report import plots
 from speakgr.report.figures import targets
 
+INTERRUPTED = "Interrupted. Run the cell again: the training of a run goes on where it stopped."
+
 
 def use_style() -> None:
-    """Give plotly express our template and axis labels, and fit each figure to the screen."""
+    """Our template and axis labels, figures that fit the screen, and an interrupt in one line."""
     px.defaults.template = plots.TEMPLATE
     px.defaults.labels = plots.LABELS
     px.defaults.height = plots.HEIGHT
     if (shell := get_ipython()) and shell.display_formatter:
         shell.display_formatter.ipython_display_formatter.for_type(go.Figure, _show)
+        shell.set_custom_exc((KeyboardInterrupt,), lambda *_, **__: print(INTERRUPTED))
 
 
 def _show(figure: go.Figure) -> None:

@@ -139,10 +139,12 @@ def at_step(run: Run, method: str, step: int) -> HTML:
     """What the model says at a snapshot, and a fixed passage coloured by its KL."""
     snapshot = run.snapshots(method)[step]
     pairs = zip(run.read("base/samples.json"), snapshot["samples"], strict=True)
-    cells = [["Prompt", "Before training", f"At step {step}"]]
-    cells += [[before["prompt"], before["text"], now["text"]] for before, now in pairs]
+    cells = [["Prompt", f"At step {step}", "Before training"]]
+    cells += [[before["prompt"], now["text"], before["text"]] for before, now in pairs]
     figures = f"FKL {snapshot['fkl']:.2f}, perplexity {snapshot['perplexity']:,.1f}"
-    caption = f"{run.title}, {method} at step {step}. On the tuning text (validation): {figures}"
+    if "recall@1" in snapshot:
+        figures += f", Recall@1 {snapshot['recall@1']:.2f}"
+    caption = f"{run.title}, {method} at step {step}. On validation data: {figures}"
     return _show(
         MACROS.table(cells, caption),
         MACROS.coloured({f"step {step}": snapshot["passage"]}, "Where the two models disagree"),

@@ -67,6 +67,8 @@ window.speakgrFit ??= (() => {
   function fit(plot) {
     const width = plot.clientWidth;
     if (!width || !isOurs(plot)) return;
+    const toolbar = plot.querySelector(".modebar-container");
+    if (toolbar) toolbar.style.display = width < PHONE ? "none" : ""; // it would cover the title
     const changes = layoutFor(plot, width);
     const name = plot.data.map((trace) => trace.name && wrap(trace.name, 12, width - 70));
     const state = JSON.stringify([changes, name]);
