@@ -14,8 +14,10 @@ from transformers import T5Config, T5ForConditionalGeneration
 
 from speakgr.cli import main
 from speakgr.config import load_config
+from speakgr.data.readers import subsets
 from speakgr.data.readers.sources import load_corpus
 from speakgr.data.readers.subsets import NQ
+from speakgr.errors import UserError
 from speakgr.experiment import pipeline, run
 from speakgr.model.pretrained import tiny_tokenizer
 from speakgr.runs import indexing
@@ -26,7 +28,7 @@ SMALL = """
 device = "cpu"
 language.text = "sample"
 model = { name = "tiny", bfloat16 = false }
-sids = { embedder = "hashed", levels = 2, codes = 6, steps = 5 }
+sids = { embedder = "hashed", levels = 2, codes = 7, steps = 5 }
 pseudo_queries = { model = "generator", per_document = 2, max_tokens = 6 }
 train = { steps = [3, 4, 3], batch_size = 6, warmup_steps = 2, checkpoint_every = 2, document_words = 3 }
 speak = { prompts = 2, max_tokens = 4, pool_size = 8, prompt_words = 3 }
@@ -107,6 +109,25 @@ def test_another_run_takes_the_vectors_and_the_pseudo_queries_of_the_first(small
 
     run(small(**shared, **{"data.split_seed": 1}), "other-queries", [])
     assert len(opened) == 1
+    Path("first/manifest.json").unlink()  # vectors of unknown origin are not taken
+    run(small(**shared), "no-manifest", [])
+    assert len(opened) == 2
+
+
+def test_recommendation_needs_no_generator(small):
+    config = small(**{"data.source": "sample-shop", "pseudo_queries.model": "./missing"})
+    assert run(config, "run", ["sft"])[-1]["method"] == "sft"
+
+
+def test_a_fault_of_the_stream_is_not_laid_on_the_disk(tmp_path, monkeypatch):
+    def reset(_row):
+        raise ConnectionResetError
+
+    write_natural_questions(tmp_path / NQ)
+    monkeypatch.setenv("SPEAKGR_DATA", str(tmp_path))
+    monkeypatch.setattr(subsets, "_nq_row", reset)
+    with pytest.raises(UserError, match="Check the network"):
+        subsets.cut_nq320k(tmp_path / "pieces")
 
 
 def test_a_wrong_generator_is_refused_before_the_corpus_is_embedded(small, monkeypatch, capsys):

@@ -48,7 +48,7 @@ def test_rows_follow_the_formula_in_each_table_and_the_rest_stay(tied):
     torch.testing.assert_close(tables, expected)
 
 
-@pytest.mark.parametrize(("texts", "moved"), [(TEXTS, [2]), ([""] * 5, [])])
+@pytest.mark.parametrize(("texts", "moved"), [(TEXTS, [2]), ([""] * 5, []), ([*TEXTS[:4], ""], [])])
 def test_taught_codes_and_items_without_text_keep_their_rows(texts, moved):
     _, retriever = make_pair(levels=2)
     [table], rows = token_tables(retriever.model.lm), retriever.model.vocabulary.sid_rows

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from tqdm import tqdm
 
 from speakgr.errors import loading
 from speakgr.sids import CHUNK
@@ -47,8 +46,7 @@ def load_embedder(name: str, device: str, *, bfloat16: bool = False) -> Embedder
 def _in_chunks(encode: Callable[[list[str]], Any], texts: Sequence[str]) -> Tensor:
     """Fill one table, (texts, dimensions), so that no second copy of it ever exists."""
     table = torch.empty(0)
-    starts = range(0, len(texts), CHUNK)
-    for start in tqdm(starts, desc="embedding", disable=len(starts) < 2):
+    for start in range(0, len(texts), CHUNK):
         vectors = F.normalize(torch.tensor(encode(list(texts[start : start + CHUNK]))).float())
         if start == 0:
             table = torch.empty(len(texts), vectors.shape[1])

@@ -31,7 +31,8 @@ def ground_sids(retriever: Retriever, texts: Sequence[str], sids: Tensor, taught
                         row(code) = m + ‖std(E)‖ · unit(centre(code))
                         v ← v − centre(the passage's code)
 
-    A code keeps its row if it has no centre, or if one of the first `taught` passages has it.
+    Passages without words take no part. A code keeps its row if it has no centre, or if
+    one of the first `taught` passages has it.
     """
     vocabulary = retriever.model.vocabulary
     ids, starts, weights = _tf_idf(retriever, texts)
@@ -41,14 +42,16 @@ def ground_sids(retriever: Retriever, texts: Sequence[str], sids: Tensor, taught
         text = table[vocabulary.text_rows].cpu()
         mean, size = text.mean(0), text.std(0).norm()
         vectors = F.embedding_bag(ids, text - mean, starts, mode="sum", per_sample_weights=weights)
-        vectors = F.normalize(vectors)
+        has_words = vectors.any(1)
+        vectors = F.normalize(vectors[has_words])
         vectors -= vectors.mean(0)
-        for rows, codes in zip(vocabulary.level_rows, sids.cpu().T, strict=True):
+        for rows, all_codes in zip(vocabulary.level_rows, sids.cpu().T, strict=True):
+            codes = all_codes[has_words]
             sums = vectors.new_zeros(len(rows), len(mean)).index_add_(0, codes, vectors)
             centres = sums / codes.bincount(minlength=len(rows)).clamp(min=1)[:, None]
             vectors -= centres[codes]
             is_new = centres.norm(dim=1) > FAINTEST
-            is_new[codes[:taught]] = False
+            is_new[all_codes[:taught]] = False
             table[rows[is_new]] = (mean + size * F.normalize(centres[is_new])).to(table)
 
 

@@ -55,7 +55,7 @@ def whole(tensor: Tensor) -> Tensor:
 def on_first_whole(tensor: Tensor) -> Tensor:
     """`whole`, for the process that writes. The others keep nothing of it."""
     tensor = whole(tensor)
-    return tensor if processes.rank() == 0 else torch.empty(0)
+    return tensor.contiguous() if processes.rank() == 0 else torch.empty(0)
 
 
 def shard_like(tensor: Tensor, weight: Tensor) -> Tensor:

@@ -83,7 +83,7 @@ def build_index(
     """Embed on every process, and quantise. given: what `sids.file` or `sids.embeddings` holds."""
     log.info("Giving SIDs to %d passages.", len(collection.passages))
     vectors = queries = torch.empty(0)
-    if made := _embedded_with_the_sids(folder, config):
+    if made := config.sids.file and _embedded_beside(config.sids.file, folder):
         vectors = made["documents"]
         queries = made["queries"]
     elif not config.recommends or given is None:
@@ -101,12 +101,11 @@ def build_index(
     on_first(_quantise, folder, collection, config, given, vectors, queries)
 
 
-def _embedded_with_the_sids(folder: Path, config: Config) -> dict[str, Tensor]:
+def _embedded_beside(sids_file: str, folder: Path) -> dict[str, Tensor]:
     """The vectors of the run that `sids.file` lies in, if they are those that this one needs."""
-    if not config.sids.file:
-        return {}
-    other = runs.Run(find_file(config.sids.file, "sids.file").parent)
-    if not other.has(runs.EMBEDDINGS_FILE) or other.has(runs.REMOVED_FILE):
+    other = runs.Run(find_file(sids_file, "sids.file").parent)
+    is_run = other.has(runs.MANIFEST_FILE) and other.has(runs.EMBEDDINGS_FILE)
+    if not is_run or other.has(runs.REMOVED_FILE):
         return {}
     ours, theirs = (identity.of_run(run.manifest) for run in (runs.Run(folder), other))
     if any(ours.get(key) != theirs.get(key) for key in EMBEDDED_FROM):

@@ -26,8 +26,7 @@ def save_checkpoint(state: TrainingState, path: Path) -> None:
     tensors = {f"model/{name}": on_first_whole(weight) for name, weight in _changing(state).items()}
     for index, moments in state.optimiser.state_dict()["state"].items():
         for name, value in moments.items():  # Adafactor counts its steps in a plain number
-            value = on_first_whole(torch.as_tensor(value))
-            tensors[f"optimiser/{index}/{name}"] = value.contiguous()
+            tensors[f"optimiser/{index}/{name}"] = on_first_whole(torch.as_tensor(value))
     numbers = [  # some optimisers count their steps, or adapt their rate, in the groups
         {name: value for name, value in group.items() if isinstance(value, int | float)}
         for group in state.optimiser.param_groups

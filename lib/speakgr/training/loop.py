@@ -68,11 +68,11 @@ def start_training(method: Method, context: Context) -> TrainingState:
         group["peak_lr"] = group["lr"]
         for weight in group["params"]:
             weight.requires_grad_()
-    size = settings.micro_batch_size or _first_micro_batch(model.device, is_sharded=is_sharded)
+    size = settings.micro_batch_size or _first_micro_batch(model.device, is_sharded)
     return TrainingState(model, optimiser, method, is_sharded=is_sharded, micro_batch_size=size)
 
 
-def _first_micro_batch(device: torch.device, *, is_sharded: bool) -> int | None:
+def _first_micro_batch(device: torch.device, is_sharded: bool) -> int | None:
     """The whole batch, where running out of memory can be survived."""
     if device.type != "cuda":
         return CPU_MICRO_BATCH

@@ -31,4 +31,4 @@ def in_pieces(
 
     fill_in(paths, write, folder.name)
     processes.gather(None)  # so that no process still looks for a piece when they are deleted
-    return (read_tensors(path, "Delete it.")[0]["rows"] for path in paths)
+    return (read_tensors(path, "Delete it.", copies=False)[0]["rows"] for path in paths)

@@ -1,6 +1,5 @@
 """Corpora that are downloaded by their names."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,10 +13,7 @@ from speakgr.data.readers.documents import read_documents
 from speakgr.data.readers.places import download
 from speakgr.data.readers.records import numbered, peek
 from speakgr.data.readers.squad import parse_squad
-from speakgr.utils.copies import is_near
 from speakgr.utils.files import fill_in, replacing
-
-log = logging.getLogger(__name__)
 
 
 def _paragraphs(rows: Iterable[dict[str, Any]], name: str) -> Corpus:
@@ -60,25 +56,12 @@ def kept_cut(name: str) -> Path:
 
 
 def load_named(name: str) -> Corpus:
-    corpus = _download_whole(name) if name in WHOLE else _cut_once(name)
-    found = len(corpus.documents)
-    if not is_near(found, published := NAMED[name].documents):
-        log.warning(
-            "%s has %d documents here, and %d as published, so its results are not comparable.",
-            *(name, found, published),
-        )
-    return corpus
-
-
-def _download_whole(name: str) -> Corpus:
-    repository = NAMED[name].repository
-    local = "xquad/xquad.en.json" if name == "xquad" else f"a copy of {repository}"
-    remedy = f"put {local} under the folder that SPEAKGR_DATA names"
-    return _paragraphs(download(repository, *WHOLE[name], remedy), name)
-
-
-def _cut_once(name: str) -> Corpus:
     """A large dataset is streamed once, and its cut kept as a BEIR folder."""
+    if name in WHOLE:
+        repository = NAMED[name].repository
+        local = "xquad/xquad.en.json" if name == "xquad" else f"a copy of {repository}"
+        remedy = f"put {local} under the folder that SPEAKGR_DATA names"
+        return _paragraphs(download(repository, *WHOLE[name], remedy), name)
     folder = kept_cut(name)
     streamed = None
     if name == "nq320k" and not folder.exists():  # every process takes a share of its files

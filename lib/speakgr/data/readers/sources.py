@@ -1,5 +1,6 @@
 """Turn the name or path of a dataset into a corpus."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from speakgr.data.readers.queries import add_judgments, add_queries, judgment_re
 from speakgr.data.readers.records import begins_as_json, json_records, read_whole_json
 from speakgr.data.readers.squad import is_squad, parse_squad
 from speakgr.errors import UserError
+from speakgr.utils.copies import is_near
 from speakgr.utils.files import bundled, locate, suffix_of
 
 FORMATS = (
@@ -31,6 +33,7 @@ FORMATS = (
 XQUAD_SMALL_DOCUMENTS = 80  # the first 16 articles
 NAMES = ("sample", "xquad-small", *hub.NAMED)
 PAPERS_NAMES = {"msmarco": "ms300k", "nq": "nq320k"}
+log = logging.getLogger(__name__)
 
 
 def _local(source: str) -> Path | None:
@@ -56,6 +59,13 @@ def load_corpus(source: str, settings: DataSettings | None = None) -> Corpus:
     corpus = _read(source, settings)
     if not corpus.documents:
         raise UserError(f"{source} holds no documents. Give {FORMATS}; see docs/data.md.")
+    if (named := hub.NAMED.get(source)) and not is_near(len(corpus.documents), named.documents):
+        log.warning(
+            "%s has %d documents here, and %d as published, so its results are not comparable.",
+            source,
+            len(corpus.documents),
+            named.documents,
+        )
     warn_left_out("empty document(s)", list(corpus.empty.values()))
     corpus = with_queries(corpus, settings)
     return corpus.first(settings.max_documents) if settings.max_documents else corpus

@@ -60,8 +60,8 @@ def _stream_nq(part: str, folder: Path) -> list[Path]:
     import datasets
 
     def write(index: int) -> None:
-        rows = stream.shard(len(paths), index)
-        write_jsonl(paths[index], map(_nq_row, rows))
+        # All are read first, or a fault of the network would pass for one of the disk.
+        write_jsonl(paths[index], [_nq_row(row) for row in stream.shard(count, index)])
 
     with fetching(NQ, f"put a copy of {NQ} under the folder that SPEAKGR_DATA names") as source:
         stream = datasets.load_dataset(source, "default", split=part, streaming=True)
