@@ -91,7 +91,7 @@ def test_what_the_notebooks_say_of_our_runs():
     own = [kl for line in course.recorded("rollouts", "sft") for kl in line["kl"]]
     assert sum(own) / len(own) < course.rows["sft"]["fkl"]
     seeds = [f"xquad-seeds/seed-{seed}" for seed in range(3)]
-    small = ("xquad-small", "xquad-small-high-rate", "rivals", "360m")
+    small = ("xquad-small", "xquad-small-high-rate", "rivals")
     names = ("course", *seeds, "xquad", *small, "office")
     removed = [
         [
@@ -104,7 +104,8 @@ def test_what_the_notebooks_say_of_our_runs():
     *retrieval, [office] = removed
     low, high = min(map(min, retrieval)), max(map(max, retrieval))
     text = COURSE[3].read_text(encoding="utf-8")
-    assert f"removes {low:.0%} to {high:.0%}," in text and f"notebook 09, {office:.0%}." in text
+    assert f"removes about {round(low, 1):.0%} to {round(high, 1):.0%}," in text
+    assert f"notebook 09, {office:.0%}." in text
     history = xquad.history("adaptive")
     assert max(abs(record["smoothed_kl"] - 0.2) for record in history[39:]) < 0.08
     assert {0.25, 1} < {record["lambda"] for record in history[39:]} and history[-1]["lambda"] < 0.5

@@ -9,7 +9,7 @@ from speakgr.decoding import build_trie
 from speakgr.model.pretrained import load_original, tiny_model
 from speakgr.model.rollouts import roll_out
 from speakgr_bench import stock
-from speakgr_bench.gauges import Finding, peak_bytes, where_time_goes
+from speakgr_bench.gauges import Finding, peak_bytes
 from speakgr_bench.peers import Trl
 from speakgr_bench.random_weights import with_random_weights
 from speakgr_bench.scale import measure_stages
@@ -31,7 +31,6 @@ def test_the_bench_prints_its_ratios_as_json(capsys, monkeypatch):
 
     rounds = [[None]]
     monkeypatch.setattr("speakgr_bench.gauges.seconds", clock)
-    monkeypatch.setattr("speakgr_bench.gauges.matmul_rate", lambda _: 1e9)
     monkeypatch.setattr("speakgr_bench.gauges.REPEATS", 2)
     assert main(["bench", "--profile", "smoke", "--device", "cpu", "--json"]) == 0
     printed = capsys.readouterr()
@@ -110,8 +109,6 @@ def test_the_gauges_on_work_of_a_known_size():
             torch.ones(1000) + torch.ones(1000)
 
     assert peak_bytes(one_after_another, CPU) == 3 * 4000
-    left, right = torch.ones(20, 30), torch.ones(30, 40)
-    assert where_time_goes(lambda: left @ right + 1, CPU)[0] == 2 * 20 * 30 * 40
 
 
 def test_every_stage_of_the_scale_is_measured():

@@ -14,7 +14,7 @@ from speakgr.course.run import Run
 from speakgr.errors import UserError
 from speakgr.model import pretrained
 from speakgr.runs import export_results
-from speakgr.runs.identity import FREE_SETTINGS
+from speakgr.runs.identity import FREE_SETTINGS, differences, of_method, of_run
 from speakgr.sids import from_tokens
 from speakgr.utils.files import write_json
 from support import plain_sid_score
@@ -157,7 +157,10 @@ def test_the_reference_was_recorded_with_todays_course_profile():
 def test_the_two_runs_of_notebook_02_differ_only_in_their_start():
     ours = reference_run("course", "sft")
     noise = reference_run("course-noise", "sft")
-    assert noise.config.values() == ours.config.values() | {"model.sid_start": "noise"}
+    assert differences(*(of_run(run.manifest) for run in (ours, noise))) == (
+        "model.sid_start was 'documents' and is now 'noise'"
+    )
+    assert of_method(noise.record("sft")) == of_method(ours.record("sft"))
     assert noise.sids == ours.sids
 
 

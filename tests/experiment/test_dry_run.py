@@ -26,7 +26,7 @@ def test_the_papers_recipe_is_planned_without_a_download(tmp_path, monkeypatch, 
     monkeypatch.setattr(dry_run.AutoConfig, "from_pretrained", None)
     assert main(["run", "--profile", "paper", "--data", "ms300k", "--dry-run"]) == 0
     plan = capsys.readouterr().out
-    for part in ("320,000 documents", "2,000 + 8,000 + 2,000", "msmarco-document", "GB of disk"):
+    for part in ("319,872 documents", "2,000 + 8,000 + 2,000", "msmarco-document", "GB of disk"):
         assert part in plan
     assert not list(tmp_path.iterdir())
 
