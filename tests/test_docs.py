@@ -165,8 +165,11 @@ def test_tables_of_results_are_those_of_the_reference_runs(page):
 
 
 def test_the_table_of_trials_has_their_figures():
-    with (bundled("reference") / "trials/validation.csv").open(encoding="utf-8") as file:
-        figures = [(row["mrr@10"], row["fkl"]) for row in csv.DictReader(file)]
+    figures = [
+        (row["mrr@10"], row["fkl"])
+        for path in bundled("reference").glob("trials/*.csv")
+        for row in csv.DictReader(path.read_text(encoding="utf-8").splitlines())
+    ]
     section = read_page(ROOT / "docs/results.md").partition("## How the defaults were chosen")[2]
     shown = re.findall(r"(?m)\| (0\.\d+) \| (0\.\d+) \|$", section.partition("\n## ")[0])
     assert sorted(shown) == sorted(figures)
