@@ -79,15 +79,6 @@ def over_seeds(columns):
     return results_table(rows, columns, intervals=True)
 
 
-def cranfield_table(columns):
-    """The collection is known by its nDCG@10, which ir_measures took from the rankings."""
-    run, rows = reference_run("cranfield"), []
-    for method in ("bm25", "dense", "sft", "nullspace"):
-        _, ndcg = (run.folder / method / "ndcg.tsv").read_text(encoding="utf-8").split()
-        rows.append(run.rows[method] | {"ndcg@10": float(ndcg)})
-    return results_table(rows, {"ndcg@10": "nDCG@10"} | columns, intervals=True)
-
-
 def results_tables():
     """Each page's sections, with the tables of results that they hold, in order."""
     both, trained = RETRIEVAL | DRIFT, "sft speakgr adaptive"
@@ -100,6 +91,7 @@ def results_tables():
     timed = {"train_seconds": "Training (s)", "mrr@10": "MRR@10", "fkl": "FKL"} | OTHER_DRIFT
     brief = {"mrr@10": "MRR@10", "fkl": "FKL"}
     spoken = brief | OTHER_DRIFT
+    graded = {"ndcg@10": "nDCG@10"} | spoken
     added = read_json(bundled("reference") / "xquad-small-added/added.json")
     ranking = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reread"}
     reading = {f"gold_{key}": ANSWERS[key] for key in ("exact_match", "f1", "f1_ratio")}
@@ -121,7 +113,10 @@ def results_tables():
                 measured("360m", f"bm25 {four}", spoken, intervals=True),
                 measured("360m", four, VERSUS, "versus_sft", intervals=True),
             ],
-            "Cranfield": [cranfield_table(spoken)],
+            "Cranfield": [
+                measured("cranfield", "bm25 dense sft nullspace", graded, intervals=True),
+                measured("cranfield", "nullspace", VERSUS, "versus_sft", intervals=True),
+            ],
             "The paper's short prompts": [measured(full, trained, brief, intervals=True)],
             "Choice of learning rate": [
                 measured(full, "sft@lr=1.5e-4 sft sft@lr=6e-4", both, "validation")
