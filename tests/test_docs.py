@@ -98,7 +98,6 @@ def results_tables():
     reading |= {"retrieved_f1": "F1, own passage", "none_f1": "F1, no passage"}
     shares = {key: VERSUS[key] for key in ("mrr@10_ratio", "fkl_reduction")}
     drifts = {"fkl": "FKL", "other_text_fkl": "FKL, LAMBADA"} | OTHER_DRIFT
-    four = "sft speakgr nullspace nullspace+speakgr"
     headline = ranking | {"fkl": "FKL"}
     return {
         "README.md": {"Results": [over_seeds(headline)]},
@@ -110,8 +109,8 @@ def results_tables():
                 results_table(open_run(SEEDS[0]).rows(), reading, intervals=True)
             ],
             "A larger model": [
-                measured("360m", f"bm25 {four}", spoken, intervals=True),
-                measured("360m", four, VERSUS, "versus_sft", intervals=True),
+                measured("360m", "bm25 sft nullspace", spoken, intervals=True),
+                measured("360m", "nullspace", VERSUS, "versus_sft", intervals=True),
             ],
             "Cranfield": [
                 measured("cranfield", "bm25 dense sft nullspace", graded, intervals=True),
