@@ -114,6 +114,10 @@ def test_another_run_takes_the_vectors_and_the_pseudo_queries_of_the_first(small
     assert len(opened) == 2
 
 
+def test_a_run_that_trains_nothing_needs_no_generator(small):
+    assert run(small(**{"pseudo_queries.model": "./missing"}), "run", [])
+
+
 def test_recommendation_needs_no_generator(small):
     config = small(**{"data.source": "sample-shop", "pseudo_queries.model": "./missing"})
     assert run(config, "run", ["sft"])[-1]["method"] == "sft"

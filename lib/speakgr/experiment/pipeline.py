@@ -110,7 +110,8 @@ def _prepare(inputs: Inputs, recipe: Recipe, variants: list[Variant], run: runs.
     runs.check_disk(folder, model_bytes, len(untrained))
     write_queries(folder, inputs.collection)  # every time, since answers may be given later
     generator = inputs.config.pseudo_queries.model
-    if generator and inputs.task.has_text_queries and not run.has(runs.PSEUDO_QUERIES_FILE):
+    will_generate = untrained and inputs.task.has_text_queries
+    if generator and will_generate and not run.has(runs.PSEUDO_QUERIES_FILE):
         load_doc2query(generator)  # so that a wrong name is refused before the corpus is embedded
     return untrained
 

@@ -44,7 +44,7 @@ def load_embedder(name: str, device: str, *, bfloat16: bool = False) -> Embedder
 
 
 def _in_chunks(encode: Callable[[list[str]], Any], texts: Sequence[str]) -> Tensor:
-    """Fill one table, (texts, dimensions), so that no second copy of it ever exists."""
+    """Fill one table, (texts, dimensions), so that the encoder's copies are only a chunk's."""
     table = torch.empty(0)
     for start in range(0, len(texts), CHUNK):
         vectors = F.normalize(torch.tensor(encode(list(texts[start : start + CHUNK]))).float())

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from torch import Tensor
 
 from speakgr.utils import processes
 from speakgr.utils.files import checksum, fill_in, read_tensors, write_tensors
-
-Item = TypeVar("Item")
+from speakgr.utils.processes import Item
 
 
 def in_pieces(
