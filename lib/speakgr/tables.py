@@ -40,6 +40,13 @@ ANSWERS = {
     "f1_difference": "F1 − base's",
     "f1_ratio": "Share of base's F1",
 }
+MECHANISM = {
+    "leakage": "Leakage",
+    "within_text": "Change within text",
+    "shared_mass": "Shared mass",
+    "leakage_share": "Leakage share",
+    "last_layer_drift": "Last layer's drift",
+}
 AVERAGE = {"average": "Average", "average_difference": "Average − base's"}
 # Any other number has three decimals.
 FORMATS = {
@@ -56,6 +63,11 @@ FORMATS = {
     }.items()
     for name in names
 }
+
+
+def model_name(model: str) -> str:
+    name = Path(model).name
+    return "a tiny random model (its figures mean nothing)" if name == "tiny" else name
 
 
 def ranking_columns(task: str, rows: Sequence[Row]) -> dict[str, str]:
@@ -196,15 +208,6 @@ def corrections_table(rows: Sequence[Row]) -> Table:
         marks = (row["parts"][part] for part in parts)
         cells = [f"{m['right']:.1%} (+{m['fixed']}, −{m['broken']})" for m in marks]
         table.append([row["method"], *cells, f"{row['fkl']:.3f}", f"{row['parameters']:,}"])
-    return table
-
-
-def shares_table(shares: dict[str, dict[str, Any]]) -> Table:
-    """Each has a `mean`, its `interval`, and how many it is the mean `of`."""
-    table = [["Measure", "Mean", "Turns"]]
-    for name, found in shares.items():
-        mean = _cell(name, found["mean"], found["interval"])
-        table.append([name[0].upper() + name[1:], mean, str(found["of"])])
     return table
 
 

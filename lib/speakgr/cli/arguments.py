@@ -14,6 +14,7 @@ from speakgr import __version__
 from speakgr.cli import commands, using
 from speakgr.data.readers.sources import FORMATS, NAMES
 from speakgr.errors import UserError
+from speakgr.headless.parameters import split_methods
 from speakgr.runs import Run
 from speakgr.utils.signals import handling
 
@@ -126,8 +127,10 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     add("--benchmarks", nargs="+", default=[], metavar="FILE", help=BENCHMARKS_HELP)
 
     add = command(commands.export, "tables and figures for a paper, over one run or several seeds")
-    add("runs", nargs="+", type=Path, metavar="RUN", help="run folders that differ in their seed")
+    add("runs", nargs="+", type=Path, metavar="RUN", help="seeds of one setting or of several")
     add("--out", type=Path, required=True, metavar="DIR", help="where to write them")
+    add("--against", metavar="METHOD", help="the row to pair the others with (default: their SFT)")
+    add("--columns", type=split_methods, default=[], metavar="a,b", help="those of results.tex")
 
     add = command(commands.drift, "drift between any two checkpoints", "--device", "--json")
     add("base", metavar="BASE", help="the original: a Hugging Face name or folder")

@@ -208,7 +208,7 @@ def remove(arguments: argparse.Namespace) -> None:
 def export(arguments: argparse.Namespace) -> None:
     from speakgr.report.export import write_export
 
-    written = write_export(arguments.runs, arguments.out)
+    written = write_export(arguments.runs, arguments.out, arguments.against, arguments.columns)
     print(
         f"Wrote {len(written)} files in {arguments.out}. The table is results.csv and results.tex."
     )

@@ -43,6 +43,7 @@ def marks_by_part(marks: pd.DataFrame) -> dict[str, dict[str, Any]]:
 def _summary(marks: pd.DataFrame) -> dict[str, Any]:
     return {
         "questions": len(marks),
+        "scores": marks.score.tolist(),
         "right": float(marks.score.mean()),
         "interval": proportion_interval(marks.score),
         "fixed": sum(marks.gain > 0),

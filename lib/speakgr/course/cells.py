@@ -12,12 +12,13 @@ import plotly.graph_objects as go
 import torch
 from torch import Tensor
 
-from speakgr.course.run import hide_progress_bars, model_name
+from speakgr.course.run import hide_progress_bars
 from speakgr.data.readers.sources import load_corpus
-from speakgr.headless.parameters import REFERENCE, Overrides, lesson_config
+from speakgr.headless.parameters import Overrides, lesson_config
 from speakgr.losses import retrieval_loss
 from speakgr.measure.machine import choose_device
 from speakgr.report import plots
+from speakgr.tables import model_name
 
 if TYPE_CHECKING:
     from speakgr.model import SidModel
@@ -28,14 +29,14 @@ QUERIES = ["Who makes honey?", "What do wasps eat?", "Why are there tides?", "Ho
 
 
 class Setup:
-    """The profile's model and device. `reference` downloads nothing, so it gets the tiny model."""
+    """The profile's model and device."""
 
     def __init__(
         self, profile: str = "course", model: str | None = None, overrides: Overrides = None
     ) -> None:
         hide_progress_bars()
         self.config = lesson_config(profile, model=model, overrides=overrides)
-        self.model = "tiny" if profile == REFERENCE else self.config.model.name  # for load_original
+        self.model = self.config.model.name  # for load_original
         self.device = choose_device(self.config.device)
 
     def __repr__(self) -> str:

@@ -23,11 +23,6 @@ from speakgr.tables import SMOKE_WARNING
 from speakgr.utils.files import bundled, read_json
 
 Methods = str | Sequence[Any]
-RATE_SWEEP = {  # each rate's reference run, and its methods at that rate
-    "1e-4": ("xquad-small", "sft@lr=1e-4,speakgr@lr=1e-4"),
-    "3e-4": ("xquad-small", "sft,speakgr"),
-    "1e-3": ("xquad-small-high-rate", "sft,speakgr"),
-}
 log = logging.getLogger(__name__)
 
 
@@ -101,7 +96,7 @@ def open_shop(
 ) -> Run:
     """`open_lesson` for recommendation. With no `data` it is the sample shop, beside `out`."""
     if profile == REFERENCE:
-        return open_lesson(profile, data, model, seed, out, methods, overrides, recorded="office")
+        return open_lesson(profile, data, model, seed, out, methods, overrides, recorded="shop")
     settings = {"task": "recommendation", "evaluation.snapshots": []} | read_overrides(overrides)
     if data is None:
         out = lesson_folder(lesson_config(profile), out, beside="shop")
@@ -172,15 +167,9 @@ def reference_run(name: str = "course", methods: Methods | None = None) -> Run:
 
 
 def rate_sweep() -> pd.DataFrame:
-    """The test figures of SFT and SpeakGR at three learning rates, from our runs on `xquad-small`.
-
-    A row's `method` is, for example, `sft, 1e-4`.
-    """
-    tables = []
-    for rate, (name, methods) in RATE_SWEEP.items():
-        table = reference_run(name, methods).table().dropna(subset="steps")
-        tables.append(table.assign(method=table["method"].map(kind_of) + f", {rate}"))
-    return pd.concat(tables)
+    """The test figures of SFT at each learning rate that we tried on XQuAD, and SpeakGR's."""
+    table = reference_run("xquad-seeds/seed-0").table()
+    return table[table["method"].str.fullmatch("sft.*|speakgr")]
 
 
 def notes() -> Path:

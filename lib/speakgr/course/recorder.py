@@ -67,11 +67,12 @@ class Recorder:
         """The beams that each level leaves, and the passages that BM25 and dense rank first."""
         if not (passages := self.index.collection.passages):
             raise UserError(f"Every document of {self.run.folder} has been removed. Add some.")
-        found: dict[str, Any] = {"levels": self.index.levels(self.retriever(method), [text])[0]}
+        [levels] = self.index.levels(self.retriever(method), [text])
+        scores = {}
         for baseline in ("bm25", "dense"):
             [matches] = self.index.best(baseline, [text], depth=3)
-            found[baseline] = [passages[match.row].id for match in matches]
-        return found
+            scores[baseline] = {passages[match.row].id: match.score for match in matches}
+        return {"levels": levels, "scores": scores} | {name: [*scores[name]] for name in scores}
 
     def answer(self, method: str, text: str) -> str:
         return speak(self.inputs, self.model(method), [Prompt(text, chat=True)])[0]["text"]

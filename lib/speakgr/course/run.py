@@ -16,6 +16,7 @@ from speakgr.report.plots import method_colours
 from speakgr.runs import Row
 from speakgr.runs.results import BASELINES, main_rate
 from speakgr.stored import DOCUMENTS, read_removed, read_stored
+from speakgr.tables import MECHANISM, model_name
 
 if TYPE_CHECKING:
     from speakgr.course.recorder import Recorder
@@ -34,11 +35,6 @@ def hide_progress_bars() -> None:
     from transformers.utils.logging import disable_progress_bar
 
     disable_progress_bar()
-
-
-def model_name(model: str) -> str:
-    name = Path(model).name
-    return "a tiny random model (its figures mean nothing)" if name == "tiny" else name
 
 
 def _stacked(tables: dict[Any, Any], *names: str) -> pd.DataFrame:
@@ -99,13 +95,10 @@ class Run(runs.Run):
 
     def mechanism(self) -> pd.DataFrame:
         """A row for each method: its excess loss on test text, split in two, and what it shares."""
-        found = pd.DataFrame({"method": m} | self.recorded("mechanism", m) for m in self.methods)
-        excess = found["leakage"] + found["within_text"]
-        return found[["method", "leakage", "within_text", "shared_mass"]].assign(
-            # Where the student predicts the text better than its teacher, there is no share.
-            leakage_share=(found["leakage"] / excess).where(found["within_text"] > 0),
-            last_layer_drift=[layers["all"]["drift"][-1] for layers in found["layers"]],
-        )
+        for method in self.methods:
+            self.recorded("mechanism", method)
+        table = self.table().reindex(columns=["method", *MECHANISM])
+        return table[table["method"].isin(self.methods)]
 
     def layers(self) -> pd.DataFrame:
         """A row for each method, choice of `positions` and `layer`: `drift` (1 − cosine), `cka`,

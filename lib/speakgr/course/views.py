@@ -15,6 +15,7 @@ from speakgr.course.lesson import paper
 from speakgr.course.run import Run
 from speakgr.report import standings as report
 from speakgr.report.page import PAGES
+from speakgr.runs import BENCHMARKS_FILE
 from speakgr.tables import Table
 from speakgr.utils.spans import snippet
 
@@ -61,7 +62,8 @@ def versus_sft(*runs: Run) -> HTML:
 
 def standings(run: Run) -> HTML:
     """Each method's ranking, language and cost, against `sft`."""
-    board = None if run.config.recommends else run.benchmarks
+    is_scored = run.has(BENCHMARKS_FILE) or (run.live and not run.config.recommends)
+    board = run.benchmarks if is_scored else None
     cells = tables.standings_table(report.standings(run.folder, run.methods, board))
     remark = f"A star marks the Pareto front; a lower DTIP is better. {report.PEER_RULE}"
     return table(tables.marked(cells, run.folder), f"{run!r}. {remark}")
@@ -102,16 +104,19 @@ def beams(run: Run, method: str, query: str) -> HTML:
     relevant = corpus.relevant(id_) if id_ else []
     on_the_way = {prefix for document in relevant for prefix in accumulate(sids.get(document, []))}
     levels = [{sid: math.exp(score) for sid, score in level.items()} for level in found["levels"]]
-    own = [id_ for sid in levels[-1] for id_, tokens in sids.items() if "".join(tokens) == sid]
-    rankings = {method: own[:3], "bm25": found["bm25"], "dense": found["dense"]}
+    named = {id_: "".join(tokens) for id_, tokens in sids.items()}
+    own = {id_: chance for sid, chance in levels[-1].items() for id_ in named if named[id_] == sid}
+    rankings = {method: [*own][:3], "bm25": found["bm25"], "dense": found["dense"]}
+    scores = {method: own} | found.get("scores", {})  # a recording of format 2 has none
 
-    def excerpt(id_: str) -> str:
-        return f"{'✓ ' * (id_ in relevant)}{id_}: {snippet(corpus.documents[id_], EXCERPT)}"
+    def excerpt(name: str, id_: str) -> str:
+        score = f" ({scores[name][id_]:.3g})" if name in scores else ""
+        return f"{'✓ ' * (id_ in relevant)}{id_}{score}: {snippet(corpus.documents[id_], EXCERPT)}"
 
-    listed = {name: "\n\n".join(map(excerpt, ids)) for name, ids in rankings.items()}
+    listed = {name: "\n\n".join(excerpt(name, i) for i in ids) for name, ids in rankings.items()}
     return _show(
         MACROS.beams(levels, on_the_way, f"{run.title}, {method}: {query}"),
-        MACROS.columns(listed, "The first three documents of each"),
+        MACROS.columns(listed, "The first three of each, with a probability, BM25 score or cosine"),
     )
 
 

@@ -22,6 +22,7 @@ def explore(view: Callable[..., Any], *given: Any, **controls: Any) -> ipywidget
     """Show `view(*given, **values)`, and again whenever a control moves.
 
     A control is a widget, or a list: of numbers for a slider, or of strings for a menu.
+    A view may return a tuple of things to show.
     """
     widgets = {name: _control(name, control) for name, control in controls.items()}
     output = ipywidgets.Output()
@@ -56,10 +57,11 @@ def explore(view: Callable[..., Any], *given: Any, **controls: Any) -> ipywidget
 
 
 def _display(shown: Any) -> None:
-    if isinstance(shown, go.Figure) and plotly.io.renderers.default == "colab":
-        display_html(_framed(shown), raw=True)
-    else:
-        display(shown)
+    for part in shown if isinstance(shown, tuple) else [shown]:
+        if isinstance(part, go.Figure) and plotly.io.renderers.default == "colab":
+            display_html(_framed(part), raw=True)
+        else:
+            display(part)
 
 
 def _framed(figure: go.Figure) -> str:

@@ -67,6 +67,8 @@ def lesson_config(
     config = load_config("course", settings)
     asked = config.values()
     recorded = lesson_config().values()
+    if config.model.name == "tiny":  # for the notebooks' own cells, which then download nothing
+        recorded["model.name"] = "tiny"
     if changed := [key for key in changes if key != "device" and asked[key] != recorded[key]]:
         raise UserError(
             f"The reference profile shows a recorded run, so {changed[0]} cannot change. "

@@ -5,6 +5,7 @@ import logging
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ from speakgr import runs
 from speakgr.config import default_folder
 from speakgr.errors import UserError
 from speakgr.headless.kernel import execute, shared_kernel
-from speakgr.headless.parameters import lesson_config
+from speakgr.headless.parameters import REFERENCE, lesson_config
 from speakgr.headless.website import INDEX_PAGE, title_of, write_index, write_page
-from speakgr.utils.files import notebooks_folder
+from speakgr.utils.files import bundled, notebooks_folder
 
 CONFIG_PARAMETERS = ("profile", "data", "model", "seed", "overrides")
 COURSE_LENGTH = 6  # the notebooks that `make run` fits into half an hour
@@ -55,7 +56,13 @@ def copy(paths: Sequence[Path], folder: Path) -> None:
 
 def run(paths: Sequence[Path], parameters: Mapping[str, Any]) -> Path:
     """Write executed copies and their pages into the run folder, and return their index."""
-    defaults = {path: _defaults(path, parameters) for path in paths}
+    defaults = {path: _defaults(path) for path in paths}
+    known = dict.fromkeys(chain(*defaults.values()))
+    if unknown := [name for name in parameters if name not in [*known, "profile", "out"]]:
+        raise UserError(
+            f"{paths[0].name} has no parameter {unknown[0]!r}. Choose from "
+            f"{', '.join(known) or 'none'}; for a setting, use --set key=value."
+        )
     lessons = [found | dict(parameters) for found in defaults.values() if "overrides" in found]
     out = _run_folder(lessons or [dict(parameters)])
     executed = out / runs.EXECUTED_FOLDER
@@ -78,19 +85,32 @@ def run(paths: Sequence[Path], parameters: Mapping[str, Any]) -> Path:
     write_index(executed, links)
     with shared_kernel() as kernel:
         for path, declared in defaults.items():
-            log.info("Running %s.", path.name)
             result = executed / path.name
             is_ours = path.parent == notebooks_folder()
             result.with_suffix(".html").unlink(missing_ok=True)
             own = {name: given[name] for name in given if name in declared}
-            execute(path, result, own, kernel if is_ours else None)
+            if given == {"profile": REFERENCE, "out": given["out"]} and (kept := recording(path)):
+                shutil.copyfile(kept, result)
+            else:
+                log.info("Running %s.", path.name)
+                execute(path, result, own, kernel if is_ours else None)
             # Now, so that a reader can begin while the rest trains.
             log.info("Wrote %s.", write_page(result, links))
     write_index(executed, links)  # by now there may be a report to link to
     return executed / INDEX_PAGE
 
 
-def _defaults(path: Path, parameters: Mapping[str, Any]) -> dict[str, Any]:
+def recording(path: Path) -> Path | None:
+    """Our executed copy of a notebook, unless it has been edited since."""
+
+    def sources(notebook: Path) -> list[str]:
+        return [cell.source for cell in nbformat.read(notebook, as_version=4).cells]
+
+    kept = bundled("reference") / runs.EXECUTED_FOLDER / path.name
+    return kept if kept.exists() and sources(kept) == sources(path) else None
+
+
+def _defaults(path: Path) -> dict[str, Any]:
     """What the notebook's parameters cell assigns; a value that is not a literal counts as None.
 
     papermill would only warn of a parameter that is not among them, and its own reader skips
@@ -111,11 +131,6 @@ def _defaults(path: Path, parameters: Mapping[str, Any]) -> dict[str, Any]:
             defaults[name] = None
             with suppress(ValueError):
                 defaults[name] = ast.literal_eval(line.value)
-    if unknown := [name for name in parameters if name not in [*defaults, "out"]]:
-        raise UserError(
-            f"{path.name} has no parameter {unknown[0]!r}. It has {', '.join(defaults) or 'none'}; "
-            "for a setting, use --set key=value."
-        )
     return defaults
 
 

@@ -19,10 +19,11 @@ from nbconvert.preprocessors import CoalesceStreamsPreprocessor
 from plotly.offline import get_plotlyjs
 from pygments.formatters import HtmlFormatter
 
+from speakgr import runs
 from speakgr.config import flatten
 from speakgr.report.page import PAGES, figure_html
 from speakgr.report.plots import FIT
-from speakgr.utils.files import notebooks_folder, write_text
+from speakgr.utils.files import bundled, notebooks_folder, write_text
 
 PLOTLY = "application/vnd.plotly.v1+json"
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -72,7 +73,8 @@ def write_index(folder: Path, links: Links) -> None:
     """The page that lists the others, and the script that they share."""
     write_text(folder / "plotly.min.js", get_plotlyjs())
     has_report = (folder.parent / "report.html").exists()
-    _write(folder / INDEX_PAGE, links, current=None, has_report=has_report)
+    course = runs.Run(bundled("reference") / "course")
+    _write(folder / INDEX_PAGE, links, current=None, has_report=has_report, course=course)
 
 
 def _write(path: Path, links: Links, **content: Any) -> None:

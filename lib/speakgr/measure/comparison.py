@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -15,9 +16,12 @@ DETAILED_POSITIONS = 24
 
 
 @torch.no_grad()
-def compare_outputs(teacher: SidModel, student: SidModel, blocks: Tensor) -> dict[str, float]:
-    """Means over every position that has a next token. blocks: (blocks, tokens)."""
-    columns = []
+def compare_outputs(teacher: SidModel, student: SidModel, blocks: Tensor) -> dict[str, Any]:
+    """Means over every position that has a next token, in all and `by_block`.
+
+    blocks: (blocks, tokens).
+    """
+    means = []
     for block in blocks.to(student.device):
         tokens = reading(block.tolist())
         original = teacher(tokens, "speak")
@@ -25,9 +29,9 @@ def compare_outputs(teacher: SidModel, student: SidModel, blocks: Tensor) -> dic
         text = student.head(states, student.vocabulary.text_rows)
         sid = student.head(states, student.vocabulary.sid_rows)
         parts = split_excess_nll(original, text, sid, block[1:])
-        columns.append(torch.stack([*parts, shared_mass(original, text)]))
-    means = torch.cat(columns, dim=1).cpu().double().mean(1).tolist()
-    return dict(zip(("leakage", "within_text", "shared_mass"), means, strict=True))
+        means.append(torch.stack([*parts, shared_mass(original, text)]).mean(1).tolist())
+    found = pd.DataFrame(means, columns=["leakage", "within_text", "shared_mass"])
+    return found.mean().to_dict() | {"by_block": found.to_dict("list")}
 
 
 @torch.no_grad()
@@ -52,7 +56,8 @@ def compare_layers(teacher: SidModel, student: SidModel, blocks: Tensor) -> dict
         "drift": [_opening(drift) for drift in drifts],
         "teacher_norm": [_opening(original.norm(dim=-1)) for original, _ in layers],
     }
-    return {"layers": summaries, "by_position": by_position}
+    by_block = [drift.mean(1).tolist() for drift in drifts]
+    return {"layers": summaries, "by_position": by_position, "drift_by_block": by_block}
 
 
 def _states(model: SidModel, blocks: Tensor) -> list[Tensor]:

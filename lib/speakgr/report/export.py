@@ -1,44 +1,63 @@
 """Tables and figures for a paper, from one run or the mean of several seeds."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
 import plotly.graph_objects as go
 
+from speakgr import tables
 from speakgr.errors import UserError
 from speakgr.report.figures import run_figures
-from speakgr.runs import open_run
-from speakgr.runs.opened import Results
-from speakgr.tables import RANKING, marked, present, ranking_columns, results_table
+from speakgr.runs.opened import Results, grouped_table, open_groups
 from speakgr.utils.files import read_json, replacing, write_json
 
 RECORD = ".speakgr-export.json"  # the checksum of each file that an export wrote
 EXAM = {"trained": "Trained", "reworded": "Reworded", "unseen": "Unseen"}
+PAIRED = {"mrr@10_difference": "MRR@10, difference", "fkl_reduction": "FKL, share removed"}
+HEADINGS = tables.DRIFT | tables.MECHANISM | tables.COST | PAIRED | {"seeds": "Seeds"}
 # A page has room for a few intervals. The CSV has them all.
-WITH_INTERVALS = ("mrr@10", "ndcg@10", "reworded", "fkl")
+WITH_INTERVALS = ("mrr@10", "ndcg@10", "reworded", "fkl", *PAIRED)
 log = logging.getLogger(__name__)
 
 
-def write_export(folders: Sequence[str | Path], out: str | Path) -> list[Path]:
+def write_export(
+    folders: Sequence[str | Path],
+    out: str | Path,
+    against: str | None = None,
+    columns: Sequence[str] = (),
+) -> list[Path]:
     """Write `results.csv`, `results.tex`, and each figure as CSV, SVG and PDF. Returns them.
 
     They replace the whole of an earlier export in `out`, and no other file.
+    against: the row that the others are paired with. columns: those of `results.tex`.
     """
     out = Path(out)
-    run = open_run(*folders)
-    if not run.rows():
-        raise UserError(f"{folders[0]} has no finished method yet. Let it run, and try again.")
-    figures = run_figures(run)
-    frames = {"results": run.table()} | {name: frame for name, (_, frame) in figures.items()}
+    groups = open_groups(folders, against)
+    figures = {}
+    for number, results in enumerate(groups.values(), start=1):
+        if not results.rows():
+            raise UserError(
+                f"{results.runs[0].folder} has no finished method yet. Let it run, and try again."
+            )
+        prefix = f"{number}_" if len(groups) > 1 else ""
+        figures |= {prefix + name: found for name, found in run_figures(results).items()}
+    table = grouped_table(groups)
+    if unknown := [name for name in columns if name not in table]:
+        raise UserError(
+            f"These runs have no column {unknown[0]!r}. Choose from those of results.csv; "
+            "notebook 06, `speakgr answers` and `speakgr benchmarks` measure more."
+        )
+    frames = {"results": table} | {name: frame for name, (_, frame) in figures.items()}
     files = {
         f"{name}.csv": frame.to_csv(index=False, lineterminator="\n").encode()
         for name, frame in frames.items()
     }
-    files["results.tex"] = _latex(run).encode()
+    files["results.tex"] = _latex(groups, against, columns).encode()
     images = {f"{name}.{kind}": figures[name][0] for name in figures for kind in ("svg", "pdf")}
     ours = _ours(out, [*files, *images])
     files |= _draw(images)
@@ -71,17 +90,28 @@ def _ours(out: Path, wanted: Sequence[str]) -> dict[str, list[str]]:
     return ours
 
 
-def _latex(run: Results) -> str:
-    rows = run.rows()
-    task = run.runs[0].task
-    columns = ranking_columns(task, rows) if task in RANKING else EXAM
-    columns = present(columns | {"fkl": "FKL", "perplexity": "Perplexity", "seeds": "Seeds"}, rows)
-    table = results_table(rows, columns, intervals=WITH_INTERVALS)
-    header, *lines = marked(table, *(one.folder for one in run.runs))
+def _latex(groups: Mapping[str, Results], against: str | None, chosen: Sequence[str]) -> str:
+    """One table. A line names each setting, if there are several or its model is random."""
+    rows = {name: results.rows() for name, results in groups.items()}
+    main: dict[str, str] = {}
+    for name, results in groups.items():
+        task = results.runs[0].task
+        main |= tables.ranking_columns(task, rows[name]) if task in tables.RANKING else EXAM
+    keys = chosen or [*main, "fkl", "perplexity", *(PAIRED if against else ()), "seeds"]
+    columns = {key: (HEADINGS | main).get(key, key) for key in keys}
+    columns = tables.present(columns, [*chain(*rows.values())])
+    lines = []
+    for name, results in groups.items():
+        table = tables.results_table(rows[name], columns, intervals=chosen or WITH_INTERVALS)
+        header, *own = tables.marked(table, *(run.folder for run in results.runs))
+        is_named = len(groups) > 1 or results.runs[0].config.model.name == "tiny"
+        lines += [[f"{name}:", *[""] * len(columns)]] * is_named + own
     frame = pd.DataFrame(lines, columns=header).replace("–", "--")
     tabular = frame.to_latex(index=False, escape=True, column_format="l" + "r" * len(columns))
-    spread = "seeds, from Student's t" if "seeds" in columns else "the test items"
-    return f"% Needs \\usepackage{{booktabs}}. Brackets: 95% intervals over {spread}.\n{tabular}"
+    return (
+        "% Needs \\usepackage{booktabs}. Brackets: 95% intervals, from Student's t over the seeds "
+        f"or, for one run, over its test items. Paired with: {against or 'SFT'}.\n{tabular}"
+    )
 
 
 def _draw(images: dict[str, go.Figure]) -> dict[str, bytes]:
@@ -90,7 +120,10 @@ def _draw(images: dict[str, go.Figure]) -> dict[str, bytes]:
     from kaleido.errors import ChromeNotFoundError
 
     with TemporaryDirectory() as folder:
-        jobs = [{"fig": figure, "path": Path(folder, name)} for name, figure in images.items()]
+        jobs = [
+            {"fig": figure.update_layout(title="", margin_t=20), "path": Path(folder, name)}
+            for name, figure in images.items()  # a paper has a caption in the title's place
+        ]
         try:  # without MathJax, which would be fetched, and which no label needs
             kaleido.write_fig_from_object_sync(jobs, kopts={"mathjax": False}, cancel_on_error=True)
         except ChromeNotFoundError:

@@ -32,9 +32,10 @@ def run_figures(results: "Results") -> dict[str, tuple[go.Figure, "DataFrame"]]:
     for key in steps.select_dtypes("number").columns.difference(NOT_DRAWN, sort=False):
         if key == "loss" and "retrieval_loss" in steps:  # the sum of curves that are drawn
             continue
-        # The mean is over the seeds that have reached that step.
+        # The mean is over the seeds that have reached that step, and the band spans them.
         by_step = steps.dropna(subset=key).groupby(["method", "step"], sort=False)[key]
-        means = by_step.agg(**{key: "mean", "seeds": "count"}).reset_index()
+        band = {f"{key}_low": "min", f"{key}_high": "max"} if results.runs[1:] else {}
+        means = by_step.agg(**{key: "mean", "seeds": "count"} | band).reset_index()
         title = "On the tuning text" if key in ("fkl", "perplexity") else ""
         figure = plots.curves(means, key, title=title)
         if key == "smoothed_kl":

@@ -6,7 +6,7 @@ with our template to a screen.
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
 from html import escape
 from importlib.resources import files
@@ -99,34 +99,47 @@ def curves(steps: "DataFrame", *keys: str, title: str = "") -> go.Figure:
     """A panel for each key, with a line for each method that records it.
 
     `steps` has a row for each `method` and `step`. Rows that name another run in the column
-    `dotted` get dotted lines of their own.
+    `dotted` get dotted lines of their own. `fkl_low` and `fkl_high` bound a band around `fkl`.
     """
     colours = method_colours(steps["method"].unique())
     dashes = _dashes(colours)
     # In a file, a long legend takes its room from the plot.
     figure = _new_figure(title, height=HEIGHT + 10 * max(len(colours) - FEW, 0))
     figure.set_subplots(1, len(keys), horizontal_spacing=0.1)
-    steps = steps.reindex(columns=["method", "dotted", "step", *keys])
+    steps = steps.reindex(columns=["method", "dotted", "step", *with_intervals(*keys)])
     steps["dotted"] = steps["dotted"].astype(object).fillna("")
     for column, key in enumerate(keys, start=1):
         recorded = steps.dropna(subset=key)
         for (method, dotted), own in recorded.groupby(["method", "dotted"], sort=False):
             name = as_text(f"{method}, {dotted}" if dotted else method)
             is_sparse = len(own) < max(own["step"].max(), 10)
-            figure.add_scatter(
-                x=own["step"].tolist(),
-                y=own[key].tolist(),
+            add = partial(
+                figure.add_scatter,
                 xaxis=f"x{column}",
                 yaxis=f"y{column}",
                 name=name,
                 meta=method,  # by which the report hides a method
                 legendgroup=name,
+                line_color=colours[method],
+            )
+            add(
+                x=own["step"].tolist(),
+                y=own[key].tolist(),
                 showlegend=all(trace.name != name for trace in figure.data),
                 mode="lines+markers" if is_sparse and not dotted else "lines",
-                line_color=colours[method],
                 line_dash="dot" if dotted else dashes[method],
                 line_width=1.5,
             )
+            if own[f"{key}_low"].notna().any():
+                add(
+                    x=[*own["step"], *own["step"][::-1]],
+                    y=[*own[f"{key}_low"], *own[f"{key}_high"][::-1]],
+                    showlegend=False,
+                    mode="lines",
+                    fill="toself",
+                    line_width=0,
+                    opacity=0.4,
+                )
         figure.layout[f"xaxis{column}"].title = "Step" if len(recorded) else "This run has none"
         figure.layout[f"yaxis{column}"].update(title=label(key), rangemode="tozero")
     return figure

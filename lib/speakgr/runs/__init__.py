@@ -47,6 +47,7 @@ MEASURES_FILE = "measures.json"
 SAMPLES_FILE = "samples.json"
 CHANGES_FILE = "changes.jsonl"
 RECORDED_FOLDER = "recorded"
+MECHANISM_FILE = "recorded/mechanism.json"
 ADAPTER_FOLDER = "adapter"
 MODEL_FOLDER = "model"
 DESCRIPTION_FILE = "retrieval.json"  # in that

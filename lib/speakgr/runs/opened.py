@@ -1,7 +1,8 @@
 """The figures of one run, or of several seeds, as data frames. Nothing is written or locked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, combinations
+from operator import sub
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
@@ -12,6 +13,8 @@ from speakgr import runs
 from speakgr.errors import UserError, intact
 from speakgr.measure.intervals import seed_interval
 from speakgr.runs import Row, Run, identity
+from speakgr.runs.results import COMPARISONS, compare, items_of
+from speakgr.tables import model_name
 from speakgr.utils.files import checksum, parse_json, read_text
 
 Part = Literal["test", "validation"]
@@ -20,8 +23,9 @@ Part = Literal["test", "validation"]
 class Results:
     """Each call reads the folders afresh, so it follows a run that is still training."""
 
-    def __init__(self, *folders: str | Path) -> None:
+    def __init__(self, *folders: str | Path, against: str | None = None) -> None:
         self.runs = list(map(Run, folders))
+        self.against = against  # the row that the others are paired with, in place of their SFT
         require_seeds(self.runs)
 
     def table(self, part: Part = "test") -> pd.DataFrame:
@@ -55,9 +59,30 @@ class Results:
         require_seeds(self.runs)
         by_method: dict[str, list[Row]] = {}
         for run in self.runs:
-            for row in _flat_rows(run, part):
+            for row in _flat_rows(run, part, self.against):
                 by_method.setdefault(row["method"], []).append(row)
-        return [rows[0] if len(self.runs) == 1 else _average(rows) for rows in by_method.values()]
+        return [rows[0] if len(self.runs) == 1 else average(rows) for rows in by_method.values()]
+
+
+def open_groups(folders: Iterable[str | Path], against: str | None = None) -> dict[str, Results]:
+    """The seeds of each setting, under its name. Runs differ in setting by model, data or SIDs."""
+    settings: dict[str, list[Path]] = {}
+    for run in map(Run, folders):
+        sids = run.has(runs.SIDS_FILE) and run.read(runs.SIDS_FILE)
+        key = checksum([sorted(run.manifest["checksums"].items()), sids])
+        settings.setdefault(key, []).append(run.folder)
+    groups = {}
+    for number, seeds in enumerate(settings.values(), start=1):
+        results = Results(*seeds, against=against)
+        config = results.runs[0].config
+        name = f"{Path(config.data.source).name}, {model_name(config.model.name)}"
+        groups[f"{name} ({number})" if name in groups else name] = results
+    return groups
+
+
+def grouped_table(groups: Mapping[str, Results]) -> pd.DataFrame:
+    """The test tables one under another, with the column `setting`."""
+    return pd.concat(results.table().assign(setting=name) for name, results in groups.items())
 
 
 def require_seeds(given: Sequence[Run]) -> None:
@@ -87,7 +112,7 @@ def _identities(run: Run) -> dict[str, identity.Identity]:
     return {"the run": shared | {"seed": None}} | own
 
 
-def _average(rows: Sequence[Row]) -> Row:
+def average(rows: Sequence[Row]) -> Row:
     """One method's figures under each seed -> their means, with Student's 95% intervals.
 
     A figure that some seed lacks is left out, and a single seed has no interval.
@@ -110,7 +135,7 @@ def _steps_so_far(run: Run, method: str) -> list[Row]:
     return [parse_json(line, path, f"{path}, line {n}") for n, line in enumerate(lines, start=1)]
 
 
-def _flat_rows(run: Run, part: Part) -> list[Row]:
+def _flat_rows(run: Run, part: Part, against: str | None) -> list[Row]:
     """Answers, benchmarks and the mechanism join the test figures, where they were measured."""
     rows: dict[str, Row] = {}
 
@@ -130,8 +155,8 @@ def _flat_rows(run: Run, part: Part) -> list[Row]:
                     add(method, {name: marks["right"], "intervals": {name: marks["interval"]}})
                 add(method, row)
                 add(method, row.get("other_text"), "other_text_")
-                add(method, row.get("versus_sft"))
-                add(method, run.stored(method, f"{runs.RECORDED_FOLDER}/mechanism.json"))
+                add(method, _paired(run, method, against) if against else row.get("versus_sft"))
+                add(method, _mechanism(run.stored(method, runs.MECHANISM_FILE)))
             elif "validation" in row:
                 add(method, row["validation"] | {"merges": row.get("merges")})
         for row in table(runs.ANSWERS_FILE):
@@ -139,3 +164,22 @@ def _flat_rows(run: Run, part: Part) -> list[Row]:
         for row in table(runs.BENCHMARKS_FILE):
             add(row["method"], row, "benchmark_")
     return list(rows.values())
+
+
+def _paired(run: Run, method: str, against: str) -> Row | None:
+    if against not in run.rows:
+        raise UserError(
+            f"{run.folder} has no row {against!r} to pair with. Choose from {', '.join(run.rows)}."
+        )
+    ours = items_of(run, method)
+    differences = {f"{measure}_difference": (measure, sub) for measure in ours}
+    comparisons = COMPARISONS | differences
+    return None if method == against else compare(ours, items_of(run, against), comparisons)
+
+
+def _mechanism(found: Row | None) -> Row | None:
+    if found:
+        found["last_layer_drift"] = found["layers"]["all"]["drift"][-1]
+        if found["within_text"] > 0:  # a student that predicts the text better has no excess
+            found["leakage_share"] = found["leakage"] / (found["leakage"] + found["within_text"])
+    return found

@@ -64,6 +64,15 @@ def sft_peer(run: Run, method: str) -> str | None:
     return None
 
 
+def items_of(run: Run, method: str) -> dict[str, list[float]]:
+    """By measure, a value for each test query, block of text or question, if it has a row."""
+    if not (row := run.rows.get(method)):
+        return {}
+    if "parts" in row:
+        return {part: marks["scores"] for part, marks in row["parts"].items() if "scores" in marks}
+    return run.measures(method)["items"]
+
+
 def main_rate(settings: dict[str, Any]) -> float:
     """Of the weights that a method mostly trains, from its recorded settings."""
     own = [rate for key, rate in settings.items() if key.endswith(".lr") and key != "train.lr"]
@@ -79,10 +88,13 @@ def compare(
     other: dict[str, list[float]],
     comparisons: Comparisons = COMPARISONS,
 ) -> dict[str, Any]:
-    """Paired on the same queries and the same blocks of text. A ratio to zero is left out."""
+    """Paired on the same queries and the same blocks of text.
+
+    A ratio to zero is left out, and so is a measure that either lacks.
+    """
     comparison: dict[str, Any] = {"intervals": {}}
     for name, (measure, statistic) in comparisons.items():
-        with suppress(FloatingPointError), np.errstate(divide="raise", invalid="raise"):
+        with suppress(FloatingPointError, KeyError), np.errstate(divide="raise", invalid="raise"):
             comparison[name] = float(statistic(np.mean(ours[measure]), np.mean(other[measure])))
             comparison["intervals"][name] = bootstrap(statistic, ours[measure], other[measure])
     return comparison
