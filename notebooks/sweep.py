@@ -1,45 +1,57 @@
-"""Sweep notebook 04 over seeds and λ with papermill, and choose λ on validation.
+"""Train any methods under several seeds with papermill, and export tables and figures for a paper.
 
-With the course profile, each seed takes about 8 minutes on two cores, and 9 more for each λ.
+Any other option, such as --data, --model, --config or --set, goes to `speakgr notebooks`.
 Start with `python sweep.py --profile smoke`. The same command resumes a stopped sweep.
 """
 
 import argparse
+import sys
 from pathlib import Path
 
-import papermill
-
+from speakgr.cli import main
 from speakgr.runs import open_run
-from speakgr.tables import frame_table, markdown
+from speakgr.tables import MAIN_MEASURE, frame_table, markdown
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--profile", default="course", choices=["course", "laptop", "smoke"])
-parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-parser.add_argument("--weights", type=float, nargs="+", default=[0.1, 0.3, 1.0], help="λ")
-parser.add_argument("--out", type=Path, help="default: runs/sweep-PROFILE")
-arguments = parser.parse_args()
+parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+add = parser.add_argument
+add("--methods", help="as for `speakgr run` (default: sft, and speakgr at each of --weights)")
+add("--weights", type=float, nargs="+", default=[0.1, 0.3, 1.0], help="λ")
+add("--profile", default="course")
+add("--seeds", nargs="+", default=["0", "1", "2"])
+add("--notebooks", nargs="+", default=["04"], help="06 adds the mechanism, and 09 takes histories")
+add("--against", default="", help="the method to pair the others with (default: their SFT)")
+add("--columns", default="", help="those of the LaTeX table, as in mrr@10,fkl,shared_mass")
+add("--out", type=Path, help="default: runs/sweep-PROFILE")
+given, others = parser.parse_known_args()
 
-out = arguments.out or Path("runs", f"sweep-{arguments.profile}")
-out.mkdir(parents=True, exist_ok=True)
-methods = ["sft", *(f"speakgr@weight={weight:g}" for weight in arguments.weights)]
+out = given.out or Path("runs", f"sweep-{given.profile}")
+methods = given.methods or ",".join(["sft", *(f"speakgr@weight={w:g}" for w in given.weights)])
 
-# `seed` moves the new rows' start, the batches and the samples. Splits and SIDs have seeds of
+
+def speakgr(*words: str) -> None:
+    if status := main(words):
+        sys.exit(status)
+
+
+# `seed` moves the pseudo-queries, the batches and the samples. Splits and SIDs have seeds of
 # their own, which stay put. Methods are variants in one folder, so they share each seed's batches.
-folders = {seed: out / f"seed-{seed}" for seed in arguments.seeds}
+folders = {seed: str(out / f"seed-{seed}") for seed in given.seeds}
 for seed, folder in folders.items():
-    papermill.execute_notebook(
-        Path(__file__).with_name("04_speakgr.ipynb"),
-        folder.with_suffix(".ipynb"),
-        {"profile": arguments.profile, "seed": seed, "methods": methods, "out": str(folder)},
-    )
+    own = ["--profile", given.profile, "--methods", methods, "--seed", seed, "--out", folder]
+    speakgr("notebooks", *given.notebooks, *own, *others)
+choices = ["--against", given.against, "--columns", given.columns]
+speakgr("export", *folders.values(), "--out", str(out / "paper"), *choices)
 
 # Means over the seeds, with 95% intervals. The test figures play no part in the choice.
 sweep = open_run(*folders.values())
+measure = MAIN_MEASURE[sweep.runs[0].task]
 for part in ("validation", "test"):
-    table = sweep.table(part).query("method in @methods")
-    shown = table.filter(regex=r"^(method|mrr@10|fkl)(_low|_high)?$")
+    table = sweep.table(part).dropna(subset=[measure, "fkl"])
+    shown = table.filter(regex=f"^(method|{measure}|fkl)(_low|_high)?$")
     print(f"{part.capitalize()}:\n{markdown(frame_table(shown))}\n")
 
-validation = sweep.table("validation").set_index("method").loc[methods]
-as_good = validation[validation["mrr@10"] >= 0.97 * validation.loc["sft", "mrr@10"]]
-print(f"Of those with 97% of SFT's validation MRR@10, {as_good['fkl'].idxmin()} drifts least.")
+validation = sweep.table("validation").set_index("method").dropna(subset=[measure, "fkl"])
+if (peer := given.against or "sft") in validation.index:
+    as_good = validation[validation[measure] >= 0.97 * validation.loc[peer, measure]]
+    best = as_good["fkl"].idxmin()
+    print(f"Of those with 97% of {peer}'s validation {measure}, {best} drifts least.")

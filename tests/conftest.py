@@ -62,7 +62,7 @@ def smoke_course(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def reference_pages(tmp_path_factory):
-    """The course's pages on the reference profile, from kernels that can download nothing."""
+    """The course's pages on the reference profile, where nothing can be downloaded."""
     root = tmp_path_factory.mktemp("reference")
     with pytest.MonkeyPatch.context() as patch:
         for name in ("HF_HOME", "HF_HUB_CACHE", "SENTENCE_TRANSFORMERS_HOME"):

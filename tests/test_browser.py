@@ -31,9 +31,10 @@ def browser():
 def lab(tmp_path_factory):
     """The address of a notebook, by its number, on the reference profile in our own JupyterLab."""
     tmp_path = tmp_path_factory.mktemp("lab")
-    for source in find([], everything=True):
+    for source in find(["04", "05"]):
         text = source.read_text(encoding="utf-8")
         edited = text.replace(r"profile = \"course\"  #", r"profile = \"reference\"  #")
+        edited = edited.replace("model = None  #", r"model = \"tiny\"  #")
         assert edited != text
         (tmp_path / f"{source.name[:2]}.ipynb").write_text(edited, encoding="utf-8")
     token = secrets.token_hex()

@@ -32,7 +32,7 @@ def test_an_installed_copy_runs_the_smoke_profile(source, tmp_path):
     [command] = site.glob("*/speakgr.exe" if os.name == "nt" else "bin/speakgr")
     subprocess.run([command, "run", "--profile", "smoke"], check=True, **away)
     assert (tmp_path / "runs/sample-smoke/report.html").exists()
-    assert (site / "speakgr/bundled/reference/xquad/results.json").exists()
+    assert (site / "speakgr/bundled/reference/course/results.json").exists()
     assert len(list(site.glob("speakgr/notebooks/*.ipynb"))) == len(find([], everything=True))
     # 06 trains every method, and 01 none.
     number, options = "06" if source == "wheel" else "01", ["--profile", "smoke", "--out", "course"]

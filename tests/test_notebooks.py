@@ -14,10 +14,12 @@ from IPython.core.inputtransformer2 import TransformerManager
 from speakgr.cli import main
 from speakgr.course import reference_run
 from speakgr.course.run import Run
-from speakgr.headless.runner import find
+from speakgr.headless.runner import find, recording
+from speakgr.report.plots import FIT
 from speakgr.utils.files import notebooks_folder, read_json
 
 COURSE = find([], everything=True)
+CLAIMS = COURSE[11]
 each_notebook = pytest.mark.parametrize("path", COURSE, ids=lambda path: path.stem)
 
 
@@ -26,7 +28,8 @@ def test_a_notebook_has_one_parameters_cell_and_no_output(path):
     cells = nbformat.read(path, as_version=4).cells
     [parameters] = [cell for cell in cells if "parameters" in cell.metadata.get("tags", [])]
     names = [line.partition(" = ")[0] for line in parameters.source.split("\n")]
-    assert names == ["profile", "data", "model", "seed", "out", "methods", "overrides"]
+    usual = ["profile", "data", "model", "seed", "out", "methods", "overrides"]
+    assert names == (["folders"] if path == CLAIMS else usual)
     assert not any(cell.get("outputs") for cell in cells)
 
 
@@ -39,6 +42,41 @@ def printed(path):
 
 
 @each_notebook
+def test_a_recording_is_of_todays_notebook_and_shows_without_javascript(path):
+    kept = recording(path)
+    assert kept, "The notebook has changed: run data/reference/executed/command.sh."
+    outputs = [one for cell in code_cells(kept) for one in cell.outputs]
+    shown = [one.get("data", {}) for one in outputs]
+    drawn = [data for data in shown if "application/vnd.plotly.v1+json" in data]
+    assert drawn and all("image/svg+xml" in data for data in drawn)
+    assert any(FIT in data.get("text/html", "") for data in shown)
+    assert "tiny random model" not in str(outputs)
+    assert not re.search(r"/(home|root|tmp|usr|work|Users)/", kept.read_text(encoding="utf-8"))
+
+
+def test_the_first_pages_need_no_kernel_unless_a_notebook_was_edited(tmp_path, monkeypatch):
+    ran = []
+
+    def execute(path, result, *_):
+        ran.append(path)
+        shutil.copyfile(path, result)
+
+    monkeypatch.setattr("speakgr.headless.runner.execute", execute)
+    edited = tmp_path / COURSE[3].name
+    edited.write_text(COURSE[3].read_text("utf-8").replace("p - q", "q - p"), "utf-8")
+    options = ["--profile", "reference", "--out", str(tmp_path / "run")]
+    assert main(["notebooks", "03", "12", str(edited), *options]) == 0
+    assert ran == [edited]
+    pages = tmp_path / "run/executed"
+    assert "cells use SmolLM2-135M" in (pages / "03_forgetting.html").read_text(encoding="utf-8")
+    index = BeautifulSoup((pages / "index.html").read_text(encoding="utf-8"), "html.parser")
+    for method in ("base", "sft", "speakgr"):
+        assert reference_run().read(f"{method}/samples.json")[0]["text"] in index.get_text()
+    assert main(["notebooks", "03", "--model", "tiny", *options]) == 0
+    assert ran == [edited, COURSE[2]]
+
+
+@each_notebook
 def test_any_cell_runs_twice_and_any_check_can_be_gone_back_to(path, monkeypatch):
     for name in ("template", "labels", "height"):  # which the notebook sets
         monkeypatch.setattr(px.defaults, name, getattr(px.defaults, name))
@@ -46,7 +84,7 @@ def test_any_cell_runs_twice_and_any_check_can_be_gone_back_to(path, monkeypatch
     parameters, _, *sources = (cell.source for cell in code_cells(path))
     names = {"__name__": "__main__"}
     exec(parameters, names)
-    names["profile"] = "reference"
+    names |= {"profile": "reference", "model": "tiny"}
     checks = [source for source in sources if "assert" in source]
     for source in [*chain(*zip(sources, sources, strict=True)), *checks, *reversed(checks)]:
         exec(source, names)
@@ -116,7 +154,7 @@ def test_a_notebook_runs_on_the_smoke_profile_and_its_page_stands_alone(path, sm
     page = smoke_course / "executed" / f"{path.stem}.html"
     soup = BeautifulSoup(page.read_text(encoding="utf-8"), "html.parser")
     assert soup.select(".plotly-graph-div") and soup.select("math[display=block]")
-    assert "Not answered yet" in soup.get_text()  # the last code cell
+    assert ("C3" if path == CLAIMS else "Not answered yet") in soup.get_text()  # the last code cell
     targets = {tag.get("href") or tag["src"] for tag in soup.select("[href], [src]")}
     assert targets == {"index.html", "plotly.min.js", *(f"{other.stem}.html" for other in COURSE)}
     assert all((page.parent / target).exists() for target in targets)
@@ -133,13 +171,19 @@ def test_sft_is_watched_closely_and_the_others_at_every_third_step_of_those(smok
     assert list(run.snapshots("adaptive")) == [3, 8, 16, 20]
 
 
-def test_the_sweep_runs_notebook_04_alone_under_papermill(tmp_path, monkeypatch, capsys):
-    options = ["--profile", "smoke", "--seeds", "0", "1", "--weights", "0.5"]
-    monkeypatch.setattr(sys, "argv", ["sweep.py", *options])
+def test_one_command_takes_a_method_of_ones_own_to_a_paper(tmp_path, monkeypatch, capsys):
+    methods = f"speakgr@weight=0.5,{notebooks_folder() / 'reverse_kl.py'}:ReverseKL"
+    options = ["--profile", "smoke", "--seeds", "0", "1", "--methods", methods]
+    options += ["--against", "speakgr@weight=0.5", "--columns", "fkl,fkl_reduction"]
+    monkeypatch.setattr(sys, "argv", ["sweep.py", *options, "--set", "train.steps=[0,3,0]"])
+    monkeypatch.setattr("speakgr.report.export._draw", lambda images: {})
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(notebooks_folder() / "sweep.py"), run_name="__main__")
     runs = sorted(tmp_path.glob("runs/sweep-smoke/seed-*/results.json"))
-    first, second = (read_json(path)["rows"][-1]["fkl"] for path in runs)
+    first, second = (read_json(path)["rows"][-1] for path in runs)
+    assert first["steps"] == 3 and first["fkl"] != second["fkl"]
+    mean = f"{(first['fkl'] + second['fkl']) / 2:.3f} ["
     *_, last_row, _, verdict = capsys.readouterr().out.strip().split("\n")
-    assert last_row.startswith("| speakgr@weight=0.5") and first != second
-    assert f"| {(first + second) / 2:.3f} [" in last_row and verdict.endswith("drifts least.")
+    assert last_row.startswith("| ReverseKL") and verdict.endswith("drifts least.")
+    table = (tmp_path / "runs/sweep-smoke/paper/results.tex").read_text(encoding="utf-8")
+    assert mean in last_row and f"ReverseKL & {mean}" in table and "FKL, share removed" in table

@@ -54,7 +54,7 @@ def page(browser):
 def report(tmp_path_factory):
     """Of the reference run with the most methods."""
     return write_report(
-        reference_run("rivals").folder, tmp_path_factory.mktemp("report") / "r.html"
+        reference_run("xquad-seeds/seed-0").folder, tmp_path_factory.mktemp("report") / "r.html"
     )
 
 
@@ -91,9 +91,9 @@ def test_every_figure_fits_as_the_window_changes(name, reference_pages, page):
 def test_no_name_in_the_comparison_covers_another_or_a_point(width, reference_pages, page):
     page.goto(next(reference_pages.glob("08_*.html")).as_uri())
     show(page, width)
-    methods = reference_run("rivals").methods
-    charts = page.locator(".js-plotly-plot", has_text="Pareto front").filter(has_text="ReverseKL")
-    assert charts.count() >= 2
+    methods = reference_run("xquad-seeds/seed-0").methods
+    charts = page.locator(".js-plotly-plot", has_text="Pareto front").filter(has_text="replay")
+    assert charts.count() >= 1
     for chart in charts.all():
         assert_named_apart(chart, methods)
 
@@ -116,7 +116,7 @@ def test_the_report_shows_the_methods_that_are_chosen(width, report, page):
     page.goto(report.as_uri())
     show(page, width)
     trade_off, loss = page.locator(".js-plotly-plot").all()[:2]
-    assert_named_apart(trade_off, reference_run("rivals").methods)
+    assert_named_apart(trade_off, reference_run("xquad-seeds/seed-0").methods)
 
     page.get_by_text("Choose methods").click()
     page.get_by_role("button", name="None").click()

@@ -212,10 +212,3 @@ def test_a_correction_of_bec51db_is_reused(last_release):
     options = ["--config=settings.toml", "--methods=crn,lora", "--items=2", "--out=correction"]
     assert main(["correct", "sample", *options, "--set=crn.rank=4"]) == 0
     assert len(trained) == 2 and weights_of("correction") == trained
-
-
-def test_the_example_method_is_the_one_that_the_reference_run_is_tied_to():
-    request = f"{notebooks_folder() / 'reverse_kl.py'}:ReverseKL"
-    [variant] = resolve_variants([request], load_config("smoke"))
-    record = Run(bundled("reference") / "rivals").record("ReverseKL")
-    assert variant.code_in(record) == variant.code

@@ -65,11 +65,6 @@ FORMATS = {
 }
 
 
-def model_name(model: str) -> str:
-    name = Path(model).name
-    return "a tiny random model (its figures mean nothing)" if name == "tiny" else name
-
-
 def ranking_columns(task: str, rows: Sequence[Row]) -> dict[str, str]:
     return RANKING[task] | present({"ndcg@10": "NDCG@10", "reread_mrr@10": "MRR@10, reread"}, rows)
 

@@ -8,9 +8,10 @@ from speakgr.course.cells import MEAN_POOLED
 from speakgr.errors import UserError
 
 
-def test_the_cells_get_the_profiles_models_unless_it_is_the_reference():
-    course, reference = cell_setup("course"), cell_setup("reference")
-    assert (course.model, course.embedder) == ("HuggingFaceTB/SmolLM2-135M-Instruct", MEAN_POOLED)
+def test_the_cells_get_the_profiles_models_unless_they_ask_for_the_tiny_one():
+    for real in map(cell_setup, ["course", "reference"]):
+        assert (real.model, real.embedder) == ("HuggingFaceTB/SmolLM2-135M-Instruct", MEAN_POOLED)
+    reference = cell_setup("reference", "tiny")
     assert cell_setup("course", "my/model").model == "my/model"
     assert reference.model == "tiny" and Path(reference.embedder).is_dir()
     assert Path(cell_setup("course", overrides="sids.embedder=hashed").embedder).is_dir()

@@ -147,11 +147,9 @@ def test_the_reference_was_recorded_with_todays_course_profile():
     # These have no say: the sample is JSON with its own questions and text, and steps are given.
     idle = {"data.passage_words", "data.markdown", "data.held_out", "train.min_steps"}
     idle |= {"pseudo_queries.max_tokens", *FREE_SETTINGS}
-    unused = ("orbit.", "soup.", "weight_decay.", "crn.", "nullspace.")  # by any of its methods
+    unused = ("orbit.", "soup.", "weight_decay.", "crn.")  # by any of its methods
     differing = {key for key in today if recorded[key] != today[key] and not key.startswith(unused)}
     assert differing <= idle
-    short = load_config("laptop", file=reference_run().folder.parent / "short-prompts.toml")
-    assert reference_run("xquad").config.adaptive == short.adaptive
 
 
 def test_the_two_runs_of_notebook_02_differ_only_in_their_start():

@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 
 import pandas as pd
@@ -8,9 +9,11 @@ from IPython.core.interactiveshell import InteractiveShell
 from markupsafe import escape
 
 from speakgr.course import figures, open_lesson, rate_sweep, reference_run, views
+from speakgr.course.run import Run
 from speakgr.errors import UserError
+from speakgr.runs import export_results
 from speakgr.stored import remove_documents
-from speakgr.utils.files import bundled, read_json
+from speakgr.utils.files import bundled, read_json, write_json
 
 MARKUP = '<img src="x"> $a$ &amp;'
 
@@ -42,8 +45,24 @@ def test_the_beams_tick_the_path_to_the_right_document():
     ]
 
 
+def test_each_document_has_its_rankers_score_unless_the_recording_is_older(tmp_path):
+    ours = reference_run()
+    query, id_ = next(iter(ours.shown_queries.items()))
+    searches = ours.recorded("searches", "sft")
+    levels, scores = searches[id_]["levels"], searches[id_].pop("scores")
+    text = soup(views.beams(ours, "sft", query)).get_text()
+    assert f"({math.exp(max(levels[-1].values())):.3g}):" in text
+    bm25 = [f"{document} ({score:.3g}):" for document, score in scores["bm25"].items()]
+    assert bm25 and all(line in text for line in bm25)
+
+    export_results(ours.folder, tmp_path)
+    write_json(tmp_path / "sft/recorded/searches.json", searches)
+    older = soup(views.beams(Run(tmp_path, "Older", ["sft"]), "sft", query)).get_text()
+    assert all(f"{document}:" in older for document in scores["bm25"]) and bm25[0] not in older
+
+
 def test_the_readers_run_is_not_repeated_when_it_is_ours():
-    tables = soup(views.results(reference_run(), reference_run(), reference_run("xquad")))
+    tables = soup(views.results(reference_run(), reference_run(), reference_run("360m")))
     assert len(tables.select("table")) == 2
 
 
@@ -110,13 +129,8 @@ def test_a_data_frame_is_shown_with_its_intervals_counts_and_gaps():
     assert cells == ["n", "fkl", "1", "0.500 [0.250, 1.000]", "2", "–"]
 
 
-def test_the_sweep_has_both_methods_at_three_rates():
-    sweep = rate_sweep().set_index("method")
-    low, high = reference_run("xquad-small"), reference_run("xquad-small-high-rate")
-    assert len(sweep) == 6
-    assert sweep.loc["sft, 1e-4", "fkl"] == low.rows["sft@lr=1e-4"]["fkl"]
-    assert sweep.loc["speakgr, 1e-3", "mrr@10"] == high.rows["speakgr"]["mrr@10"]
-    assert low.sids == high.sids and low.rows["base"]["fkl"] == high.rows["base"]["fkl"]
+def test_the_sweep_has_sft_at_each_rate_and_speakgr():
+    assert sorted(rate_sweep()["method"]) == ["sft", "sft@lr=4.5e-4", "speakgr"]
 
 
 def test_data_frames_hold_the_mechanisms_measures():
@@ -128,7 +142,7 @@ def test_data_frames_hold_the_mechanisms_measures():
     own = run.positions(7).query("method == 'speakgr'")
     assert own["drift"].tolist() == recorded["by_position"]["drift"][7]
     assert run.mechanism().iloc[1]["leakage"] == recorded["leakage"]
-    assert reference_run("spectrum").spectrum().groupby("method").size().tolist() == [16] * 3
+    assert run.spectrum().groupby("method").size().tolist() == [16] * 2
 
 
 def test_an_interrupt_fails_the_cell_in_one_line(capsys):

@@ -26,7 +26,9 @@ def test_the_course_extends_the_laptop_profile():
     assert (course.train.lr, laptop.train.lr) == (1e-3, 1.5e-4)
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"data": "xquad"}, {"overrides": "train.lr=1"}])
+@pytest.mark.parametrize(
+    "change", [{"seed": 1}, {"model": "gpt2"}, {"data": "xquad"}, {"overrides": "train.lr=1"}]
+)
 def test_the_reference_profile_does_not_pretend_to_follow_a_setting(change):
     assert lesson_config("reference", data="sample", seed=0).profile == "reference"
     with pytest.raises(UserError, match="cannot change"):

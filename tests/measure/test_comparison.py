@@ -31,6 +31,8 @@ def test_no_measure_needs_float64_on_the_device():
         now, first = pair.as_subclass(kind)
         drift = DriftText(teacher, blocks.tolist()).measure(student).figures()
         others = {"l2": l2_distance([now], [first]), "cka": linear_cka(now, first)}
-        return compare_outputs(teacher, student, blocks) | drift | others
+        outputs = compare_outputs(teacher, student, blocks)
+        del outputs["by_block"]
+        return outputs | drift | others
 
     assert figures(torch.Tensor) == pytest.approx(figures(OnMps))

@@ -63,6 +63,8 @@ def test_the_parts_add_up_to_the_excess_loss_of_the_models_own_logits(architectu
     excess = loss(retriever.model) - loss(teacher)
     assert found["leakage"] + found["within_text"] == pytest.approx(excess, abs=1e-4)
     assert found["leakage"] > 0 and 0 < found["shared_mass"] < 1
+    last = compare_outputs(teacher, retriever.model, blocks[-1:])
+    assert found["by_block"]["leakage"][-1] == last["leakage"] != found["leakage"]
 
 
 def test_drift_starts_at_the_layer_that_changed():

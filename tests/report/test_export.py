@@ -6,6 +6,7 @@ from kaleido.errors import ChromeNotFoundError
 
 from speakgr.cli import main
 from speakgr.config import load_config
+from speakgr.course import reference_run
 from speakgr.experiment import run
 from speakgr.runs import export_results
 from speakgr.utils.files import bundled, write_jsonl
@@ -108,3 +109,59 @@ def test_each_figure_is_drawn_as_svg_and_pdf(smoke_run, tmp_path):
         assert (tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF")
     row = json.loads((smoke_run / "results.json").read_text())["rows"][-1]
     assert float(read_csv(tmp_path / "trade_off.csv")[-1]["fkl"]) == row["fkl"]
+
+
+def test_any_row_can_be_paired_with_and_any_column_chosen(tmp_path, no_browser):
+    course = reference_run()
+    columns = "fkl_reduction,recall@1_difference,shared_mass,last_layer_drift"
+    options = ["--out", str(tmp_path), "--against", "speakgr", "--columns", columns]
+    assert main(["export", str(course.folder), *options]) == 0
+    rows = {row["method"]: row for row in read_csv(tmp_path / "results.csv")}
+    adaptive, speakgr, bm25 = map(course.rows.get, ["adaptive", "speakgr", "bm25"])
+    removed = 1 - adaptive["fkl"] / speakgr["fkl"]
+    assert float(rows["adaptive"]["fkl_reduction"]) == pytest.approx(removed)
+    lead = bm25["recall@1"] - speakgr["recall@1"]
+    assert float(rows["bm25"]["recall@1_difference"]) == pytest.approx(lead)
+    assert rows["speakgr"]["fkl_reduction"] == rows["bm25"]["fkl_reduction"] == ""
+    lines = (tmp_path / "results.tex").read_text(encoding="utf-8").splitlines()
+    [cells] = [line.split(" & ") for line in lines if line.startswith("adaptive")]
+    drift = course.recorded("mechanism", "adaptive")["layers"]["all"]["drift"][-1]
+    assert cells[1].startswith(f"{100 * removed:.1f}\\% [") and cells[4:] == [f"{drift:.3f} \\\\"]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [("--against=speekgr", "no row 'speekgr'"), ("--columns=fkl,shared_mass", "notebook 06")],
+)
+def test_a_row_or_column_that_the_runs_lack_is_refused(option, message, tmp_path, capsys):
+    assert main(["export", str(bundled("reference") / "360m"), "--out", str(tmp_path), option]) == 2
+    assert message in capsys.readouterr().err and not contents(tmp_path)
+
+
+def test_settings_stand_in_one_table_and_a_random_model_says_so(smoke_run, tmp_path, no_browser):
+    folders = [*bundled("reference").glob("xquad-seeds/seed-*"), bundled("reference") / "360m"]
+    assert main(["export", *map(str, folders), "--out", str(tmp_path)]) == 0
+    sft = [row for row in read_csv(tmp_path / "results.csv") if row["method"] == "sft"]
+    names = ["xquad, SmolLM2-135M-Instruct", "xquad-small, SmolLM2-360M-Instruct"]
+    assert [(row["setting"], row["seeds"]) for row in sft] == [(names[0], "3.0"), (names[1], "")]
+    table = (tmp_path / "results.tex").read_text(encoding="utf-8")
+    assert table.count(r"\toprule") == 1 and all(f"\n{name}: &" in table for name in names)
+    assert {"1_trade_off.csv", "2_trade_off.csv"} < contents(tmp_path).keys()
+    assert export(smoke_run, tmp_path) == 0
+    assert "a tiny random model" in (tmp_path / "results.tex").read_text(encoding="utf-8")
+
+
+def test_a_curve_has_a_band_that_spans_the_seeds_and_a_figure_has_no_title(tmp_path, monkeypatch):
+    drawn = {}
+
+    def draw(jobs, **_):
+        drawn.update({job["path"].name: job["fig"] for job in jobs})
+        raise ChromeNotFoundError
+
+    monkeypatch.setattr("kaleido.write_fig_from_object_sync", draw)
+    seeds = sorted(bundled("reference").glob("xquad-seeds/seed-*"))
+    assert main(["export", *map(str, seeds), "--out", str(tmp_path)]) == 0
+    assert not any(figure.layout.title.text for figure in drawn.values())
+    [band] = drawn["fkl.svg"].select_traces({"name": "sft", "fill": "toself"})
+    ends = [read_records(seed / "sft/history.jsonl")[-1]["fkl"] for seed in seeds]
+    assert [y for x, y in zip(band.x, band.y, strict=True) if x == 96] == [min(ends), max(ends)]

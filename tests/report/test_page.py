@@ -60,7 +60,7 @@ def test_the_report_shows_no_folder_of_the_users(smoke_run, tmp_path):
 
 
 def test_an_orbit_that_never_merged_is_marked_in_every_table(tmp_path):
-    export_results(reference_run("rivals").folder, tmp_path)
+    export_results(reference_run("office").folder, tmp_path)
     history = read_records(tmp_path / "orbit/history.jsonl")
     write_jsonl(tmp_path / "orbit/history.jsonl", [step | {"merged": False} for step in history])
     run = Run(tmp_path, "A copy", ["sft", "orbit", "soup"])
@@ -82,7 +82,9 @@ def test_labels_are_escaped_and_curves_skip_unmeasured_steps():
 
 
 def test_another_runs_curves_are_dotted_in_their_methods_colours():
-    figure = figures.curves(reference_run("xquad", "sft"), "fkl", beside=reference_run())
+    figure = figures.curves(
+        reference_run("xquad-seeds/seed-0", "sft"), "fkl", beside=reference_run()
+    )
     own, other = figure.data
     assert (own.line.dash, other.line.dash) == ("solid", "dot")
     assert own.line.color == other.line.color
@@ -99,7 +101,10 @@ def test_the_trade_off_shows_the_tasks_main_measure(name, measure):
 
 
 def test_a_method_has_one_colour_in_every_figure_and_beside_any_others():
-    run, few = reference_run("rivals"), reference_run("rivals", "replay,orbit@tau=0.001,sft")
+    run, few = (
+        reference_run("xquad-seeds/seed-0"),
+        reference_run("xquad-seeds/seed-0", "replay,orbit@tau=0.0015,sft"),
+    )
     drawn = [figure for figure, _ in run_figures(open_run(run.folder)).values()]
     drawn += [plots.trade_off(few.table(), "mrr@10"), figures.curves(few, "fkl")]
     traces = [trace for figure in drawn for trace in figure.data]
@@ -108,15 +113,18 @@ def test_a_method_has_one_colour_in_every_figure_and_beside_any_others():
     assert len({colour for _, colour in pairs}) == len(run.methods)
 
 
-@pytest.mark.parametrize("name", ["xquad", "xquad-small", "xquad-small-high-rate"])
-def test_the_variants_of_a_sweep_differ_clearly(name):
-    colours = plots.method_colours(reference_run(name).methods).values()
+@pytest.mark.parametrize("kind", ["sft", "speakgr", "adaptive", "orbit"])
+def test_the_variants_of_a_sweep_differ_clearly(kind):
+    sweep = [name for name in reference_run("xquad-seeds/seed-0").methods if name.startswith(kind)]
+    colours = plots.method_colours(sweep).values()
+    assert len(colours) > 1
     for pair in combinations(colours, 2):
         assert math.dist(*(bytes.fromhex(colour[1:]) for colour in pair)) >= plots.ALIKE
 
 
 def test_lines_of_like_colours_differ_in_their_dashes():
-    lines = figures.curves(reference_run("rivals"), "fkl").data
+    steps = pd.DataFrame({"method": [f"mine@n={n}" for n in range(14)], "step": 1, "fkl": 0.5})
+    lines = plots.curves(steps, "fkl").data
     for one, other in combinations([line.line for line in lines], 2):
         if math.dist(*(bytes.fromhex(line.color[1:]) for line in (one, other))) < plots.ALIKE / 2:
             assert one.dash != other.dash

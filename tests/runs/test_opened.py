@@ -69,8 +69,8 @@ def test_a_run_opens_while_a_method_of_ones_own_trains(tmp_path):
     ("name", "method", "column", "file", "figure"),
     [
         ("exam", "crn", "unseen", "corrections", lambda row: row["parts"]["unseen"]["right"]),
-        ("rivals", "ReverseKL", "benchmark_average", "benchmarks", lambda row: row["average"]),
-        ("xquad", "sft", "gold_f1", "answers", lambda row: row["f1"]),
+        ("office", "soup", "benchmark_average", "benchmarks", lambda row: row["average"]),
+        ("xquad-seeds/seed-0", "sft", "gold_f1", "answers", lambda row: row["f1"]),
         ("office", "orbit", "ndcg@10", "results", lambda row: row["ndcg@10"]),
     ],
 )
@@ -82,10 +82,10 @@ def test_every_kind_of_result_has_a_column(name, method, column, file, figure):
 
 
 def test_a_table_counts_merges_and_has_the_mechanism():
-    rivals = open_run(bundled("reference") / "rivals")
-    merged = rivals.curves().query("method == 'orbit'")["merged"].sum()
+    office = open_run(bundled("reference") / "office")
+    merged = office.curves().query("method == 'orbit'")["merged"].sum()
     for part in ("test", "validation"):
-        merges = rivals.table(part).set_index("method")["merges"]
+        merges = office.table(part).set_index("method")["merges"]
         assert merges["orbit"] == merged > 0 and merges.isna()["sft"]
     course = open_run(bundled("reference") / "course")
     recorded = course.runs[0].read("sft/recorded/mechanism.json")

@@ -113,7 +113,7 @@ def test_an_export_holds_no_weights_and_none_of_the_corpus(smoke_run, tmp_path):
 
 def test_an_export_replaces_an_earlier_one_but_no_run_and_no_other_file(folder, tmp_path):
     out = tmp_path / "export"
-    runs.export_results(bundled("reference") / "xquad", out)
+    runs.export_results(bundled("reference") / "360m", out)
     runs.export_results(folder, out)
     assert runs.open_run(out).table().equals(runs.open_run(folder).table())
 

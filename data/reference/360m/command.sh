@@ -5,5 +5,4 @@ set -e
 export OMP_NUM_THREADS=1
 here=data/reference/360m
 speakgr run --config $here/settings.toml --methods sft,nullspace --out runs/360m
-python -c "from speakgr.runs import export_results as export; export('runs/360m', '$here')"
-rm $here/*/ranking.trec
+data/reference/keep.sh runs/360m 360m

@@ -1,12 +1,11 @@
 #!/bin/sh
 # Rebuilds this folder: about 40 minutes on two otherwise idle cores, with 12 GB of memory. Run it from the
 # repository's root, with TRL installed and SPEAKGR_DATA naming a folder that holds
-# xquad/, wikitext-2/ and wikitext-2-raw/.
+# xquad/ and wikitext-2-raw/.
 set -e
 here=data/reference/bench
 speakgr bench steps trl search kl trie --data xquad --json 2>&1 >$here/ratios.json |
     grep -v -e 'repeats the held-out' -e FutureWarning -e warnings.warn >$here/notes.txt
-GLIBC_TUNABLES=glibc.malloc.hugetlb=1 speakgr bench steps --data xquad --json >$here/huge-pages.json
 speakgr bench --scale --json >$here/scale.json
-OMP_NUM_THREADS=1 speakgr bench orbit cache --config data/reference/short-prompts.toml --data xquad --json 2>&1 >$here/rivals.json |
+OMP_NUM_THREADS=1 speakgr bench orbit cache --set model.bfloat16=false --data xquad --json 2>&1 >$here/rivals.json |
     grep -v 'repeats the held-out' >$here/rivals.txt

@@ -4,4 +4,4 @@
 set -e
 here=data/reference/chat
 OMP_NUM_THREADS=1 speakgr run --config $here/settings.toml --methods chat --out runs/chat
-python -c "from speakgr.runs import export_results as export; export('runs/chat', '$here')"
+data/reference/keep.sh runs/chat chat

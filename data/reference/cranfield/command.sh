@@ -5,5 +5,4 @@ set -e
 export OMP_NUM_THREADS=1
 here=data/reference/cranfield
 speakgr run --config $here/settings.toml --methods sft,nullspace --out runs/cranfield
-python -c "from speakgr.runs import export_results as export; export('runs/cranfield', '$here')"
-rm $here/test_qrels.trec $here/*/ranking.trec  # the judgments are the collection's own
+data/reference/keep.sh runs/cranfield cranfield

@@ -19,4 +19,4 @@ for variant in crn crn@kl_weight=0.01 'crn@also_reads=[10,20]' crn@inject_at=24 
 done
 speakgr correct sample --out runs/$name --methods "$methods" --items 100 \
     --set model.bfloat16=false --set language.text=wikitext-2 --set evaluation.blocks=8
-python -c "from speakgr.runs import export_results as export; export('runs/$name', 'data/reference/$name')"
+data/reference/keep.sh runs/$name $name

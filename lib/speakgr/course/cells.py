@@ -18,7 +18,7 @@ from speakgr.headless.parameters import Overrides, lesson_config
 from speakgr.losses import retrieval_loss
 from speakgr.measure.machine import choose_device
 from speakgr.report import plots
-from speakgr.tables import model_name
+from speakgr.runs.opened import model_name
 
 if TYPE_CHECKING:
     from speakgr.model import SidModel

@@ -14,9 +14,10 @@ from speakgr.data.readers.sources import load_corpus
 from speakgr.errors import UserError
 from speakgr.report.plots import method_colours
 from speakgr.runs import Row
+from speakgr.runs.opened import model_name
 from speakgr.runs.results import BASELINES, main_rate
 from speakgr.stored import DOCUMENTS, read_removed, read_stored
-from speakgr.tables import MECHANISM, model_name
+from speakgr.tables import MECHANISM
 
 if TYPE_CHECKING:
     from speakgr.course.recorder import Recorder

@@ -15,6 +15,7 @@ from speakgr.errors import UserError
 from speakgr.runs import Row, Run
 from speakgr.runs.opened import Results, average, open_groups
 from speakgr.runs.results import compare, items_of
+from speakgr.tables import frame_table
 from speakgr.utils.files import bundled, read_text
 
 CLAIMS = tomllib.loads(read_text(bundled("reference") / "claims.toml"))
@@ -73,6 +74,18 @@ def verdicts(found: pd.DataFrame) -> pd.DataFrame:
         for number, of_claim in found.groupby("claim", sort=False)
         for (steps, setting), own in reversed([*of_claim.groupby(["steps", "setting"])])
     )
+
+
+def summary(found: pd.DataFrame) -> pd.DataFrame:
+    """A row for each claim, with its verdicts and figures in its longest run."""
+    judged = verdicts(found).drop_duplicates("claim")
+    longest = found.merge(judged[["claim", "setting"]])
+    values = [line[0] for line in frame_table(longest.filter(like="value"))[1:]]
+    ours = longest["method"] + ", " + longest["figure"] + ": " + values
+    table = judged.set_index("claim").reindex(CLAIMS).drop(columns="steps")
+    table["ours"] = ours.groupby(longest["claim"]).agg("; ".join)
+    stated = pd.DataFrame(CLAIMS).T[["says", "paper"]]
+    return stated.join(table).fillna("not run").reset_index(names="claim")
 
 
 def _check(results: Results, check: Mapping[str, Any]) -> Iterator[Row]:

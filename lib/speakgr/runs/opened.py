@@ -14,7 +14,6 @@ from speakgr.errors import UserError, intact
 from speakgr.measure.intervals import seed_interval
 from speakgr.runs import Row, Run, identity
 from speakgr.runs.results import COMPARISONS, compare, items_of
-from speakgr.tables import model_name
 from speakgr.utils.files import checksum, parse_json, read_text
 
 Part = Literal["test", "validation"]
@@ -78,6 +77,11 @@ def open_groups(folders: Iterable[str | Path], against: str | None = None) -> di
         name = f"{Path(config.data.source).name}, {model_name(config.model.name)}"
         groups[f"{name} ({number})" if name in groups else name] = results
     return groups
+
+
+def model_name(model: str) -> str:
+    name = Path(model).name
+    return "a tiny random model (its figures mean nothing)" if name == "tiny" else name
 
 
 def grouped_table(groups: Mapping[str, Results]) -> pd.DataFrame:

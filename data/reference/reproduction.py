@@ -1,0 +1,27 @@
+"""Write docs/reproduction.md and the manual's figures from our study. Drawing needs Chromium."""
+
+from pathlib import Path
+
+from speakgr.report.claims import findings, open_study, summary
+from speakgr.report.plots import curves, trade_off
+from speakgr.runs import open_run
+from speakgr.tables import frame_table, markdown
+
+HERE = Path(__file__).parent
+DOCS = HERE.parents[1] / "docs"
+MAIN = ["bm25", "sft", "speakgr", "adaptive", "nullspace"]
+
+table = markdown(frame_table(summary(findings(open_study())).rename(columns=str.capitalize)))
+page = (HERE / "reproduction.template").read_text(encoding="utf-8").format(table=table)
+(DOCS / "reproduction.md").write_text(page, encoding="utf-8")
+
+seeds = open_run(*HERE.glob("xquad-seeds/seed-*")).table()
+xquad = open_run(HERE / "xquad-seeds/seed-0")
+figures = {
+    "headline": trade_off(seeds[seeds["method"].isin(MAIN)], "mrr@10"),
+    "xquad": trade_off(xquad.table(), "mrr@10", intervals=False),
+    "drift": curves(xquad.curves().query("method in @MAIN or method == 'sft@lr=4.5e-4'"), "fkl"),
+    "office": trade_off(open_run(HERE / "office").table(), "ndcg@10"),
+}
+for name, figure in figures.items():
+    figure.update_layout(margin_t=20).write_image(DOCS / f"{name}.svg")
