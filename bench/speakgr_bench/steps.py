@@ -22,6 +22,7 @@ from speakgr.model.pretrained import tiny_model
 from speakgr.model.rollouts import kl_to
 from speakgr.model.vocabulary import Vocabulary
 from speakgr.training.loop import start_training, take_step
+from speakgr.utils.sequences import batched
 from speakgr_bench import stock
 from speakgr_bench.gauges import (
     REPEATS,
@@ -74,8 +75,7 @@ class Pair:
             one for batch in pool for one in zip(batch.queries, batch.documents, strict=True)
         ]
         examples.sort(key=lambda example: len(self.ours.template.encode(example[0])))
-        size = self.train.batch_size
-        groups = [examples[start : start + size] for start in range(0, len(examples), size)]
+        groups = batched(examples, self.train.batch_size)
         return [Batch("queries", [q for q, _ in group], [d for _, d in group]) for group in groups]
 
     def our_step(self, number: int, kind: str = "shuffled", speaks: bool = False) -> list[float]:

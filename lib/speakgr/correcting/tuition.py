@@ -11,7 +11,6 @@ from functools import lru_cache
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.data import BatchSampler
 
 from speakgr.config import Config
 from speakgr.correcting.objectives import anchored_loss, preference_loss, token_weights
@@ -23,6 +22,7 @@ from speakgr.model import SidModel
 from speakgr.model.adapter import Adapter
 from speakgr.model.rollouts import Rollout, sampled_positions
 from speakgr.training.loop import Record, TrainingState
+from speakgr.utils.sequences import batched
 from speakgr.utils.templates import Template, Tokenizer, encode_text, make_template
 
 QUESTION_TEMPLATE = "Question: {query}\nAnswer:"
@@ -99,7 +99,7 @@ def _states_of(
 
     if not keeps:
         return compute
-    batches = BatchSampler(range(len(answers)), CACHE_BATCH, drop_last=False)
+    batches = batched(range(len(answers)), CACHE_BATCH)
     kept = torch.cat(list(map(compute, batches))).split([len(one.sample) for one in answers])
     return lambda rows: torch.cat([kept[row] for row in rows])
 
@@ -156,7 +156,7 @@ def _stages(
     batches: list[list[int]] = []
     for _ in range(settings.epochs):
         order = rng.sample(range(len(right)), len(right))
-        batches += BatchSampler(order, settings.batch_size, drop_last=False)
+        batches += batched(order, settings.batch_size)
     rivals = [[row, len(right) + number] for number, row in enumerate(wrong)]
     turns = reshuffled_forever(range(len(rivals)), rng)
     contests = [rivals[next(turns)] for _ in range(settings.dpo_steps)] if rivals else []

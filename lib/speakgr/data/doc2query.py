@@ -13,6 +13,7 @@ from speakgr.config import PseudoQuerySettings
 from speakgr.data.pseudo_queries import Example
 from speakgr.errors import loading, refuse_missing_folder
 from speakgr.utils.pieces import in_pieces
+from speakgr.utils.sequences import batched
 
 SAMPLES = 128  # drawn at once; each holds its own cache of its document
 DRAWS = 32  # in a piece, which is as much as a kill can lose
@@ -46,9 +47,9 @@ def doc2query(
         """(texts × count, tokens). A piece has its own seed, so it is the same whoever draws it."""
         torch.manual_seed(seed + number)
         drawn: list[Tensor] = []
-        for start in range(0, len(texts), size):
+        for batch in batched(texts, size):
             inputs = tokenizer(
-                texts[start : start + size],
+                batch,
                 padding=True,
                 truncation=True,
                 max_length=512,

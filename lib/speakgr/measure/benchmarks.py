@@ -11,6 +11,7 @@ from speakgr.model import SidModel
 from speakgr.model.answering import ANSWER_TOKENS, continuations
 from speakgr.model.drift import CHUNK
 from speakgr.model.rollouts import Rollout, sampled_positions
+from speakgr.utils.sequences import batched
 from speakgr.utils.templates import Template, Tokenizer, encode_text, make_template
 
 BATCH_SIZE = 8  # items
@@ -30,8 +31,7 @@ def score_items(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) ->
         return _score_answers(model, tokenizer, items, [own[0] for own in endings])
     order = sorted(range(len(items)), key=lambda at: _tokens(endings[at]))
     scores = [0] * len(items)
-    for start in range(0, len(order), BATCH_SIZE):
-        batch = order[start : start + BATCH_SIZE]
+    for batch in batched(order, BATCH_SIZE):
         for at, found in zip(batch, likelihoods(model, [endings[at] for at in batch]), strict=True):
             scores[at] = int(_is_right(items[at], found))
     return scores

@@ -9,6 +9,7 @@ from typing import TypeVar
 from speakgr.measure.benchmarks import likelihoods
 from speakgr.model import Rollout, SidModel
 from speakgr.utils import processes
+from speakgr.utils.sequences import batched
 from speakgr.utils.templates import Tokenizer, make_template
 
 PASSAGE_TOKENS = 512  # that are read of a longer passage
@@ -56,8 +57,7 @@ def _score(
         prompt = passage + cue if group[0][0] else template.encode("Question:")
         size = max(PASS_TOKENS // max(map(len, queries)), 1)
         means = []
-        for at in range(0, len(queries), size):
-            endings = [Rollout(prompt, ids) for ids in queries[at : at + size]]
+        for endings in batched([Rollout(prompt, ids) for ids in queries], size):
             totals = zip(likelihoods(model, [endings])[0], endings, strict=True)
             means += [total / len(ending.sample) for (total, _), ending in totals]
         scores.append(dict(zip(group, means, strict=True)))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from speakgr.model.network import SidModel
 from speakgr.model.rollouts import roll_out, stop_ids
 from speakgr.utils.prompts import answer_prompt
+from speakgr.utils.sequences import batched
 from speakgr.utils.templates import Tokenizer, encode_text, encode_within, make_template
 
 ANSWER_TOKENS = 16  # of an answer that is marked
@@ -54,11 +55,10 @@ def continuations(
     also_stop: Iterable[int] = (),
 ) -> list[str]:
     """What the model writes after each. A prompt that repeats is read once."""
-    by_length = sorted(dict.fromkeys(map(tuple, prompts)), key=len)
+    by_length = sorted(map(list, dict.fromkeys(map(tuple, prompts))), key=len)
     stop = stop_ids(model, tokenizer) | set(also_stop)
     texts = {}
-    for start in range(0, len(by_length), BATCH_SIZE):
-        batch = list(map(list, by_length[start : start + BATCH_SIZE]))
+    for batch in batched(by_length, BATCH_SIZE):
         for said in roll_out(model, batch, seed=0, stop=stop, max_tokens=max_tokens, top_k=1):
             texts[tuple(said.prompt)] = tokenizer.decode(said.sample, skip_special_tokens=True)
     return [texts[tuple(prompt)] for prompt in prompts]

@@ -13,6 +13,7 @@ from speakgr.model.network import Decoder, SidModel
 from speakgr.model.retriever import Retriever
 from speakgr.model.rollouts import stop_ids
 from speakgr.model.vocabulary import token_tables
+from speakgr.utils.sequences import batched
 from speakgr.utils.templates import (
     SLOT,
     Template,
@@ -101,8 +102,7 @@ def reply_starts(model: SidModel, prompts: Sequence[list[int]]) -> tuple[Tensor,
     """After each prompt: the state (prompts, hidden), and the text's summed logit (prompts,)."""
     states = []
     totals = []
-    for start in range(0, len(prompts), TURNS_IN_A_PASS):
-        some = prompts[start : start + TURNS_IN_A_PASS]
+    for some in batched(prompts, TURNS_IN_A_PASS):
         states.append(model.states(model.pack(some, last=[1] * len(some))).float())
         totals.append(model.head(states[-1], model.vocabulary.text_rows).logsumexp(1))
     return torch.cat(states), torch.cat(totals)

@@ -14,6 +14,7 @@ from speakgr.model.network import BeamDecoder, Decoder, SidModel
 from speakgr.model.packing import Tokens
 from speakgr.model.vocabulary import grow_vocabulary
 from speakgr.utils import processes
+from speakgr.utils.sequences import batched
 from speakgr.utils.templates import Template, parse_template
 
 Hit = tuple[list[int], float]  # the documents that share a SID, and that SID's log-probability
@@ -51,8 +52,7 @@ class Retriever:
         prompts = [self.template.encode(query) for query in queries]
         by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
         hits: list[list[Hit]] = [[] for _ in prompts]
-        for start in range(0, len(prompts), batch_size):
-            batch = by_length[start : start + batch_size]
+        for batch in batched(by_length, batch_size):
             leaves, scores = self._beam_search([prompts[index] for index in batch], trie, beams)
             for index, best, score in zip(batch, leaves.tolist(), scores.tolist(), strict=True):
                 hits[index] = list(zip(map(trie.bucket, best), score, strict=True))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from speakgr.utils import processes
 from speakgr.utils.files import checksum, fill_in, read_tensors, write_tensors
-from speakgr.utils.processes import Item
+from speakgr.utils.sequences import Item, batched
 
 
 def in_pieces(
@@ -21,7 +21,7 @@ def in_pieces(
 
     key: whatever else the results depend on, as JSON values.
     """
-    chunks = [items[start : start + size] for start in range(0, len(items), size)]
+    chunks = batched(items, size)
     paths = [folder / checksum([key, *numbered]) for numbered in enumerate(chunks)]
 
     def write(number: int) -> None:

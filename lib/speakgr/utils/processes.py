@@ -15,8 +15,8 @@ import torch.distributed as dist
 from accelerate import PartialState
 
 from speakgr.errors import UserError
+from speakgr.utils.sequences import Item
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 PATIENCE = timedelta(days=2)  # the others wait while one indexes; torchrun ends them if it dies
