@@ -59,9 +59,6 @@ class Search:
         self._shares_sids = cache(lambda: len(self.sids.unique(dim=0)) < len(self.sids))
         self._vectors = cache(lambda: read_vectors(self.folder, collection))
         self._bm25 = cache(lambda: bm25_search(collection.corpus.documents))
-        self._rows_of: dict[str, list[int]] = {}
-        for row, document in enumerate(collection.owners):
-            self._rows_of.setdefault(document, []).append(row)
 
     def withdraw(self, documents: Iterable[str]) -> None:
         """Their SIDs leave the trie, so that no beam can reach them."""
@@ -154,7 +151,7 @@ class Search:
         """BM25 ranks whole documents. Each is shown by the passage that shares the most words."""
 
         def match(query: str, document: str, score: float) -> Match:
-            rows = self._rows_of[document]
+            rows = self.collection.rows_of[document]
             [best] = best_passages([self.texts[row] for row in rows], [(query, ())])
             return Match(rows[best], document, score)
 
@@ -165,7 +162,7 @@ class Search:
         """Documents are ranked first, so that a very long one costs no more than its passages."""
 
         def match(query: Tensor, document: str) -> Match:
-            rows = self._rows_of[document]
+            rows = self.collection.rows_of[document]
             score, best = (self.vectors[rows] @ query).max(0)
             return Match(rows[best], document, float(score))
 

@@ -1,7 +1,6 @@
 """A corpus made ready for training: its passages, its splits, and something to test on."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +13,7 @@ from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.markdown import without_markup
 from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import PSEUDO_NOTE, Splits, split_queries
+from speakgr.utils.sequences import grouped
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +39,11 @@ class Collection:
         return [passage.document for passage in self.passages]
 
     @cached_property
+    def rows_of(self) -> dict[str, list[int]]:
+        """The rows of each document."""
+        return grouped((document, row) for row, document in enumerate(self.owners))
+
+    @cached_property
     def texts(self) -> dict[str, str]:
         return {passage.id: passage.text(self.corpus) for passage in self.passages}
 
@@ -52,15 +57,9 @@ class Collection:
 
     def _passages_for(self, asks: Iterable[tuple[str, Ask]]) -> dict[str, Iterator[str]]:
         """For each document, the passage of each of the queries that it is given with, in order."""
-        parts = defaultdict(list)
-        for passage in self.passages:
-            parts[passage.document].append(passage.id)
-        by_document = defaultdict(list)
-        for document, ask in asks:
-            by_document[document].append(ask)
         found = {}
-        for document, own in by_document.items():
-            ids = parts[document]
+        for document, own in grouped(asks).items():
+            ids = [self.passages[row].id for row in self.rows_of[document]]
             chosen = best_passages([self.texts[id_] for id_ in ids], own)
             found[document] = iter([ids[index] for index in chosen])
         return found

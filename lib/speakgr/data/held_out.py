@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from speakgr.config import DataSettings
 from speakgr.data.passages import Passage
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.splits import PSEUDO_PREFIX, SENTENCE_PREFIX, wording
+from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import SENTENCE_END, WORD
 
 SPLITS = ("test", "validation")
@@ -69,10 +70,11 @@ def _spans(corpus: Corpus, span_words: int, rng: random.Random) -> Iterator[Held
 
 def without_held_out(corpus: Corpus, passages: Sequence[Passage]) -> dict[str, str]:
     """The passages of each document that has held-out sentences, less any part of those."""
-    sentences = defaultdict(list)
-    for query, text in corpus.queries.items():
-        if query.startswith(SENTENCE_PREFIX):
-            sentences[corpus.relevant(query)[0]].append(text)
+    sentences = grouped(
+        (corpus.relevant(query)[0], text)
+        for query, text in corpus.queries.items()
+        if query.startswith(SENTENCE_PREFIX)
+    )
     hidden = replace(corpus, documents={id_: corpus.documents[id_] for id_ in sentences})
     for id_, texts in sentences.items():
         for text in texts:  # the length stays, since passages are bounds

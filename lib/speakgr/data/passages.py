@@ -10,6 +10,7 @@ import numpy as np
 
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.markdown import sections
+from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import PARAGRAPH_WORDS, PASSAGE_WORDS, UNSPACED, WORD
 
 Ask = tuple[str, Sequence[str]]  # a query's text, and its answers
@@ -85,10 +86,11 @@ def best_passages(texts: Sequence[str], asks: Sequence[Ask]) -> list[int]:
         return [0] * len(asks)
     asked = [set(TERM.findall(query.casefold())) for query, _ in asks]
     wanted = set().union(*asked)
-    lists: dict[str, list[int]] = {}
-    for index, text in enumerate(texts):  # each is read once, however many queries there are
-        for term in wanted.intersection(TERM.findall(text.casefold())):
-            lists.setdefault(term, []).append(index)
+    lists = grouped(
+        (term, index)
+        for index, text in enumerate(texts)  # each is read once, however many queries there are
+        for term in wanted.intersection(TERM.findall(text.casefold()))
+    )
     holders = {term: np.array(indices) for term, indices in lists.items()}
 
     def best(terms: set[str], answers: Sequence[str]) -> int:

@@ -14,6 +14,7 @@ from speakgr.data.collection import Collection
 from speakgr.data.histories import training_windows
 from speakgr.measure.retrieval import DEPTH
 from speakgr.utils.prompts import from_query
+from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import UNSPACED
 
 INDIC = "\u0900-\u0963\u0966-\u0dff"  # with their vowel signs, which `\w` leaves out
@@ -104,10 +105,9 @@ def rank_by_prefix(collection: Collection, sids: Tensor, queries: Sequence[str])
     """
     sid_of = dict(zip(collection.texts, map(tuple, sids.tolist()), strict=True))
     lengths = range(sids.shape[1], -1, -1)
-    under: dict[tuple[int, ...], list[str]] = {}
-    for item in by_popularity(collection):
-        for length in lengths:
-            under.setdefault(sid_of[item][:length], []).append(item)
+    under = grouped(
+        (sid_of[item][:length], item) for item in by_popularity(collection) for length in lengths
+    )
 
     def rank(history: list[str]) -> list[str]:
         prefixes = (sid_of[item][:length] for length in lengths for item in reversed(history))

@@ -19,6 +19,7 @@ from speakgr.model.rollouts import sampled_positions
 from speakgr.model.vocabulary import token_tables
 from speakgr.utils import processes
 from speakgr.utils.prompts import Question, bundled_turns, reading_turn
+from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import PARAGRAPH_WORDS, opening, questions, spans
 from speakgr.utils.templates import Tokenizer, encode_text
 
@@ -53,10 +54,7 @@ class Chat(Nullspace):
         self.template = chat_template(context.tokenizer)
         self.others = bundled_turns("other")
         self.follow_ups = bundled_turns("follow-ups")
-        self.answered: dict[int, list[Question]] = {}
-        for question in context.questions:
-            if question.answers:
-                self.answered.setdefault(question.passage, []).append(question)
+        self.answered = grouped((one.passage, one) for one in context.questions if one.answers)
         self._fit_switch(context.student)  # first, since the token's row is also an input
         return groups
 

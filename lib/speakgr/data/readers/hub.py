@@ -14,13 +14,12 @@ from speakgr.data.readers.places import download
 from speakgr.data.readers.records import numbered, peek
 from speakgr.data.readers.squad import parse_squad
 from speakgr.utils.files import fill_in, replacing
+from speakgr.utils.sequences import grouped
 
 
 def _paragraphs(rows: Iterable[dict[str, Any]], name: str) -> Corpus:
     """The hub gives SQuAD's data as a row for each question."""
-    questions: dict[tuple[str, str], list[Any]] = {}
-    for row in rows:
-        questions.setdefault((row.get("title", name), row["context"]), []).append(row)
+    questions = grouped(((row.get("title", name), row["context"]), row) for row in rows)
     articles = [
         {"title": title, "paragraphs": [{"context": context, "qas": asked}]}
         for (title, context), asked in questions.items()

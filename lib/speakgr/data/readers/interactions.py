@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import defaultdict
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -24,6 +23,7 @@ from speakgr.data.readers.steps import STEP_COLUMNS, USER, Steps, read_steps
 from speakgr.data.readers.times import TIME_COLUMNS, read_moments, time_columns
 from speakgr.errors import UserError
 from speakgr.utils.files import bundled, locate, read_lines, suffix_of, unpacked
+from speakgr.utils.sequences import grouped
 
 ITEM_IDS = ("item", "item_id", "parent_asin", "asin", "product_id", "movie_id", "business_id")
 EVENT_COLUMNS = {"user": USER, "item": Column(*ITEM_IDS, needed=True), **TIME_COLUMNS}
@@ -153,9 +153,8 @@ def _read_table(path: Path) -> Steps:
     if len(first) == 2:
         log.warning("%s has no times, so a user's first row is taken as the oldest.", path)
     elif rows:
-        moments = defaultdict(list)
-        for (_, row), moment in zip(rows, read_moments(rows), strict=True):
-            moments[row["user"]].append(moment)
+        users = [row["user"] for _, row in rows]
+        moments = grouped(zip(users, read_moments(rows), strict=True))
         for user, items in steps.histories.items():
             events = dict.fromkeys(zip(moments[user], items, strict=True))
             items[:] = [item for _, item in sorted(events, key=itemgetter(0))]
