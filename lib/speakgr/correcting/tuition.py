@@ -20,7 +20,7 @@ from speakgr.errors import UserError
 from speakgr.methods import Method
 from speakgr.model import SidModel
 from speakgr.model.adapter import Adapter
-from speakgr.model.rollouts import Rollout, sampled_positions
+from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
 from speakgr.training.loop import Record, TrainingState
 from speakgr.utils.sequences import batched
 from speakgr.utils.templates import Template, Tokenizer, encode_text, make_template
@@ -131,8 +131,7 @@ def _stages(
     anchors = None if is_at_logits else _states_of(base, right, keeps=cache)
 
     def targets(rows: list[int]) -> Tensor:
-        ids = [id_ for row in rows for id_ in answers[row].sample]
-        return torch.tensor(ids, device=base.device)
+        return sampled_tokens(answers[row] for row in rows).to(base.device)
 
     def lengths(rows: list[int]) -> list[int]:
         return [len(answers[row].sample) for row in rows]

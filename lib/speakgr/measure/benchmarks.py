@@ -10,7 +10,7 @@ from speakgr.measure.answers import opens_with
 from speakgr.model import SidModel
 from speakgr.model.answering import ANSWER_TOKENS, continuations
 from speakgr.model.drift import CHUNK
-from speakgr.model.rollouts import Rollout, sampled_positions
+from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
 from speakgr.utils.sequences import batched
 from speakgr.utils.templates import Template, Tokenizer, encode_text, make_template
 
@@ -110,11 +110,9 @@ def likelihoods(model: SidModel, groups: list[list[Rollout]]) -> list[list[tuple
     endings = [ending for group in groups for ending in group]
     rows = [row for row, group in enumerate(groups) for _ in group]
     states = model.states(sampled_positions(model, endings, rows))
-    targets = torch.tensor([token for ending in endings for token in ending.sample])
+    targets = sampled_tokens(endings).to(model.device)
     chunks = []
-    for some, wanted in zip(
-        states.split(CHUNK), targets.to(model.device).split(CHUNK), strict=True
-    ):
+    for some, wanted in zip(states.split(CHUNK), targets.split(CHUNK), strict=True):
         logits = model.head(some, model.vocabulary.text_rows)
         chosen = logits.log_softmax(1).gather(1, wanted[:, None])[:, 0]
         chunks.append(torch.stack([chosen, logits.argmax(1) == wanted], dim=1))

@@ -15,7 +15,7 @@ from speakgr.methods.batch import Batch
 from speakgr.methods.nullspace import Nullspace, ordinary_text
 from speakgr.model import Rollout, SidModel, stop_ids
 from speakgr.model.conversing import Turn, chat_template, reply_starts, search_odds
-from speakgr.model.rollouts import sampled_positions
+from speakgr.model.rollouts import sampled_positions, sampled_tokens
 from speakgr.model.vocabulary import token_tables
 from speakgr.utils import processes
 from speakgr.utils.prompts import Question, bundled_turns, reading_turn
@@ -82,8 +82,7 @@ class Chat(Nullspace):
             reading = self._reading(rng.choice(list(self.answered.values())), rng)
             tokens = sampled_positions(self.context.student, reading, rows=[0] * len(reading))
             logits = model(tokens, "speak")
-            targets = torch.tensor([token for one in reading for token in one.sample])
-            yield weight * F.cross_entropy(logits, targets.to(logits.device))
+            yield weight * F.cross_entropy(logits, sampled_tokens(reading).to(logits.device))
 
     def before_update(self, model: SidModel, step: Step) -> None:
         super().before_update(model, step)

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from speakgr.methods.base import Context, Step
 from speakgr.methods.speakgr import SpeakGR
 from speakgr.model import SidModel
-from speakgr.model.rollouts import Rollout, sampled_positions
+from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
 
 
 class Replay(SpeakGR):
@@ -23,8 +22,8 @@ class Replay(SpeakGR):
 
     def summed(self, model: nn.Module, rollouts: Sequence[Rollout], weights: Tensor) -> Tensor:
         logits = model(sampled_positions(self.context.teacher, rollouts), "speak")
-        targets = torch.tensor([token for rollout in rollouts for token in rollout.sample])
-        losses = F.cross_entropy(logits, targets.to(logits.device), reduction="none")
+        targets = sampled_tokens(rollouts).to(logits.device)
+        losses = F.cross_entropy(logits, targets, reduction="none")
         return losses @ weights.to(losses)
 
     def after_update(self, model: SidModel, step: Step) -> dict[str, float]:

@@ -13,7 +13,7 @@ from speakgr.losses import forward_kl
 from speakgr.methods.base import SPEAKS, Context, Method, Step
 from speakgr.methods.samples import Samples
 from speakgr.model import Rollout, SidModel, speak_loss
-from speakgr.model.rollouts import entropies
+from speakgr.model.rollouts import entropies, sampled_tokens
 from speakgr.utils import processes
 from speakgr.utils.templates import Tokenizer
 
@@ -71,7 +71,7 @@ class SpeakGR(Method):
         lengths = [len(rollout.sample) for rollout in rollouts]
         if self.position_weights is None:
             return torch.ones(sum(lengths)).split(lengths)
-        tokens = torch.tensor([token for rollout in rollouts for token in rollout.sample])
+        tokens = sampled_tokens(rollouts)
         weights = self.position_weights(tokens, entropies(self.context.teacher, rollouts)).float()
         if weights.shape != tokens.shape or not (weights >= 0).all():
             raise UserError(

@@ -1,6 +1,6 @@
 """The student's own samples, drawn over V_text so that no SID can appear, and their speak loss."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,6 +28,11 @@ def sampled_positions(
     """Prompts and samples, wanting each position at which a token was sampled."""
     sequences = [rollout.prompt + rollout.sample[:-1] for rollout in rollouts]
     return model.pack(sequences, [len(rollout.sample) for rollout in rollouts], rows)
+
+
+def sampled_tokens(rollouts: Iterable[Rollout]) -> Tensor:
+    """The token that follows each of the `sampled_positions`: (positions,), on the CPU."""
+    return torch.tensor([token for rollout in rollouts for token in rollout.sample])
 
 
 def stop_ids(model: SidModel, tokenizer: Tokenizer) -> set[int]:
