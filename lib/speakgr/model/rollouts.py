@@ -70,40 +70,28 @@ def roll_out(
     top_p: float = 0.9,
 ) -> list[Rollout]:
     """Continue each prompt. The defaults are the paper's; the model's own are ignored."""
+    # A prompt has its own random numbers, so that its sample does not depend on its neighbours.
     uniform = torch.rand(len(prompts), max_tokens, generator=torch.Generator().manual_seed(seed))
-    draw = partial(draw_tokens, temperature=temperature, top_k=top_k, top_p=top_p)
 
-    def continue_some(rows: Sequence[int]) -> list[list[int]]:
-        return _continue(model, [prompts[row] for row in rows], uniform[list(rows)], draw, stop)
+    def continue_some(rows: Sequence[int]) -> list[Rollout]:
+        rollouts = {row: Rollout(prompts[row], []) for row in rows}
+        speaking = torch.tensor(rows)
+        decoder = Decoder(model, "speak")
+        logits = decoder.start([prompts[row] for row in rows])
+        for position in range(max_tokens):
+            ids = draw_tokens(logits, uniform[speaking, position], temperature, top_k, top_p).cpu()
+            for row, token in zip(speaking.tolist(), ids.tolist(), strict=True):
+                rollouts[row].sample.append(token)
+            going_on = torch.tensor([token not in stop for token in ids.tolist()]).nonzero()[:, 0]
+            if position + 1 == max_tokens or len(going_on) == 0:
+                break
+            speaking = speaking[going_on]
+            logits = decoder.extend(going_on, ids[going_on])
+        return list(rollouts.values())
 
     # Within one outer block, autocast keeps its copies of the weights from token to token.
     with torch.autocast(model.device.type, enabled=False):
-        samples = processes.spread(continue_some, range(len(prompts)))
-    return [Rollout(prompt, sample) for prompt, sample in zip(prompts, samples, strict=True)]
-
-
-def _continue(
-    model: SidModel,
-    prompts: Sequence[list[int]],
-    uniform: Tensor,
-    draw: Callable[[Tensor, Tensor], Tensor],
-    stop: Collection[int],
-) -> list[list[int]]:
-    """uniform: (prompts, most tokens), so that a sample does not depend on its neighbours."""
-    samples: list[list[int]] = [[] for _ in prompts]
-    speaking = torch.arange(len(prompts))
-    decoder = Decoder(model, "speak")
-    logits = decoder.start(prompts)
-    for position in range(uniform.shape[1]):
-        ids = draw(logits, uniform[speaking, position]).cpu()
-        for index, token in zip(speaking.tolist(), ids.tolist(), strict=True):
-            samples[index].append(token)
-        going_on = torch.tensor([token not in stop for token in ids.tolist()]).nonzero()[:, 0]
-        if position + 1 == uniform.shape[1] or len(going_on) == 0:
-            break
-        speaking = speaking[going_on]
-        logits = decoder.extend(going_on, ids[going_on])
-    return samples
+        return processes.spread(continue_some, range(len(prompts)))
 
 
 def speak_loss(
