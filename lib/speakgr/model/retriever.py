@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -43,20 +42,17 @@ class Retriever:
         self, queries: Sequence[str], trie: Trie, beams: int, batch_size: int = 32
     ) -> list[list[Hit]]:
         """The best SIDs for each query, best first. Documents are rows of the trie's SID table."""
-        search = partial(self._search, trie=trie, beams=beams, batch_size=batch_size)
-        return processes.spread(search, queries)
 
-    def _search(
-        self, queries: Sequence[str], trie: Trie, beams: int, batch_size: int
-    ) -> list[list[Hit]]:
-        prompts = [self.template.encode(query) for query in queries]
-        by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
-        hits: list[list[Hit]] = [[] for _ in prompts]
-        for batch in batched(by_length, batch_size):
-            leaves, scores = self._beam_search([prompts[index] for index in batch], trie, beams)
-            for index, best, score in zip(batch, leaves.tolist(), scores.tolist(), strict=True):
-                hits[index] = list(zip(map(trie.bucket, best), score, strict=True))
-        return hits
+        def search_some(prompts: Sequence[list[int]]) -> list[list[Hit]]:
+            by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
+            hits: list[list[Hit]] = [[] for _ in prompts]
+            for batch in batched(by_length, batch_size):
+                leaves, scores = self._beam_search([prompts[index] for index in batch], trie, beams)
+                for index, best, score in zip(batch, leaves.tolist(), scores.tolist(), strict=True):
+                    hits[index] = list(zip(map(trie.bucket, best), score, strict=True))
+            return hits
+
+        return processes.spread(search_some, list(map(self.template.encode, queries)))
 
     def _beam_search(
         self, prompts: list[list[int]], trie: Trie, beams: int
