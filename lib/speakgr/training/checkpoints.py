@@ -49,29 +49,25 @@ def load_checkpoint(state: TrainingState, path: Path) -> None:
     """Bring a freshly started `state` to where the checkpoint was taken."""
     remedy = "Delete it to train afresh."
     tensors, header = read_tensors(path, remedy, copies=False)  # each copies its own slices
-    groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for key, tensor in tensors.items():
-        group, _, name = key.partition("/")
-        groups[group][name] = tensor.clone() if group == "method" else tensor
     with intact(path, remedy):
-        _restore(state, groups, header)
+        for name, weight in _changing(state).items():
+            weight.copy_(shard_like(tensors[f"model/{name}"], weight))
 
+        weights = state.weights
+        moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        method = json.loads(header["method"])
+        for key, tensor in tensors.items():
+            if key.startswith("optimiser/"):
+                _, index, name = key.split("/", 2)
+                moments[int(index)][name] = shard_like(tensor, weights[int(index)]).clone()
+            elif key.startswith("method/"):
+                method[key.removeprefix("method/")] = tensor.clone()
+        state.optimiser.load_state_dict(state.optimiser.state_dict() | {"state": dict(moments)})
+        for at, numbers in enumerate(json.loads(header.get("groups", "[]"))):
+            state.optimiser.param_groups[at].update(numbers)
 
-def _restore(
-    state: TrainingState, groups: dict[str, dict[str, Tensor]], header: dict[str, str]
-) -> None:
-    for name, weight in _changing(state).items():
-        weight.copy_(shard_like(groups["model"][name], weight))
-    weights = state.weights
-    moments: dict[int, dict[str, Tensor]] = {}
-    for key, value in groups["optimiser"].items():
-        index, _, name = key.partition("/")
-        moments.setdefault(int(index), {})[name] = shard_like(value, weights[int(index)]).clone()
-    state.optimiser.load_state_dict(state.optimiser.state_dict() | {"state": moments})
-    for at, numbers in enumerate(json.loads(header.get("groups", "[]"))):
-        state.optimiser.param_groups[at].update(numbers)
-    torch.set_rng_state(groups["random"]["cpu"])
-    if state.model.device.type == "cuda" and "cuda" in groups["random"]:
-        torch.cuda.set_rng_state(groups["random"]["cuda"], state.model.device)
-    state.method.load_state_dict(json.loads(header["method"]) | groups["method"])
-    state.history = json.loads(header["history"])
+        torch.set_rng_state(tensors["random/cpu"])
+        if state.model.device.type == "cuda" and "random/cuda" in tensors:
+            torch.cuda.set_rng_state(tensors["random/cuda"], state.model.device)
+        state.method.load_state_dict(method)
+        state.history = json.loads(header["history"])
