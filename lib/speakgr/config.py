@@ -364,8 +364,7 @@ def load_config(
             values |= flatten(case["then"])
         for key in flatten(case["then"]):
             log.info("For %s, %s is %s.", name, key, (setting_defaults() | values | given)[key])
-    config = _validate(values | given)
-    return _with_unasked(config, config.values().keys() - given.keys())
+    return _config_of(values | given, asked=given)
 
 
 def _names_histories(source: str) -> bool:
@@ -396,18 +395,18 @@ def stored_config(values: Mapping[str, Any]) -> Config:
 def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
     """A validated copy, which pydantic's own `model_copy` would not be."""
     given = _with_implied(flatten(overrides))
-    unasked = config.values().keys() - {*config.asked, *given}
-    return _with_unasked(_validate(config.values() | given), unasked)
+    return _config_of(config.values() | given, asked={*config.asked, *given})
 
 
 def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
     """A copy with other values for settings that the user did not choose."""
-    values = {**config.values(), **defaults}
-    return _with_unasked(_validate(values), values.keys() - config.asked)
+    return _config_of({**config.values(), **defaults}, asked=config.asked)
 
 
-def _with_unasked(config: Config, keys: Collection[str]) -> Config:
-    config._defaults = {key: value for key, value in config.values().items() if key in keys}
+def _config_of(values: Mapping[str, Any], asked: Collection[str]) -> Config:
+    """A validated config that remembers which of its settings the user chose."""
+    config = _validate(values)
+    config._defaults = {key: value for key, value in config.values().items() if key not in asked}
     return config
 
 
