@@ -33,23 +33,25 @@ def sid_rows_only(model: SidModel) -> dict[str, Any]:
     return {"params": tables}
 
 
-def add_adapter(context: Context, *, gated: bool = False) -> list[dict[str, Any]]:
-    """Returns the parameter groups. A student that has an adapter goes on training it."""
-    model = context.student
-    settings = context.config.lora
-    model.adapter = model.adapter or Adapter(model.lm, settings.rank, settings.alpha, gated=gated)
-    return [{"params": model.adapter.weights, "lr": settings.lr}, sid_rows_only(model)]
-
-
-class Lora(Method):
-    """Saved merged, so the adapter is on whether the model retrieves or speaks."""
+class Adapted(Method):
+    """An adapter and the SID rows train. A student that has an adapter goes on training it."""
 
     sections = ("lora",)
-    roles = (CHOOSES_WEIGHTS, FOLDS_ADAPTER)
     needs_whole_weights = freezes_backbone = True
+    gated = False
 
     def prepare(self, context: Context) -> list[dict[str, Any]]:
-        return add_adapter(context)
+        model = context.student
+        settings = context.config.lora
+        if not model.adapter:
+            model.adapter = Adapter(model.lm, settings.rank, settings.alpha, gated=self.gated)
+        return [{"params": model.adapter.weights, "lr": settings.lr}, sid_rows_only(model)]
+
+
+class Lora(Adapted):
+    """Saved merged, so the adapter is on whether the model retrieves or speaks."""
+
+    roles = (CHOOSES_WEIGHTS, FOLDS_ADAPTER)
 
     def finish(self, model: SidModel) -> None:
         assert model.adapter
@@ -57,16 +59,12 @@ class Lora(Method):
         model.adapter = None
 
 
-class GatedLora(Method):
+class GatedLora(Adapted):
     """Ours: on only while the model retrieves, so that speech is the original's exactly.
 
     The price: the caller must say which mode it wants.
     """
 
-    sections = ("lora",)
     roles = (CHOOSES_WEIGHTS,)
     clashes = CANNOT_DRIFT
-    needs_whole_weights = freezes_backbone = True
-
-    def prepare(self, context: Context) -> list[dict[str, Any]]:
-        return add_adapter(context, gated=True)
+    gated = True
