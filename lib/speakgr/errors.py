@@ -33,6 +33,11 @@ IN_A_NOTEBOOK = {
 }
 
 
+def cause_of(error: Exception) -> str:
+    """The first line of another library's error, to quote in one of ours."""
+    return str(error).strip().partition("\n")[0]
+
+
 def refuse_missing_folder(model: str) -> None:
     """A mistyped path must not be sent to the Hub, where a name is `name` or `owner/name`."""
     is_name = re.fullmatch(r"(\w[\w.-]*)(/[\w.-]+)?", model)
@@ -51,7 +56,7 @@ def loading(what: str) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:  # the hub's client and each file's parser raise their own kinds
-        cause = str(error).strip().partition("\n")[0]
+        cause = cause_of(error)
         if "gated repo" in str(error):  # the words of the hub's client, and of transformers
             raise UserError(f"Cannot load {what}: it is gated. {GATED}") from error
         raise UserError(
@@ -68,5 +73,5 @@ def intact(
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0]
+        cause = cause_of(error)
         raise UserError(f"{path} is damaged ({type(error).__name__}: {cause}). {remedy}") from error

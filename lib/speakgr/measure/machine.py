@@ -10,7 +10,7 @@ import psutil
 import torch
 
 from speakgr.config import Config
-from speakgr.errors import UserError
+from speakgr.errors import UserError, cause_of
 from speakgr.utils import processes
 
 
@@ -21,7 +21,7 @@ def choose_device(name: str) -> torch.device:
     try:
         device = torch.zeros(1, device=processes.join(torch.device(name))).device
     except (RuntimeError, AssertionError, ImportError) as error:  # by backend
-        cause = str(error).partition("\n")[0]
+        cause = cause_of(error)
         raise UserError(f"device: cannot use {name!r} ({cause}). Try --device cpu.") from error
     if device.type == "cuda":
         # cuDNN plans its attention anew for each shape, and ours change at every step. The

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from speakgr.config import TrainSettings
-from speakgr.errors import UserError
+from speakgr.errors import UserError, cause_of
 from speakgr.losses import retrieval_loss
 from speakgr.methods import Context, Method, Step
 from speakgr.methods.batch import Batch
@@ -96,7 +96,7 @@ def _check_compiler(device: torch.device) -> None:
     try:
         torch.compile(lambda x: x + 1)(torch.ones(2, device=device))
     except RuntimeError as error:
-        cause = str(error).partition("\n")[0]
+        cause = cause_of(error)
         raise UserError(f"train.compile: {cause} Install a C++ compiler, or unset it.") from error
 
 

@@ -8,7 +8,7 @@ from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.documents import read_documents
 from speakgr.data.readers.queries import SPLIT_NAMES, add_judgments, add_queries
 from speakgr.data.readers.records import numbered
-from speakgr.errors import UserError
+from speakgr.errors import UserError, cause_of
 
 PREFIX = "irds:"
 
@@ -31,7 +31,7 @@ def entries(source: str, kind: str) -> Records:
     try:
         yield from numbered(f"{source}, {kind}", getattr(dataset, f"{kind}_iter")())
     except Exception as error:  # its downloads and parsers raise many kinds
-        cause = str(error).strip().partition("\n")[0]
+        cause = cause_of(error)
         raise UserError(
             f"Cannot load {source} ({type(error).__name__}: {cause:.300}). Check the network, "
             "and whether ir_datasets needs you to supply this dataset's files."

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from speakgr.errors import UserError
+from speakgr.errors import UserError, cause_of
 from speakgr.utils.files import PACKED, locate
 
 HIDDEN = (".", "~$")  # Word and Excel keep a file of the second kind beside one that is open
@@ -51,7 +51,7 @@ def fetching(repository: str, remedy: str) -> Iterator[str]:
     except UserError:
         raise
     except Exception as error:  # the hub's client raises many kinds, with no common base
-        cause = str(error).partition("\n")[0]
+        cause = cause_of(error)
         raise UserError(
             f"Cannot load {repository} ({type(error).__name__}: {cause}). "
             f"Check the network, or {remedy}."
