@@ -4,7 +4,6 @@ They are taken of syntax trees, so comments, docstrings, layout and Python's ver
 """
 
 import ast
-import dis
 import hashlib
 import importlib
 import inspect
@@ -15,13 +14,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import psutil
 import torch
 
 from speakgr.errors import UserError
+from speakgr.utils.bytecode import instructions, nested_code
 from speakgr.utils.files import checksum, read_json, write_json
 
 OWN = "its own code"
@@ -174,7 +174,7 @@ class _Reach:
                 closure.append(cell.cell_contents)
         if not self._is_own(function.__globals__.get("__name__", "")):
             return [function.__qualname__, getattr(function, "__wrapped__", closure)]
-        steps = _steps(function.__code__)
+        steps = instructions(function.__code__)
         names = [name for kind, name in steps if kind in ("LOAD_GLOBAL", "LOAD_NAME")]
         outer = {name: function.__globals__.get(name) for name in sorted(names)}
         definitions = _definitions(function)
@@ -219,8 +219,8 @@ def _definitions(function: FunctionType) -> list[ast.AST]:
     entry: Any = linecache.cache.get(file)  # its size and its time, which a notebook's cell lacks
     if entry and (entry[1] or 0) > psutil.Process().create_time():
         # The file may no longer say what is running, or say it on other lines.
-        now = _nested(compile(source, file, "exec", dont_inherit=True))
-        same = [one.co_firstlineno for one in now if _steps(one) == _steps(code)]
+        now = nested_code(compile(source, file, "exec", dont_inherit=True))
+        same = [one.co_firstlineno for one in now if instructions(one) == instructions(code)]
         if not same:
             raise UserError(RESTART.format(file))
         line = line if line in same else same[0]
@@ -229,21 +229,4 @@ def _definitions(function: FunctionType) -> list[ast.AST]:
         for node in ast.walk(ast.parse(source))
         if isinstance(node, ast.FunctionDef | ast.Lambda)
         and line == min(one.lineno for one in [node, *getattr(node, "decorator_list", [])])
-    ]
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _steps(code: CodeType) -> list[tuple[str, str]]:
-    """Its instructions, and those of the functions within it."""
-    return [
-        (step.opname, step.argval if step.opcode in dis.hasname else step.argrepr)
-        for one in _nested(code)
-        for step in dis.get_instructions(one)
-        if not isinstance(step.argval, CodeType)
     ]

@@ -4,12 +4,10 @@ All but `mend` works in memory, so a read-only folder opens as it is. The files'
 here as they were then.
 """
 
-import dis
 import inspect
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import CodeType
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -17,6 +15,7 @@ from speakgr.config import SAMPLES, flatten, setting_defaults, stored_config
 from speakgr.errors import UserError, intact
 from speakgr.runs.identity import binding
 from speakgr.runs.paths import absolute, input_names, located
+from speakgr.utils.bytecode import instructions
 from speakgr.utils.files import checksum, read_jsonl, read_lines, read_text, write_text
 
 if TYPE_CHECKING:
@@ -257,7 +256,8 @@ def _reads(method: object) -> dict[str, Any]:
     found: dict[str, Any] = {}
     waiting = _functions(method, module)
     for function in waiting:  # which grows
-        for name in _global_names(function.__code__):
+        steps = instructions(function.__code__)
+        for name in (name for kind, name in steps if kind == "LOAD_GLOBAL"):
             value = function.__globals__.get(name)
             if isinstance(value, int | float | str | list | tuple | dict) or _is_tensor(value):
                 found[name] = value
@@ -275,10 +275,3 @@ def _functions(value: Any, module: str) -> list[Any]:
         members += [own[name] for name in own if name == "__call__" or not name.endswith("__")]
     plain = (inspect.unwrap(getattr(one, "fget", None) or one) for one in members)
     return [one for one in plain if inspect.isfunction(one) and one.__module__ == module]
-
-
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _global_names(inner)
