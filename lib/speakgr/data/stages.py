@@ -71,22 +71,21 @@ class Batches(Sequence[Batch]):
         self, stages: Sequence[Stage], documents: Iterable[str], settings: TrainSettings, seed: int
     ) -> None:
         self.row_of = {id_: row for row, id_ in enumerate(documents)}
-        self.examples = {name: stage.examples for name, stage in zip(STAGES, stages, strict=True)}
-        self.plan: list[tuple[str, Sequence[int]]] = []
+        self.plan: list[tuple[str, Stage, Sequence[int]]] = []
         steps = stage_steps([len(stage.kept) for stage in stages], settings)
         for name, stage, length in zip(STAGES, stages, steps, strict=True):
             order = reshuffled_forever(stage.kept, random.Random(f"{seed}:{name}"))
             self.plan += [
-                (name, array("i", islice(order, settings.batch_size))) for _ in range(length)
+                (name, stage, array("i", islice(order, settings.batch_size))) for _ in range(length)
             ]
 
     def __len__(self) -> int:
         return len(self.plan)
 
     def __getitem__(self, step: Any) -> Any:
-        stage, positions = self.plan[step]
-        queries, documents = zip(*(self.examples[stage][at] for at in positions), strict=True)
-        return Batch(stage, list(queries), [self.row_of[id_] for id_ in documents])
+        name, stage, positions = self.plan[step]
+        queries, documents = zip(*(stage.examples[at] for at in positions), strict=True)
+        return Batch(name, list(queries), [self.row_of[id_] for id_ in documents])
 
 
 def reshuffled_forever(positions: Sequence[int], rng: random.Random) -> Iterator[int]:
