@@ -52,7 +52,7 @@ class Exam:
         self.template = tuition.question_template(tokenizer, config)
         limit = self.base.context_tokens
         self.rooms = [_room(pair, self.template, limit) for pair in pairs]
-        size = int(min(config.evaluation.block_tokens, limit - 1))
+        size = min(config.evaluation.block_tokens, limit - 1)
         blocks = cut_blocks(tokenizer, prose.test, config.evaluation.blocks, size, "The drift text")
         self.text = DriftText(self.base, blocks)
 
@@ -126,13 +126,13 @@ def _variant(name: str, config: Config) -> Variant:
     return Variant(name, Method(), own, (*sections, *{"seed"} & values.keys()))
 
 
-def _room(pair: Pair, template: Template, limit: float) -> int:
+def _room(pair: Pair, template: Template, limit: int) -> int:
     """The tokens that a reply may take: a multiple of `REPLY_TOKENS`, so that replies batch."""
     whole = f"{pair.question} {pair.answers[0]}"
     encode_within(limit - REPLY_TOKENS, template.encode, whole, pair.place)
     taught = tuition.encode_answer(template, pair.question, pair.answers[0])
     room = REPLY_TOKENS * math.ceil((PREAMBLE_TOKENS + len(taught.sample)) / REPLY_TOKENS)
-    return int(min(room, limit - len(taught.prompt)))
+    return min(room, limit - len(taught.prompt))
 
 
 def _train(exam: Exam, run: runs.Run, variant: Variant, base_said: list[str]) -> None:

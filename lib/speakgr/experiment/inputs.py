@@ -2,7 +2,6 @@
 
 import hashlib
 import random
-import sys
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import islice
@@ -105,7 +104,7 @@ class Inputs:
         ]
         passages = list(texts.values())
         pool = self.given_prompts or self._pool(config, passages, questions)
-        room = int(min(self.teacher.context_tokens, sys.maxsize)) - config.speak.max_tokens
+        room = self.teacher.context_tokens - config.speak.max_tokens
         prompts = [ids[-room:] for ids in encode_prompts(self.template.tokenizer, pool)]
         models = student.model, self.teacher, student.template.tokenizer
         return Context(config, *models, prompts, self.prose.prompts, passages, questions, sids)

@@ -48,7 +48,7 @@ class Task:
         settings = self.config.model
         return make_template(tokenizer, settings.query_template, chat=settings.chat)
 
-    def check_lengths(self, template: Template, context_tokens: float) -> None:
+    def check_lengths(self, template: Template, context_tokens: int) -> None:
         """Nothing is cut short, so a query that outgrows the model's context is refused."""
         room = context_tokens - self.config.sids.levels
         corpus = self.collection.corpus
@@ -120,7 +120,7 @@ class Recommendation(Task):
     def template(self, tokenizer: Tokenizer) -> Template:
         return make_template(tokenizer, HISTORY_TEMPLATE, chat=False)
 
-    def check_lengths(self, template: Template, context_tokens: float) -> None:
+    def check_lengths(self, template: Template, context_tokens: int) -> None:
         markup = len(template.encode("")) + 1  # and a user's token
         most = (context_tokens - markup) / self.config.sids.levels - 1
         if most < self.config.recommend.history_items:

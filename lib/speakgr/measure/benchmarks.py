@@ -44,7 +44,7 @@ def check_lengths(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) 
         _endings(template, item, model.context_tokens)
 
 
-def _endings(template: Template, item: Item, limit: float) -> list[Rollout]:
+def _endings(template: Template, item: Item, limit: int) -> list[Rollout]:
     """The prompt with each answer, within `limit` tokens: a long prompt loses its beginning.
 
     An answer is encoded together with its prompt, as it would stand in running text.
@@ -57,7 +57,7 @@ def _endings(template: Template, item: Item, limit: float) -> list[Rollout]:
             f"{item.place}: an answer takes {length} tokens, and the model reads {limit}. Choose "
             "other benchmarks."
         )
-    kept = int(min(len(prompt), limit - length))
+    kept = min(len(prompt), limit - length)
     return [Rollout(prompt[-kept:], answer) for answer in answers]
 
 

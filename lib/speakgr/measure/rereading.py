@@ -53,7 +53,7 @@ def _score(
     for group in groups:
         queries = [template.encode(f" {query}")[start:] for _, query in group]
         room = min(PASSAGE_TOKENS, model.context_tokens - len(cue) - max(map(len, queries)))
-        passage = template.encode(f"Passage: {group[0][0]}")[: max(int(room), start)]
+        passage = template.encode(f"Passage: {group[0][0]}")[: max(room, start)]
         prompt = passage + cue if group[0][0] else template.encode("Question:")
         size = max(PASS_TOKENS // max(map(len, queries)), 1)
         means = []

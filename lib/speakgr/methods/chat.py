@@ -110,7 +110,7 @@ class Chat(Nullspace):
         for question in rng.sample(asked, min(QUESTIONS_IN_A_READING, len(asked))):
             answer = [*encode_text(tokenizer, question.answers[0]), end]
             prompt = self.template.prompt(reading_turn(question.text, passage))
-            reading.append(Rollout(prompt[int(max(len(prompt + answer) - context, 0)) :], answer))
+            reading.append(Rollout(prompt[max(len(prompt + answer) - context, 0) :], answer))
         return reading
 
     def _switch_examples(self) -> tuple[list[str], list[str]]:

@@ -107,7 +107,7 @@ def ordinary_text(context: Context) -> Iterator[list[int]]:
     rng = random.Random(context.config.seed)
     prose = paragraphs(context.prose)
     encode = make_template(context.tokenizer).encode
-    most = int(min(SEQUENCE_TOKENS, context.teacher.context_tokens))
+    most = min(SEQUENCE_TOKENS, context.teacher.context_tokens)
     while True:
         yield encode(rng.choice(prose))[:most]
         yield from rng.choices(context.prompts, k=PROMPTS_IN_A_TURN)

@@ -26,7 +26,7 @@ def whole_answer(
     """An answer to the end of its line. One that outruns `max_tokens` or the context ends in …"""
     prompt = _prompt(model, tokenizer, question, passage)
     stop = stop_ids(model, tokenizer) | _line_end(tokenizer)
-    room = int(min(max_tokens, model.context_tokens - len(prompt)))
+    room = min(max_tokens, model.context_tokens - len(prompt))
     [said] = roll_out(model, [prompt], seed=0, stop=stop, max_tokens=room, top_k=1)
     text = tokenizer.decode(said.sample, skip_special_tokens=True).lstrip()
     line, has_ended, _ = text.partition("\n")

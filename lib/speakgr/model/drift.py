@@ -115,5 +115,5 @@ def drift_text(
 ) -> DriftText:
     """A short text, or a model with a short context, gets shorter blocks. `name` is for errors."""
     tokens = len(encode_text(tokenizer, text))
-    size = int(max(min(block_tokens, teacher.context_tokens - 1, tokens), 2))
+    size = max(min(block_tokens, teacher.context_tokens - 1, tokens), 2)
     return DriftText(teacher, cut_blocks(tokenizer, text, blocks, size, name))

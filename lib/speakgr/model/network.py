@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -57,7 +58,7 @@ class SidModel(nn.Module):
         return self.lm.device
 
     @property
-    def context_tokens(self) -> float:
+    def context_tokens(self) -> int:
         return context_tokens(self.lm)
 
     @property
@@ -195,8 +196,9 @@ class SidModel(nn.Module):
             self.longest_shared = 0
 
 
-def context_tokens(lm: PreTrainedModel) -> float:
-    return getattr(lm.config.get_text_config(), "max_position_embeddings", None) or math.inf
+def context_tokens(lm: PreTrainedModel) -> int:
+    """The most that it reads at once. A model that states no limit is taken to have none."""
+    return getattr(lm.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
 
 
 def _rounding(dtype: torch.dtype) -> float:

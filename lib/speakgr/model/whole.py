@@ -24,7 +24,7 @@ class WholeModel:
         return self.lm.device
 
     @property
-    def context_tokens(self) -> float:
+    def context_tokens(self) -> int:
         return context_tokens(self.lm)
 
     def states(self, tokens: Tokens) -> Tensor:

@@ -99,7 +99,7 @@ class Conversation(LoadedRun):
         best = next(iter(gains))
         return (self._found(best) if gains[best] >= self.threshold else None), False
 
-    def _fitted(self, text: str, earlier: Sequence[str], room: float) -> Turn:
+    def _fitted(self, text: str, earlier: Sequence[str], room: int) -> Turn:
         """The turn, with as many of the latest exchanges as the context holds."""
         encode_within(room, self._template.prompt, text, "The turn")
 
@@ -110,7 +110,7 @@ class Conversation(LoadedRun):
         start = 0 if fits_from(0) else starts[bisect_left(starts, True, key=fits_from)]
         return Turn(text, earlier[start:])
 
-    def _with_passage(self, text: str, passage: str, room: float) -> str:
+    def _with_passage(self, text: str, passage: str, room: int) -> str:
         """The turn, after as much of the passage as the context holds."""
         words = PARAGRAPH_WORDS
         while True:

@@ -42,7 +42,7 @@ def encode_text(tokenizer: Tokenizer, text: str) -> list[int]:
 
 
 def encode_within(
-    room: float, encode: Callable[[str], list[int]], text: str, name: str, remedy: str = "Cut it."
+    room: int, encode: Callable[[str], list[int]], text: str, name: str, remedy: str = "Cut it."
 ) -> list[int]:
     """`encode(text)`, which is refused if it has more than `room` tokens.
 
