@@ -50,7 +50,7 @@ def _join(teacher: Measured, args: TrainingArguments, given: dict[str, Any]) -> 
     model = given["model"]
     teacher.lm.to(model.device)
     teacher.autocast = args.bf16
-    return grown_vocabulary(model, teacher.lm, teacher.vocabulary, _tokens(given))
+    return grown_vocabulary(model, teacher, _tokens(given))
 
 
 class SpeakCallback(TrainerCallback):

@@ -26,18 +26,19 @@ def load_whole(name: str | Path) -> tuple[WholeModel, Tokenizer]:
     return WholeModel(lm.eval(), base_vocabulary(lm, tokenizer)), tokenizer
 
 
-def grown_vocabulary(lm: Any, original: Any, base: Vocabulary, tokens: int | None) -> Vocabulary:
+def grown_vocabulary(lm: Any, original: Measured, tokens: int | None) -> Vocabulary:
     """That of a fine-tuned copy of `original`. The tokens that it has gained count as its SIDs.
 
     Without `tokens`, its tokenizer's length, a resized embedding is taken to have no spare row.
     """
+    base = original.vocabulary
     rows = len(lm.get_input_embeddings().weight)
     if rows < base.text_size:
         raise UserError(
             f"The model has {rows} tokens, and its original {base.text_size}. Give the model that "
             "it was fine-tuned from."
         )
-    is_resized = rows != len(original.get_input_embeddings().weight)
+    is_resized = rows != len(original.lm.get_input_embeddings().weight)
     end = min(tokens or (rows if is_resized else 0), rows)
     return Vocabulary(base.text_size, base.first_sid, 1, max(end - base.first_sid, 0))
 
@@ -60,7 +61,7 @@ def measure_drift(
         _check_tokens(teacher.vocabulary.text_size, tokenizer, own, f"{base} and {model}")
     else:
         log.warning("%s has no tokenizer, so it is taken to have %s's text tokens.", model, base)
-    grown = grown_vocabulary(lm, teacher.lm, teacher.vocabulary, len(own) if own else None)
+    grown = grown_vocabulary(lm, teacher, len(own) if own else None)
     is_known = own or not may_use_spare_rows(lm, teacher)
     teacher.lm.to(chosen)
     blocks = drift_text(teacher, tokenizer, *prose)
