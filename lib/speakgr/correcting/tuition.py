@@ -23,7 +23,7 @@ from speakgr.model.adapter import Adapter
 from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
 from speakgr.training.loop import Record, TrainingState
 from speakgr.utils.sequences import batched
-from speakgr.utils.templates import Template, Tokenizer, encode_text, make_template
+from speakgr.utils.templates import Template, Tokenizer, encode_text, line_end, make_template
 
 QUESTION_TEMPLATE = "Question: {query}\nAnswer:"
 CACHE_BATCH = 32
@@ -50,7 +50,7 @@ def end_token(template: Template) -> int:
     """What ends an answer: in a chat the end of a turn, which for Gemma is not the end of text."""
     tokenizer = template.tokenizer
     turn_end = _turn_end(tokenizer) if template.closing else []  # a bare question has no markup
-    ends = [*turn_end, tokenizer.eos_token_id, *encode_text(tokenizer, "\n")[-1:]]
+    ends = [*turn_end, tokenizer.eos_token_id, *line_end(tokenizer)]
     return next(id_ for id_ in ends if id_ is not None)
 
 

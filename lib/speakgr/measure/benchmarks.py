@@ -12,7 +12,7 @@ from speakgr.model.answering import ANSWER_TOKENS, continuations
 from speakgr.model.drift import CHUNK
 from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
 from speakgr.utils.sequences import batched
-from speakgr.utils.templates import Template, Tokenizer, encode_text, make_template
+from speakgr.utils.templates import Template, Tokenizer, line_end, make_template
 
 BATCH_SIZE = 8  # items
 
@@ -67,7 +67,7 @@ def _score_answers(
     """The model writes one line, with room for the item's usual answer."""
     prompts = [ending.prompt for ending in usual]
     rooms = [max(ANSWER_TOKENS, len(ending.sample) + 1) for ending in usual]
-    texts = replies(model, tokenizer, prompts, rooms, encode_text(tokenizer, "\n")[-1:])
+    texts = replies(model, tokenizer, prompts, rooms, line_end(tokenizer))
     lines = (text.strip().partition("\n")[0] for text in texts)
     return [int(opens_with(line, item.answers)) for line, item in zip(lines, items, strict=True)]
 

@@ -6,7 +6,7 @@ from speakgr.model.network import SidModel
 from speakgr.model.rollouts import roll_out, stop_ids
 from speakgr.utils.prompts import answer_prompt
 from speakgr.utils.sequences import batched
-from speakgr.utils.templates import Tokenizer, encode_text, encode_within, make_template
+from speakgr.utils.templates import Tokenizer, encode_within, line_end, make_template
 
 ANSWER_TOKENS = 16  # of an answer that is marked
 BATCH_SIZE = 16
@@ -16,7 +16,7 @@ Question = tuple[str, str | None]  # its text, and the passage to answer it from
 def answer(model: SidModel, tokenizer: Tokenizer, questions: Sequence[Question]) -> list[str]:
     """A short answer to each, for marking."""
     prompts = [_prompt(model, tokenizer, *asked) for asked in questions]
-    texts = continuations(model, tokenizer, prompts, ANSWER_TOKENS, _line_end(tokenizer))
+    texts = continuations(model, tokenizer, prompts, ANSWER_TOKENS, line_end(tokenizer))
     return [text.strip().partition("\n")[0] for text in texts]
 
 
@@ -25,7 +25,7 @@ def whole_answer(
 ) -> str:
     """An answer to the end of its line. One that outruns `max_tokens` or the context ends in …"""
     prompt = _prompt(model, tokenizer, question, passage)
-    stop = stop_ids(model, tokenizer) | _line_end(tokenizer)
+    stop = stop_ids(model, tokenizer) | set(line_end(tokenizer))
     room = min(max_tokens, model.context_tokens - len(prompt))
     [said] = roll_out(model, [prompt], seed=0, stop=stop, max_tokens=room, top_k=1)
     text = tokenizer.decode(said.sample, skip_special_tokens=True).lstrip()
@@ -41,10 +41,6 @@ def _prompt(model: SidModel, tokenizer: Tokenizer, question: str, passage: str |
         f"The question {question!r:.60} with its passage",
         "Shorten it, or train with a lower data.passage_words.",
     )
-
-
-def _line_end(tokenizer: Tokenizer) -> set[int]:
-    return set(encode_text(tokenizer, "\n")[-1:])
 
 
 def continuations(

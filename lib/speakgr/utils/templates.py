@@ -41,6 +41,11 @@ def encode_text(tokenizer: Tokenizer, text: str) -> list[int]:
     )
 
 
+def line_end(tokenizer: Tokenizer) -> list[int]:
+    """The token that ends a line, if there is one."""
+    return encode_text(tokenizer, "\n")[-1:]
+
+
 def encode_within(
     room: int, encode: Callable[[str], list[int]], text: str, name: str, remedy: str = "Cut it."
 ) -> list[int]:
