@@ -4,17 +4,15 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import TypeVar
 
 from speakgr.measure.benchmarks import likelihoods
 from speakgr.model import Rollout, SidModel
 from speakgr.utils import processes
-from speakgr.utils.sequences import batched
+from speakgr.utils.sequences import Key, batched
 from speakgr.utils.templates import Tokenizer, make_template
 
 PASSAGE_TOKENS = 512  # that are read of a longer passage
 PASS_TOKENS = 1024
-Key = TypeVar("Key")
 Pair = tuple[str, str]  # a passage's text, or nothing, and a query's
 
 
