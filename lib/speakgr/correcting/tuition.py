@@ -11,7 +11,6 @@ from functools import lru_cache
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.data import BatchSampler
 
 from speakgr.config import Config
 from speakgr.correcting.objectives import anchored_loss, preference_loss, token_weights
@@ -21,9 +20,10 @@ from speakgr.errors import UserError
 from speakgr.methods import Method
 from speakgr.model import SidModel
 from speakgr.model.adapter import Adapter
-from speakgr.model.rollouts import Rollout, sampled_positions
+from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
 from speakgr.training.loop import Record, TrainingState
-from speakgr.utils.templates import Template, Tokenizer, encode_text, make_template
+from speakgr.utils.sequences import batched
+from speakgr.utils.templates import Template, Tokenizer, encode_text, line_end, make_template
 
 QUESTION_TEMPLATE = "Question: {query}\nAnswer:"
 CACHE_BATCH = 32
@@ -50,7 +50,7 @@ def end_token(template: Template) -> int:
     """What ends an answer: in a chat the end of a turn, which for Gemma is not the end of text."""
     tokenizer = template.tokenizer
     turn_end = _turn_end(tokenizer) if template.closing else []  # a bare question has no markup
-    ends = [*turn_end, tokenizer.eos_token_id, *encode_text(tokenizer, "\n")[-1:]]
+    ends = [*turn_end, tokenizer.eos_token_id, *line_end(tokenizer)]
     return next(id_ for id_ in ends if id_ is not None)
 
 
@@ -99,7 +99,7 @@ def _states_of(
 
     if not keeps:
         return compute
-    batches = BatchSampler(range(len(answers)), CACHE_BATCH, drop_last=False)
+    batches = batched(range(len(answers)), CACHE_BATCH)
     kept = torch.cat(list(map(compute, batches))).split([len(one.sample) for one in answers])
     return lambda rows: torch.cat([kept[row] for row in rows])
 
@@ -131,8 +131,7 @@ def _stages(
     anchors = None if is_at_logits else _states_of(base, right, keeps=cache)
 
     def targets(rows: list[int]) -> Tensor:
-        ids = [id_ for row in rows for id_ in answers[row].sample]
-        return torch.tensor(ids, device=base.device)
+        return sampled_tokens(answers[row] for row in rows).to(base.device)
 
     def lengths(rows: list[int]) -> list[int]:
         return [len(answers[row].sample) for row in rows]
@@ -156,7 +155,7 @@ def _stages(
     batches: list[list[int]] = []
     for _ in range(settings.epochs):
         order = rng.sample(range(len(right)), len(right))
-        batches += BatchSampler(order, settings.batch_size, drop_last=False)
+        batches += batched(order, settings.batch_size)
     rivals = [[row, len(right) + number] for number, row in enumerate(wrong)]
     turns = reshuffled_forever(range(len(rivals)), rng)
     contests = [rivals[next(turns)] for _ in range(settings.dpo_steps)] if rivals else []

@@ -10,8 +10,9 @@ from speakgr.measure.answers import opens_with
 from speakgr.model import SidModel
 from speakgr.model.answering import ANSWER_TOKENS, continuations
 from speakgr.model.drift import CHUNK
-from speakgr.model.rollouts import Rollout, sampled_positions
-from speakgr.utils.templates import Template, Tokenizer, encode_text, make_template
+from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
+from speakgr.utils.sequences import batched
+from speakgr.utils.templates import Template, Tokenizer, line_end, make_template
 
 BATCH_SIZE = 8  # items
 
@@ -30,8 +31,7 @@ def score_items(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) ->
         return _score_answers(model, tokenizer, items, [own[0] for own in endings])
     order = sorted(range(len(items)), key=lambda at: _tokens(endings[at]))
     scores = [0] * len(items)
-    for start in range(0, len(order), BATCH_SIZE):
-        batch = order[start : start + BATCH_SIZE]
+    for batch in batched(order, BATCH_SIZE):
         for at, found in zip(batch, likelihoods(model, [endings[at] for at in batch]), strict=True):
             scores[at] = int(_is_right(items[at], found))
     return scores
@@ -44,7 +44,7 @@ def check_lengths(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) 
         _endings(template, item, model.context_tokens)
 
 
-def _endings(template: Template, item: Item, limit: float) -> list[Rollout]:
+def _endings(template: Template, item: Item, limit: int) -> list[Rollout]:
     """The prompt with each answer, within `limit` tokens: a long prompt loses its beginning.
 
     An answer is encoded together with its prompt, as it would stand in running text.
@@ -57,7 +57,7 @@ def _endings(template: Template, item: Item, limit: float) -> list[Rollout]:
             f"{item.place}: an answer takes {length} tokens, and the model reads {limit}. Choose "
             "other benchmarks."
         )
-    kept = int(min(len(prompt), limit - length))
+    kept = min(len(prompt), limit - length)
     return [Rollout(prompt[-kept:], answer) for answer in answers]
 
 
@@ -67,7 +67,7 @@ def _score_answers(
     """The model writes one line, with room for the item's usual answer."""
     prompts = [ending.prompt for ending in usual]
     rooms = [max(ANSWER_TOKENS, len(ending.sample) + 1) for ending in usual]
-    texts = replies(model, tokenizer, prompts, rooms, encode_text(tokenizer, "\n")[-1:])
+    texts = replies(model, tokenizer, prompts, rooms, line_end(tokenizer))
     lines = (text.strip().partition("\n")[0] for text in texts)
     return [int(opens_with(line, item.answers)) for line, item in zip(lines, items, strict=True)]
 
@@ -110,11 +110,9 @@ def likelihoods(model: SidModel, groups: list[list[Rollout]]) -> list[list[tuple
     endings = [ending for group in groups for ending in group]
     rows = [row for row, group in enumerate(groups) for _ in group]
     states = model.states(sampled_positions(model, endings, rows))
-    targets = torch.tensor([token for ending in endings for token in ending.sample])
+    targets = sampled_tokens(endings).to(model.device)
     chunks = []
-    for some, wanted in zip(
-        states.split(CHUNK), targets.to(model.device).split(CHUNK), strict=True
-    ):
+    for some, wanted in zip(states.split(CHUNK), targets.split(CHUNK), strict=True):
         logits = model.head(some, model.vocabulary.text_rows)
         chosen = logits.log_softmax(1).gather(1, wanted[:, None])[:, 0]
         chunks.append(torch.stack([chosen, logits.argmax(1) == wanted], dim=1))

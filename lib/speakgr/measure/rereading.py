@@ -4,16 +4,15 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import TypeVar
 
 from speakgr.measure.benchmarks import likelihoods
 from speakgr.model import Rollout, SidModel
 from speakgr.utils import processes
+from speakgr.utils.sequences import Key, batched
 from speakgr.utils.templates import Tokenizer, make_template
 
 PASSAGE_TOKENS = 512  # that are read of a longer passage
 PASS_TOKENS = 1024
-Key = TypeVar("Key")
 Pair = tuple[str, str]  # a passage's text, or nothing, and a query's
 
 
@@ -52,12 +51,11 @@ def _score(
     for group in groups:
         queries = [template.encode(f" {query}")[start:] for _, query in group]
         room = min(PASSAGE_TOKENS, model.context_tokens - len(cue) - max(map(len, queries)))
-        passage = template.encode(f"Passage: {group[0][0]}")[: max(int(room), start)]
+        passage = template.encode(f"Passage: {group[0][0]}")[: max(room, start)]
         prompt = passage + cue if group[0][0] else template.encode("Question:")
         size = max(PASS_TOKENS // max(map(len, queries)), 1)
         means = []
-        for at in range(0, len(queries), size):
-            endings = [Rollout(prompt, ids) for ids in queries[at : at + size]]
+        for endings in batched([Rollout(prompt, ids) for ids in queries], size):
             totals = zip(likelihoods(model, [endings])[0], endings, strict=True)
             means += [total / len(ending.sample) for (total, _), ending in totals]
         scores.append(dict(zip(group, means, strict=True)))

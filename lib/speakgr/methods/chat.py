@@ -15,10 +15,11 @@ from speakgr.methods.batch import Batch
 from speakgr.methods.nullspace import Nullspace, ordinary_text
 from speakgr.model import Rollout, SidModel, stop_ids
 from speakgr.model.conversing import Turn, chat_template, reply_starts, search_odds
-from speakgr.model.rollouts import sampled_positions
+from speakgr.model.rollouts import sampled_positions, sampled_tokens
 from speakgr.model.vocabulary import token_tables
 from speakgr.utils import processes
 from speakgr.utils.prompts import Question, bundled_turns, reading_turn
+from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import PARAGRAPH_WORDS, opening, questions, spans
 from speakgr.utils.templates import Tokenizer, encode_text
 
@@ -53,10 +54,7 @@ class Chat(Nullspace):
         self.template = chat_template(context.tokenizer)
         self.others = bundled_turns("other")
         self.follow_ups = bundled_turns("follow-ups")
-        self.answered: dict[int, list[Question]] = {}
-        for question in context.questions:
-            if question.answers:
-                self.answered.setdefault(question.passage, []).append(question)
+        self.answered = grouped((one.passage, one) for one in context.questions if one.answers)
         self._fit_switch(context.student)  # first, since the token's row is also an input
         return groups
 
@@ -84,8 +82,7 @@ class Chat(Nullspace):
             reading = self._reading(rng.choice(list(self.answered.values())), rng)
             tokens = sampled_positions(self.context.student, reading, rows=[0] * len(reading))
             logits = model(tokens, "speak")
-            targets = torch.tensor([token for one in reading for token in one.sample])
-            yield weight * F.cross_entropy(logits, targets.to(logits.device))
+            yield weight * F.cross_entropy(logits, sampled_tokens(reading).to(logits.device))
 
     def before_update(self, model: SidModel, step: Step) -> None:
         super().before_update(model, step)
@@ -113,7 +110,7 @@ class Chat(Nullspace):
         for question in rng.sample(asked, min(QUESTIONS_IN_A_READING, len(asked))):
             answer = [*encode_text(tokenizer, question.answers[0]), end]
             prompt = self.template.prompt(reading_turn(question.text, passage))
-            reading.append(Rollout(prompt[int(max(len(prompt + answer) - context, 0)) :], answer))
+            reading.append(Rollout(prompt[max(len(prompt + answer) - context, 0) :], answer))
         return reading
 
     def _switch_examples(self) -> tuple[list[str], list[str]]:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from speakgr.model.network import SidModel
 from speakgr.model.rollouts import roll_out, stop_ids
 from speakgr.utils.prompts import answer_prompt
-from speakgr.utils.templates import Tokenizer, encode_text, encode_within, make_template
+from speakgr.utils.sequences import batched
+from speakgr.utils.templates import Tokenizer, encode_within, line_end, make_template
 
 ANSWER_TOKENS = 16  # of an answer that is marked
 BATCH_SIZE = 16
@@ -15,7 +16,7 @@ Question = tuple[str, str | None]  # its text, and the passage to answer it from
 def answer(model: SidModel, tokenizer: Tokenizer, questions: Sequence[Question]) -> list[str]:
     """A short answer to each, for marking."""
     prompts = [_prompt(model, tokenizer, *asked) for asked in questions]
-    texts = continuations(model, tokenizer, prompts, ANSWER_TOKENS, _line_end(tokenizer))
+    texts = continuations(model, tokenizer, prompts, ANSWER_TOKENS, line_end(tokenizer))
     return [text.strip().partition("\n")[0] for text in texts]
 
 
@@ -24,8 +25,8 @@ def whole_answer(
 ) -> str:
     """An answer to the end of its line. One that outruns `max_tokens` or the context ends in …"""
     prompt = _prompt(model, tokenizer, question, passage)
-    stop = stop_ids(model, tokenizer) | _line_end(tokenizer)
-    room = int(min(max_tokens, model.context_tokens - len(prompt)))
+    stop = stop_ids(model, tokenizer) | set(line_end(tokenizer))
+    room = min(max_tokens, model.context_tokens - len(prompt))
     [said] = roll_out(model, [prompt], seed=0, stop=stop, max_tokens=room, top_k=1)
     text = tokenizer.decode(said.sample, skip_special_tokens=True).lstrip()
     line, has_ended, _ = text.partition("\n")
@@ -42,10 +43,6 @@ def _prompt(model: SidModel, tokenizer: Tokenizer, question: str, passage: str |
     )
 
 
-def _line_end(tokenizer: Tokenizer) -> set[int]:
-    return set(encode_text(tokenizer, "\n")[-1:])
-
-
 def continuations(
     model: SidModel,
     tokenizer: Tokenizer,
@@ -54,11 +51,10 @@ def continuations(
     also_stop: Iterable[int] = (),
 ) -> list[str]:
     """What the model writes after each. A prompt that repeats is read once."""
-    by_length = sorted(dict.fromkeys(map(tuple, prompts)), key=len)
+    by_length = sorted(map(list, dict.fromkeys(map(tuple, prompts))), key=len)
     stop = stop_ids(model, tokenizer) | set(also_stop)
     texts = {}
-    for start in range(0, len(by_length), BATCH_SIZE):
-        batch = list(map(list, by_length[start : start + BATCH_SIZE]))
+    for batch in batched(by_length, BATCH_SIZE):
         for said in roll_out(model, batch, seed=0, stop=stop, max_tokens=max_tokens, top_k=1):
             texts[tuple(said.prompt)] = tokenizer.decode(said.sample, skip_special_tokens=True)
     return [texts[tuple(prompt)] for prompt in prompts]

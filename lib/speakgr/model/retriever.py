@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from speakgr.model.network import BeamDecoder, Decoder, SidModel
 from speakgr.model.packing import Tokens
 from speakgr.model.vocabulary import grow_vocabulary
 from speakgr.utils import processes
+from speakgr.utils.sequences import batched
 from speakgr.utils.templates import Template, parse_template
 
 Hit = tuple[list[int], float]  # the documents that share a SID, and that SID's log-probability
@@ -42,21 +42,17 @@ class Retriever:
         self, queries: Sequence[str], trie: Trie, beams: int, batch_size: int = 32
     ) -> list[list[Hit]]:
         """The best SIDs for each query, best first. Documents are rows of the trie's SID table."""
-        search = partial(self._search, trie=trie, beams=beams, batch_size=batch_size)
-        return processes.spread(search, queries)
 
-    def _search(
-        self, queries: Sequence[str], trie: Trie, beams: int, batch_size: int
-    ) -> list[list[Hit]]:
-        prompts = [self.template.encode(query) for query in queries]
-        by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
-        hits: list[list[Hit]] = [[] for _ in prompts]
-        for start in range(0, len(prompts), batch_size):
-            batch = by_length[start : start + batch_size]
-            leaves, scores = self._beam_search([prompts[index] for index in batch], trie, beams)
-            for index, best, score in zip(batch, leaves.tolist(), scores.tolist(), strict=True):
-                hits[index] = list(zip(map(trie.bucket, best), score, strict=True))
-        return hits
+        def search_some(prompts: Sequence[list[int]]) -> list[list[Hit]]:
+            by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
+            hits: list[list[Hit]] = [[] for _ in prompts]
+            for batch in batched(by_length, batch_size):
+                leaves, scores = self._beam_search([prompts[index] for index in batch], trie, beams)
+                for index, best, score in zip(batch, leaves.tolist(), scores.tolist(), strict=True):
+                    hits[index] = list(zip(map(trie.bucket, best), score, strict=True))
+            return hits
+
+        return processes.spread(search_some, list(map(self.template.encode, queries)))
 
     def _beam_search(
         self, prompts: list[list[int]], trie: Trie, beams: int
