@@ -117,8 +117,9 @@ def test_a_loss_edited_in_04_gets_its_own_row_and_curve(smoke_run, tmp_path):
     assert main(["notebooks", str(edited), "--profile", "smoke", "--out", str(folder)]) == 0
     rows = {row["method"]: row for row in read_json(folder / "results.json")["rows"]}
     assert rows["MyLoss"]["fkl"] != pytest.approx(rows["speakgr"]["fkl"], rel=1e-3)
-    assert "MyLoss removes" in printed(folder / "executed" / path.name)
     outputs = [one for cell in code_cells(folder / "executed" / path.name) for one in cell.outputs]
+    removed = f"{rows['MyLoss']['versus_sft']['fkl_reduction']:.1%} ["
+    assert removed in str(outputs)
     figures = [one.get("data", {}).get("application/vnd.plotly.v1+json") for one in outputs]
     assert "MyLoss" in {trace.get("name") for one in figures if one for trace in one["data"]}
 
