@@ -40,9 +40,9 @@ from speakgr.utils.files import checksum, write_json, write_tensors
 SOURCES_FILE = "sources.json"
 # The new run keeps its parent's settings, but for those that were about the parent's own corpus.
 UNSET = (
-    *("data.max_documents", "data.queries", "data.judgments", "pseudo_queries.file"),
-    *("sids.file", "sids.embeddings", "train.steps"),
-)
+    "data.max_documents", "data.queries", "data.judgments", "pseudo_queries.file",
+    "sids.file", "sids.embeddings", "train.steps",
+)  # fmt: skip
 BRIEF = {
     "device": "auto",
     "train.min_steps": 20,
@@ -50,9 +50,9 @@ BRIEF = {
     "evaluation.snapshots": [],
 }
 FROZEN = (
-    *("sids.embedder", "sids.levels", "sids.codes", "model.query_template", "model.chat"),
-    *("lora.rank", "lora.alpha", "crn.rank", "crn.gate"),
-)
+    "sids.embedder", "sids.levels", "sids.codes", "model.query_template", "model.chat",
+    "lora.rank", "lora.alpha", "crn.rank", "crn.gate",
+)  # fmt: skip
 log = logging.getLogger(__name__)
 
 

@@ -56,11 +56,11 @@ DESCRIPTION_FILE = "retrieval.json"  # in that
 EXPORTED_RECORDINGS = ("geometry", "snapshot", "searches", "rollouts", "mechanism", "spectrum")
 # With the manifest, all that a run or a method holds except weights and the corpus's own text.
 RESULT_FILES = (
-    *(RESULTS_FILE, SIDS_FILE, DIAGNOSTICS_FILE, SPLITS_FILE, ADDED_FILE, CORRECTIONS_FILE),
-    *(ANSWERS_FILE, BENCHMARKS_FILE, SETTINGS_FILE, MEASURES_FILE, HISTORY_FILE, SAMPLES_FILE),
-    *("test_qrels.trec", "ranking.trec"),
+    RESULTS_FILE, SIDS_FILE, DIAGNOSTICS_FILE, SPLITS_FILE, ADDED_FILE, CORRECTIONS_FILE,
+    ANSWERS_FILE, BENCHMARKS_FILE, SETTINGS_FILE, MEASURES_FILE, HISTORY_FILE, SAMPLES_FILE,
+    "test_qrels.trec", "ranking.trec",
     *(f"{RECORDED_FOLDER}/{name}.json" for name in EXPORTED_RECORDINGS),
-)
+)  # fmt: skip
 METHOD_NAME = re.compile(r"\w[\w@=.+\[\],-]*")  # it names a folder, never a file of code
 AGAIN = "Delete it, and give the same command again."
 Row = dict[str, Any]

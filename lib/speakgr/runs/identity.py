@@ -9,20 +9,20 @@ Identity = dict[str, Any]  # settings and checksums, by names that can stand in 
 
 # All of a run's methods have these in common.
 SHARED_SECTIONS = (
-    *("task", "seed", "data", "language", "model", "sids", "pseudo_queries"),
-    *("recommend", "evaluation"),
-)
+    "task", "seed", "data", "language", "model", "sids", "pseudo_queries",
+    "recommend", "evaluation",
+)  # fmt: skip
 FREE_SETTINGS = {
     # These cannot change a result.
-    *("train.checkpoint_every", "train.micro_batch_size", "train.gradient_checkpointing"),
-    *("train.fsdp", "train.compile", "train.tracker", "speak.micro_batch_size", "sids.grow"),
-    *("evaluation.batch_size", "evaluation.snapshots"),
+    "train.checkpoint_every", "train.micro_batch_size", "train.gradient_checkpointing",
+    "train.fsdp", "train.compile", "train.tracker", "speak.micro_batch_size", "sids.grow",
+    "evaluation.batch_size", "evaluation.snapshots",
     # These find an input, whose contents are compared instead.
-    *("data.source", "data.max_documents", "data.queries", "data.judgments", "data.query_ids"),
-    *("data.id_column", "data.text_column", "data.title_column", "recommend.items"),
-    *("language.text", "language.other_text", "language.prompts", "language.drift_text"),
-    *("model.name", "sids.embeddings", "sids.file", "pseudo_queries.file"),
-}
+    "data.source", "data.max_documents", "data.queries", "data.judgments", "data.query_ids",
+    "data.id_column", "data.text_column", "data.title_column", "recommend.items",
+    "language.text", "language.other_text", "language.prompts", "language.drift_text",
+    "model.name", "sids.embeddings", "sids.file", "pseudo_queries.file",
+}  # fmt: skip
 
 
 def in_sections(settings: Mapping[str, Any], sections: Collection[str]) -> dict[str, Any]:

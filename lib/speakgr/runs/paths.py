@@ -9,11 +9,11 @@ from speakgr.config import Config, flatten, stored_config
 from speakgr.utils.files import locate
 
 SETTINGS = (
-    *("data.source", "data.queries", "data.judgments", "recommend.items", "model.name"),
-    *("language.text", "language.other_text", "language.prompts", "language.drift_text"),
-    *("sids.embedder", "sids.embeddings", "sids.file"),
-    *("pseudo_queries.file", "pseudo_queries.model"),
-)
+    "data.source", "data.queries", "data.judgments", "recommend.items", "model.name",
+    "language.text", "language.other_text", "language.prompts", "language.drift_text",
+    "sids.embedder", "sids.embeddings", "sids.file",
+    "pseudo_queries.file", "pseudo_queries.model",
+)  # fmt: skip
 # These keep their meaning beside a file of the same name.
 BUILT_IN = ("tiny", "hashed", "sample", "sample-shop", "xquad", "xquad-small")
 Places = dict[str, list[str]]  # by setting: paths to try in turn, absolute or from the run folder

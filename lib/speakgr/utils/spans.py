@@ -11,9 +11,9 @@ WORD = re.compile(
 )  # so a blob is many words
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
 QUESTION_OPENINGS = (
-    *("What", "What is", "What was", "What did", "Which", "Who", "When did", "Where"),
-    *("How", "How many", "How do I", "Why did", "In what"),
-)
+    "What", "What is", "What was", "What did", "Which", "Who", "When did", "Where",
+    "How", "How many", "How do I", "Why did", "In what",
+)  # fmt: skip
 PASSAGE_WORDS = 120  # as many as the default spans cover, and MiniLM reads, with a title
 PARAGRAPH_WORDS = 600  # for a corpus that its makers have cut already
 KEPT = 0.65  # the share of a span's words that its question has
