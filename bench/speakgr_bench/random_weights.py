@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 from speakgr.config import Config, with_overrides
 from speakgr.experiment.dry_run import read_architecture
 from speakgr.model.pretrained import tiny_tokenizer
-from speakgr.utils.files import bundled, read_text
+from speakgr.utils.files import SAMPLE_FOLDER, read_text
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def with_random_weights(config: Config) -> Iterator[Config]:
 
 def _tokenizer(size: int) -> PreTrainedTokenizerFast:
     """Learnt from the sample, so that a word is about one token, and then filled up to `size`."""
-    texts = [read_text(bundled("sample") / name) for name in ("corpus.json", "valid.txt")]
+    texts = [read_text(SAMPLE_FOLDER / name) for name in ("corpus.json", "valid.txt")]
     learnt = tiny_tokenizer().train_new_from_iterator(texts, size, show_progress=False)
     description = json.loads(learnt.backend_tokenizer.to_str())
     description["model"]["vocab"] |= {f"[unused{id_}]": id_ for id_ in range(len(learnt), size)}

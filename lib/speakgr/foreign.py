@@ -15,7 +15,7 @@ from speakgr.model import adapter, pretrained
 from speakgr.model.drift import Drift, DriftText, Measured, drift_text
 from speakgr.model.vocabulary import Vocabulary, base_vocabulary
 from speakgr.model.whole import WholeModel
-from speakgr.utils.files import bundled
+from speakgr.utils.files import SAMPLE_FOLDER
 from speakgr.utils.templates import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def grown_vocabulary(lm: Any, original: Measured, tokens: int | None) -> Vocabul
 
 def read_drift_text(text: str | Path | None) -> tuple[str, str]:
     """The text and its name. By default it is the sample's model-written `test.txt`."""
-    name = str(text or bundled("sample") / "test.txt")
+    name = str(text or SAMPLE_FOLDER / "test.txt")
     return read_prose(name, "--text"), name
 
 

@@ -10,7 +10,7 @@ from speakgr.data.readers.places import find_file
 from speakgr.data.readers.records import as_answers, as_several, as_words, filled, read_records
 from speakgr.data.splits import wording
 from speakgr.errors import UserError
-from speakgr.utils.files import bundled
+from speakgr.utils.files import SAMPLE_FOLDER
 
 PARTS = ("reworded", "unseen", "trained")  # as they are reported: the last can be memorised
 COLUMNS = {
@@ -47,7 +47,7 @@ class Pair:
 
 
 def read_pairs(name: str) -> list[Pair]:
-    path = bundled("sample") / "exam.jsonl" if name == "sample" else find_file(name, "PAIRS")
+    path = SAMPLE_FOLDER / "exam.jsonl" if name == "sample" else find_file(name, "PAIRS")
     pairs: dict[str, Pair] = {}
     unanswered = []
     for place, row in select(read_records(path, COLUMNS), COLUMNS):

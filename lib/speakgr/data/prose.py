@@ -8,7 +8,7 @@ from speakgr.config import LanguageSettings
 from speakgr.data.readers.corpus import required
 from speakgr.data.readers.places import download, find_file, or_packed
 from speakgr.errors import UserError
-from speakgr.utils.files import bundled, locate, read_jsonl, read_text, suffix_of
+from speakgr.utils.files import SAMPLE_FOLDER, locate, read_jsonl, read_text, suffix_of
 from speakgr.utils.spans import paragraphs
 
 # WikiText's layout. A section has more = signs, and a formula that looks like a title has no
@@ -26,7 +26,7 @@ class Prose:
 
 def load_prose(name: str, settings: LanguageSettings) -> Prose:
     """`name` is a folder, `sample`, or a release of WikiText-2, which is downloaded if need be."""
-    if folder := bundled("sample") if name == "sample" else locate(name):
+    if folder := SAMPLE_FOLDER if name == "sample" else locate(name):
         prompts, tuning = _cut(_read_split(folder, "valid"), name, settings)
         test = _read_split(folder, "test")
     elif name == "wikitext-2":
@@ -78,7 +78,7 @@ def _wikitext(name: str, split: str) -> str:
 
 def read_prose(name: str, setting: str) -> str:
     """Plain text, or JSON Lines with `text`, or with LAMBADA's `context` and `continuation`."""
-    path = bundled("sample") / "stories.txt" if name == "sample" else find_file(name, setting)
+    path = SAMPLE_FOLDER / "stories.txt" if name == "sample" else find_file(name, setting)
     if suffix_of(path) != ".jsonl":
         return read_text(path)
     passages = []

@@ -42,6 +42,9 @@ def bundled(name: str) -> Path:
     return (installed if installed.is_dir() else package.parents[1] / "data") / name
 
 
+SAMPLE_FOLDER = bundled("sample")
+
+
 def notebooks_folder() -> Path:
     """The course, which a wheel carries inside the package too."""
     return bundled("").parent / "notebooks"

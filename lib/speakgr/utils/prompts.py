@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from speakgr.utils.files import bundled, read_lines
+from speakgr.utils.files import SAMPLE_FOLDER, read_lines
 from speakgr.utils.templates import Tokenizer, make_template
 
 ANY_PASSAGE_QUESTIONS = (
@@ -34,7 +34,7 @@ class Question:
 
 def bundled_turns(kind: str) -> list[str]:
     """A file of data/sample/turns, which are model-written."""
-    return [line for _, line in read_lines(bundled("sample") / "turns" / f"{kind}.txt")]
+    return [line for _, line in read_lines(SAMPLE_FOLDER / "turns" / f"{kind}.txt")]
 
 
 def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[list[int]]:

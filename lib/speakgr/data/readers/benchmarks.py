@@ -13,7 +13,7 @@ from speakgr.data.readers.corpus import required
 from speakgr.data.readers.places import files_under, find_file
 from speakgr.data.readers.records import SUFFIXES, as_answers, filled, parsed, peek, read_records
 from speakgr.errors import UserError
-from speakgr.utils.files import bundled, locate, suffix_of, unpacked
+from speakgr.utils.files import SAMPLE_FOLDER, locate, suffix_of, unpacked
 
 LETTERS = tuple("ABCDEFGHIJ")
 COLUMNS = {
@@ -57,7 +57,7 @@ def read_benchmarks(names: Sequence[str | Path], count: int, seed: int = 0) -> l
         raise UserError(f"--items is {count}. Ask for 1 or more.")
     paths = []
     for name in map(str, names or [locate("benchmarks") or "sample"]):
-        folder = bundled("sample") / "benchmarks" if name == "sample" else locate(name)
+        folder = SAMPLE_FOLDER / "benchmarks" if name == "sample" else locate(name)
         if not (folder and folder.is_dir()):
             paths.append(find_file(name, "benchmarks"))
         elif found := [file for file in files_under(folder, "*") if suffix_of(file) in SUFFIXES]:

@@ -22,7 +22,7 @@ from speakgr.data.readers.records import (
 from speakgr.data.readers.steps import STEP_COLUMNS, USER, Steps, read_steps
 from speakgr.data.readers.times import TIME_COLUMNS, read_moments, time_columns
 from speakgr.errors import UserError
-from speakgr.utils.files import bundled, locate, read_lines, suffix_of, unpacked
+from speakgr.utils.files import SAMPLE_FOLDER, locate, read_lines, suffix_of, unpacked
 from speakgr.utils.sequences import grouped
 
 ITEM_IDS = ("item", "item_id", "parent_asin", "asin", "product_id", "movie_id", "business_id")
@@ -107,7 +107,7 @@ def read_histories(path: Path) -> Steps:
 
 
 def _find_histories(source: str) -> Path:
-    path = bundled("sample") / "shop" if source == "sample-shop" else locate(source)
+    path = SAMPLE_FOLDER / "shop" if source == "sample-shop" else locate(source)
     found = [path] if path else []
     if path and path.is_dir():
         files = files_under(path, "*")

@@ -24,7 +24,7 @@ from speakgr.data.readers.records import begins_as_json, json_records, read_whol
 from speakgr.data.readers.squad import is_squad, parse_squad
 from speakgr.errors import UserError
 from speakgr.utils.copies import is_near
-from speakgr.utils.files import bundled, locate, suffix_of
+from speakgr.utils.files import SAMPLE_FOLDER, locate, suffix_of
 
 FORMATS = (
     "a CSV, TSV, JSON, JSON Lines or Parquet file, a folder of .txt or .md files, a BEIR folder, "
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 def _local(source: str) -> Path | None:
     if source == "sample":
-        return bundled("sample") / "corpus.json"
+        return SAMPLE_FOLDER / "corpus.json"
     return locate("xquad/xquad.en.json" if source == "xquad" else source)
 
 
