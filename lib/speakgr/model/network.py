@@ -28,7 +28,23 @@ Mode = Literal["retrieve", "speak"]
 Rows = slice | Tensor
 
 
-class SidModel(nn.Module):
+class Wrapper:
+    """Holds a causal language model of transformers."""
+
+    lm: Any
+
+    @property
+    def device(self) -> torch.device:
+        return self.lm.device
+
+    @property
+    def context_tokens(self) -> int:
+        """The most that it reads at once. A model that states no limit is taken to have none."""
+        config = self.lm.config.get_text_config()
+        return getattr(config, "max_position_embeddings", None) or sys.maxsize
+
+
+class SidModel(nn.Module, Wrapper):
     """A causal language model that retrieves with its SID rows and speaks with its text rows.
 
     Dropout stays off, so that the KL to an unchanged teacher is zero and a gradient does
@@ -40,7 +56,7 @@ class SidModel(nn.Module):
         self, lm: PreTrainedModel, vocabulary: Vocabulary, *, bfloat16: bool = False
     ) -> None:
         super().__init__()
-        self.lm: Any = lm.eval()
+        self.lm = lm.eval()
         self.vocabulary = vocabulary
         self.adapter: Adapter | None = None
         self.correction: Correction | None = None
@@ -52,14 +68,6 @@ class SidModel(nn.Module):
         with torch.autocast(self.device.type, enabled=False):
             self._check_fast_paths()
         self.autocast = bfloat16
-
-    @property
-    def device(self) -> torch.device:
-        return self.lm.device
-
-    @property
-    def context_tokens(self) -> int:
-        return context_tokens(self.lm)
 
     @property
     def hidden_size(self) -> int:
@@ -194,11 +202,6 @@ class SidModel(nn.Module):
             takes_trees = False
         if not takes_trees:
             self.longest_shared = 0
-
-
-def context_tokens(lm: PreTrainedModel) -> int:
-    """The most that it reads at once. A model that states no limit is taken to have none."""
-    return getattr(lm.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
 
 
 def _rounding(dtype: torch.dtype) -> float:

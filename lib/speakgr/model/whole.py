@@ -6,26 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from speakgr.model.network import context_tokens
+from speakgr.model.network import Wrapper
 from speakgr.model.packing import Tokens
 from speakgr.model.vocabulary import Vocabulary
 
 
 @dataclass
-class WholeModel:
+class WholeModel(Wrapper):
     """Any causal model, measured through its own forward pass. Its states are its logits."""
 
     lm: Any
     vocabulary: Vocabulary
     autocast: bool = False
-
-    @property
-    def device(self) -> torch.device:
-        return self.lm.device
-
-    @property
-    def context_tokens(self) -> int:
-        return context_tokens(self.lm)
 
     def states(self, tokens: Tokens) -> Tensor:
         """For one sequence, all of which is wanted: (positions, rows)."""
