@@ -69,9 +69,14 @@ def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path
 
 
 def saved_vocabulary(saved: dict[str, Any]) -> Vocabulary:
-    sizes = [saved[key] for key in ("text_vocab_size", "first_sid_id", "levels", "codes")]
-    extras = {"users": saved.get("user_tokens", 0), "switch": "search_id" in saved}
-    return Vocabulary(*sizes, **extras)
+    return Vocabulary(
+        saved["text_vocab_size"],
+        saved["first_sid_id"],
+        saved["levels"],
+        saved["codes"],
+        users=saved.get("user_tokens", 0),
+        switch="search_id" in saved,
+    )
 
 
 def load_retriever(
