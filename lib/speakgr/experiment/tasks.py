@@ -118,7 +118,7 @@ class Recommendation(Task):
         return self.config.recommend.user_tokens
 
     def template(self, tokenizer: Tokenizer) -> Template:
-        return make_template(tokenizer, HISTORY_TEMPLATE, chat=False)
+        return make_template(tokenizer, HISTORY_TEMPLATE)
 
     def check_lengths(self, template: Template, context_tokens: int) -> None:
         markup = len(template.encode("")) + 1  # and a user's token

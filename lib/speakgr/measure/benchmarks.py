@@ -25,7 +25,7 @@ def fingerprint(items: Sequence[Item]) -> list[object]:
 
 def score_items(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) -> list[int]:
     """1 for each item that the model gets right, and 0 for the others. All are of one kind."""
-    template = make_template(tokenizer, chat=False)
+    template = make_template(tokenizer)
     endings = [_endings(template, item, model.context_tokens) for item in items]
     if items[0].kind == "answer":
         return _score_answers(model, tokenizer, items, [own[0] for own in endings])
@@ -39,7 +39,7 @@ def score_items(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) ->
 
 def check_lengths(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) -> None:
     """Refuse an item whose answer alone is too long for the model."""
-    template = make_template(tokenizer, chat=False)
+    template = make_template(tokenizer)
     for item in items:
         _endings(template, item, model.context_tokens)
 

@@ -44,7 +44,7 @@ def _score(
     model: SidModel, tokenizer: Tokenizer, groups: Sequence[list[Pair]]
 ) -> list[dict[Pair, float]]:
     """The query's mean log-probability, by pair. A group shares a passage, which is read once."""
-    template = make_template(tokenizer, chat=False)
+    template = make_template(tokenizer)
     start = len(template.encode(""))
     cue = template.encode("\nQuestion:")[start:]
     scores = []

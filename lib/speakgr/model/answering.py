@@ -36,7 +36,7 @@ def whole_answer(
 def _prompt(model: SidModel, tokenizer: Tokenizer, question: str, passage: str | None) -> list[int]:
     return encode_within(
         model.context_tokens - ANSWER_TOKENS,
-        make_template(tokenizer, chat=False).encode,
+        make_template(tokenizer).encode,
         answer_prompt(question, passage),
         f"The question {question!r:.60} with its passage",
         "Shorten it, or train with a lower data.passage_words.",

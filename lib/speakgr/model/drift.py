@@ -46,7 +46,7 @@ def cut_blocks(
             "or lower evaluation.block_tokens and evaluation.probe_tokens."
         )
     count = min(count, available)
-    bos = make_template(tokenizer, chat=False).opening
+    bos = make_template(tokenizer).opening
     starts = (index * available // count * size for index in range(count))
     return [bos + ids[start : start + size] for start in starts]
 

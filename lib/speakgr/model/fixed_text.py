@@ -16,7 +16,7 @@ def cut_rollouts(
 ) -> list[Rollout]:
     """Fixed text in place of samples: for each prompt, as many tokens of `prose`, and the next."""
     rng = random.Random(seed)
-    opening = make_template(tokenizer, chat=False).opening
+    opening = make_template(tokenizer).opening
     rollouts = []
     for prompt in prompts:
         length = max(len(prompt) - len(opening), 1)
