@@ -8,6 +8,7 @@ from torch import Tensor
 
 from speakgr.config import Config
 from speakgr.model import Retriever
+from speakgr.utils.templates import TokenIds
 from speakgr_bench.stock import SAMPLING, retrieval_examples
 
 
@@ -60,7 +61,7 @@ class Trl:
         ]
         return self._backward(self.tuners[flat], self.tuners[flat].data_collator(rows))
 
-    def distil(self, prompts: list[list[int]]) -> None:
+    def distil(self, prompts: list[TokenIds]) -> None:
         texts = self.retriever.template.tokenizer.batch_decode(prompts)
         self._backward(self.distiller, [{"prompt": text} for text in texts])
 

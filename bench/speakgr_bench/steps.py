@@ -23,6 +23,7 @@ from speakgr.model.rollouts import kl_to
 from speakgr.model.vocabulary import Vocabulary
 from speakgr.training.loop import start_training, take_step
 from speakgr.utils.sequences import batched
+from speakgr.utils.templates import TokenIds
 from speakgr_bench import stock
 from speakgr_bench.gauges import (
     REPEATS,
@@ -110,7 +111,7 @@ class Pair:
         updates = self.speak.rollout_every if ahead else 1
         self.drawn = self.method.samples.draw(Step(first, first + updates, "queries"))
 
-    def prompts(self, number: int) -> list[list[int]]:
+    def prompts(self, number: int) -> list[TokenIds]:
         """Those with which our draw begins."""
         count = self.speak.prompts
         return in_turn(self.context.prompts, count, number * self.speak.rollout_every * count)

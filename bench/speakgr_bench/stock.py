@@ -11,12 +11,13 @@ from transformers import GenerationConfig, PrefixConstrainedLogitsProcessor
 
 from speakgr.config import SpeakSettings
 from speakgr.model import Retriever, Rollout, SidModel
+from speakgr.utils.templates import TokenIds
 
 SAMPLING = {"temperature", "top_k", "top_p"}
 DictTrie = dict[int, Any]  # code -> the trie below it, or at the last level a list of documents
 
 
-def _padded(sequences: Iterable[list[int]], model: SidModel, side: str = "right") -> Tensor:
+def _padded(sequences: Iterable[TokenIds], model: SidModel, side: str = "right") -> Tensor:
     """With -1 as the padding."""
     return pad_sequence(list(map(torch.tensor, sequences)), True, -1, side).to(model.device)
 
@@ -59,7 +60,7 @@ def speak_loss(student: SidModel, teacher: SidModel, rollouts: Sequence[Rollout]
     return dense_kl(original[:, text], _logits(student, rollouts)[:, text])
 
 
-def _generate(model: SidModel, prompts: Sequence[list[int]], **options: Any) -> Any:
+def _generate(model: SidModel, prompts: Sequence[TokenIds], **options: Any) -> Any:
     model.lm.generation_config = GenerationConfig(pad_token_id=0)  # the model's own may sample
     ids = _padded(prompts, model, "left")
     with _autocast(model):
@@ -69,7 +70,7 @@ def _generate(model: SidModel, prompts: Sequence[list[int]], **options: Any) -> 
 
 
 def sample(
-    model: SidModel, prompts: Sequence[list[int]], stop: set[int], settings: SpeakSettings
+    model: SidModel, prompts: Sequence[TokenIds], stop: set[int], settings: SpeakSettings
 ) -> Tensor:
     """The new tokens: (prompts, up to `max_tokens`)."""
     rows = model.lm.get_output_embeddings().out_features
@@ -113,7 +114,7 @@ def search(
     firsts = rows[:, 0].tolist()
     length = max(map(len, prompts))
 
-    def allowed(_: int, ids: Tensor) -> list[int]:
+    def allowed(_: int, ids: Tensor) -> TokenIds:
         node = trie
         begun = ids[length:].tolist()
         for token, first in zip(begun, firsts, strict=False):

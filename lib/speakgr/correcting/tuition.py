@@ -23,7 +23,14 @@ from speakgr.model.adapter import Adapter
 from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
 from speakgr.training.loop import Record, TrainingState
 from speakgr.utils.sequences import batched
-from speakgr.utils.templates import Template, Tokenizer, encode_text, line_end, make_template
+from speakgr.utils.templates import (
+    Template,
+    TokenIds,
+    Tokenizer,
+    encode_text,
+    line_end,
+    make_template,
+)
 
 QUESTION_TEMPLATE = "Question: {query}\nAnswer:"
 CACHE_BATCH = 32
@@ -55,7 +62,7 @@ def end_token(template: Template) -> int:
 
 
 @lru_cache(maxsize=1)  # every pair asks
-def _turn_end(tokenizer: Tokenizer) -> list[int]:
+def _turn_end(tokenizer: Tokenizer) -> TokenIds:
     """The marker that the chat template puts right after the model's words, if there is one."""
     turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "{answer}"}]
     after = tokenizer.apply_chat_template(turns, tokenize=False).partition("{answer}")[2]

@@ -12,7 +12,7 @@ from speakgr.model.answering import ANSWER_TOKENS, continuations
 from speakgr.model.drift import CHUNK
 from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
 from speakgr.utils.sequences import batched
-from speakgr.utils.templates import Template, Tokenizer, line_end, make_template
+from speakgr.utils.templates import Template, TokenIds, Tokenizer, line_end, make_template
 
 BATCH_SIZE = 8  # items
 
@@ -75,7 +75,7 @@ def _score_answers(
 def replies(
     model: SidModel,
     tokenizer: Tokenizer,
-    prompts: Sequence[list[int]],
+    prompts: Sequence[TokenIds],
     rooms: Sequence[int],
     stop: Sequence[int],
 ) -> list[str]:

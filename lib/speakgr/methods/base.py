@@ -11,7 +11,7 @@ from speakgr.config import Config
 from speakgr.methods.batch import Batch
 from speakgr.model import SidModel
 from speakgr.utils.prompts import Question
-from speakgr.utils.templates import Tokenizer
+from speakgr.utils.templates import TokenIds, Tokenizer
 
 # Roles. Two methods that have one in common cannot train together.
 CHOOSES_WEIGHTS = "chooses the parameter groups"
@@ -27,7 +27,7 @@ class Context:
     student: SidModel
     teacher: SidModel  # the frozen original
     tokenizer: Tokenizer
-    prompts: list[list[int]]  # the pool of language prompts, encoded
+    prompts: list[TokenIds]  # the pool of language prompts, encoded
     prose: str = ""  # the ordinary text that training may see
     passages: Sequence[str] = ()  # the text of each row of the SID table
     questions: Sequence[Question] = ()  # the training queries

@@ -21,7 +21,7 @@ from speakgr.utils import processes
 from speakgr.utils.prompts import Question, bundled_turns, reading_turn
 from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import PARAGRAPH_WORDS, opening, questions, spans
-from speakgr.utils.templates import Tokenizer, encode_text
+from speakgr.utils.templates import TokenIds, Tokenizer, encode_text
 
 MARGIN = 6.0  # the log-odds that the switch aims for
 RIDGE = 1e-4  # the cost of moving its row
@@ -129,7 +129,7 @@ class Chat(Nullspace):
         searches = asked + after_exchange([*self.follow_ups, *asked[::4]])
         return searches, self.others + after_exchange(self.others[::2])
 
-    def _text_so_far(self) -> list[list[int]]:
+    def _text_so_far(self) -> list[TokenIds]:
         """Beginnings of ordinary text, in the midst of which the token has no place."""
         texts = islice(ordinary_text(self.context), TEXTS)
         return [ids[:end] for ids in texts for end in range(2, len(ids) - 1, 6)]

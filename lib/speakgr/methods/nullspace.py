@@ -22,7 +22,7 @@ from speakgr.model.spectrum import Spectrum, decompose, mlp_outputs, second_mome
 from speakgr.utils import processes
 from speakgr.utils.prompts import ANY_PASSAGE_QUESTIONS, answer_prompt
 from speakgr.utils.spans import opening, paragraphs
-from speakgr.utils.templates import Tokenizer, make_template
+from speakgr.utils.templates import TokenIds, Tokenizer, make_template
 
 SEQUENCE_TOKENS = 256
 PROMPTS_IN_A_TURN = 8  # so that the three kinds of text weigh about alike
@@ -102,7 +102,7 @@ class Nullspace(Method):
         return processes.on_first(find)
 
 
-def ordinary_text(context: Context) -> Iterator[list[int]]:
+def ordinary_text(context: Context) -> Iterator[TokenIds]:
     """Without end: prose, language prompts, and a question on a whole passage, in turn."""
     rng = random.Random(context.config.seed)
     prose = paragraphs(context.prose)

@@ -6,7 +6,7 @@ from speakgr.model.network import SidModel
 from speakgr.model.rollouts import roll_out, stop_ids
 from speakgr.utils.prompts import answer_prompt
 from speakgr.utils.sequences import batched
-from speakgr.utils.templates import Tokenizer, encode_within, line_end, make_template
+from speakgr.utils.templates import TokenIds, Tokenizer, encode_within, line_end, make_template
 
 ANSWER_TOKENS = 16  # of an answer that is marked
 BATCH_SIZE = 16
@@ -33,7 +33,7 @@ def whole_answer(
     return line.rstrip() + ("" if has_ended or said.sample[-1] in stop else " …")
 
 
-def _prompt(model: SidModel, tokenizer: Tokenizer, question: str, passage: str | None) -> list[int]:
+def _prompt(model: SidModel, tokenizer: Tokenizer, question: str, passage: str | None) -> TokenIds:
     return encode_within(
         model.context_tokens - ANSWER_TOKENS,
         make_template(tokenizer).encode,
@@ -46,7 +46,7 @@ def _prompt(model: SidModel, tokenizer: Tokenizer, question: str, passage: str |
 def continuations(
     model: SidModel,
     tokenizer: Tokenizer,
-    prompts: Sequence[list[int]],
+    prompts: Sequence[TokenIds],
     max_tokens: int,
     also_stop: Iterable[int] = (),
 ) -> list[str]:

@@ -16,6 +16,7 @@ from speakgr.model.saving import DESCRIPTION_FILE, TABLE_FILE, saved_vocabulary
 from speakgr.model.vocabulary import Vocabulary
 from speakgr.sids import from_tokens
 from speakgr.utils.files import read_json
+from speakgr.utils.templates import TokenIds
 
 
 class SidLogitsProcessor(LogitsProcessor):
@@ -83,7 +84,7 @@ class SidLogitsProcessor(LogitsProcessor):
             allowed[row, columns] = values
         return allowed
 
-    def _choices(self, ids: list[int], scores: Tensor) -> tuple[Any, Any]:
+    def _choices(self, ids: TokenIds, scores: Tensor) -> tuple[Any, Any]:
         """The tokens that may follow `ids`, and their scores."""
         vocabulary = self.vocabulary
         begun: tuple[int, ...] = ()

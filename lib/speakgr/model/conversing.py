@@ -17,6 +17,7 @@ from speakgr.utils.sequences import batched
 from speakgr.utils.templates import (
     SLOT,
     Template,
+    TokenIds,
     Tokenizer,
     encode_text,
     parse_template,
@@ -46,10 +47,10 @@ class ChatTemplate(Template):
 
     pieces: dict[int, list[str | int]] = field(default_factory=dict)  # by the number of turns
 
-    def encode(self, query: str) -> list[int]:
+    def encode(self, query: str) -> TokenIds:
         return [*self.prompt(query), self.tokenizer.convert_tokens_to_ids(SEARCH_TOKEN)]
 
-    def prompt(self, turn: str) -> list[int]:
+    def prompt(self, turn: str) -> TokenIds:
         """Up to the start of the reply. A turn that spells a special token stays text."""
         texts = [*(turn.earlier if isinstance(turn, Turn) else ()), turn]
         said = iter(texts)
@@ -98,7 +99,7 @@ def with_switch(retriever: Retriever) -> Retriever:
 
 
 @torch.no_grad()
-def reply_starts(model: SidModel, prompts: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
+def reply_starts(model: SidModel, prompts: Sequence[TokenIds]) -> tuple[Tensor, Tensor]:
     """After each prompt: the state (prompts, hidden), and the text's summed logit (prompts,)."""
     states = []
     totals = []
@@ -115,18 +116,18 @@ def search_odds(model: SidModel, states: Tensor, text_logit: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def would_search(model: SidModel, prompts: Sequence[list[int]]) -> list[bool]:
+def would_search(model: SidModel, prompts: Sequence[TokenIds]) -> list[bool]:
     return (search_odds(model, *reply_starts(model, prompts)) > 0).tolist()
 
 
 @torch.no_grad()
 def stream(
-    model: SidModel, tokenizer: Tokenizer, prompt: list[int], max_tokens: int
+    model: SidModel, tokenizer: Tokenizer, prompt: TokenIds, max_tokens: int
 ) -> Iterator[str]:
     """The greedy reply, piece by piece, until the model ends it or falls into a loop."""
     decoder = Decoder(model, "speak")
     stop = stop_ids(model, tokenizer)
-    ids: list[int] = []
+    ids: TokenIds = []
     text = ""
     shown = 0
     logits = decoder.start([prompt])

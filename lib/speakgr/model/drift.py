@@ -13,7 +13,7 @@ from speakgr.losses import forward_kl
 from speakgr.model.network import SidModel
 from speakgr.model.packing import Tokens, pack
 from speakgr.utils import processes
-from speakgr.utils.templates import Tokenizer, encode_text, make_template
+from speakgr.utils.templates import TokenIds, Tokenizer, encode_text, make_template
 
 if TYPE_CHECKING:
     from speakgr.model.whole import WholeModel
@@ -34,9 +34,7 @@ class Drift:
         return {name: value for name, value in vars(self).items() if name != "block_fkl"}
 
 
-def cut_blocks(
-    tokenizer: Tokenizer, text: str, count: int, size: int, name: str
-) -> list[list[int]]:
+def cut_blocks(tokenizer: Tokenizer, text: str, count: int, size: int, name: str) -> list[TokenIds]:
     """Up to `count` disjoint blocks of `size` tokens, spread evenly over `text`."""
     ids = encode_text(tokenizer, text)
     available = len(ids) // size
@@ -51,7 +49,7 @@ def cut_blocks(
     return [bos + ids[start : start + size] for start in starts]
 
 
-def reading(block: list[int]) -> Tokens:
+def reading(block: TokenIds) -> Tokens:
     """Every position that has a next token."""
     return pack([block[:-1]], last=[len(block) - 1])
 
@@ -61,7 +59,7 @@ class DriftText:
     """Blocks of text, with the teacher's states, which are computed once for all students."""
 
     teacher: Measured
-    blocks: list[list[int]]
+    blocks: list[TokenIds]
     teacher_states: dict[int, Tensor] = field(default_factory=dict)  # of this process's blocks
 
     def measure(self, student: Measured) -> Drift:

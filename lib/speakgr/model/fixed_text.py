@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from speakgr.model.rollouts import Rollout
-from speakgr.utils.templates import Tokenizer, encode_text, make_template
+from speakgr.utils.templates import TokenIds, Tokenizer, encode_text, make_template
 
 MOST_TOKEN_CHARACTERS = 16  # on average, over a stretch of prose
 
 
 def cut_rollouts(
-    prose: str, tokenizer: Tokenizer, prompts: Sequence[list[int]], max_tokens: int, seed: int
+    prose: str, tokenizer: Tokenizer, prompts: Sequence[TokenIds], max_tokens: int, seed: int
 ) -> list[Rollout]:
     """Fixed text in place of samples: for each prompt, as many tokens of `prose`, and the next."""
     rng = random.Random(seed)

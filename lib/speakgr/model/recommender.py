@@ -9,7 +9,7 @@ from torch import Tensor
 
 from speakgr.model.retriever import Retriever
 from speakgr.utils.prompts import from_query
-from speakgr.utils.templates import SLOT, Template
+from speakgr.utils.templates import SLOT, Template, TokenIds
 
 HISTORY_TEMPLATE = f"Items:{SLOT}"  # nothing follows, so that each step begins the next one
 
@@ -18,10 +18,10 @@ HISTORY_TEMPLATE = f"Items:{SLOT}"  # nothing follows, so that each step begins 
 class HistoryTemplate(Template):
     """The markup, the user's token if there are any, and each item's SID, oldest first."""
 
-    item_ids: dict[str, list[int]]
+    item_ids: dict[str, TokenIds]
     user_ids: range
 
-    def encode(self, query: str) -> list[int]:
+    def encode(self, query: str) -> TokenIds:
         user, items = from_query(query)
         ids = super().encode("")
         if self.user_ids:  # users share tokens by a hash, as in TIGER

@@ -14,7 +14,7 @@ from speakgr.model.packing import Tokens
 from speakgr.model.vocabulary import grow_vocabulary
 from speakgr.utils import processes
 from speakgr.utils.sequences import batched
-from speakgr.utils.templates import Template, parse_template
+from speakgr.utils.templates import Template, TokenIds, parse_template
 
 Hit = tuple[list[int], float]  # the documents that share a SID, and that SID's log-probability
 
@@ -43,7 +43,7 @@ class Retriever:
     ) -> list[list[Hit]]:
         """The best SIDs for each query, best first. Documents are rows of the trie's SID table."""
 
-        def search_some(prompts: Sequence[list[int]]) -> list[list[Hit]]:
+        def search_some(prompts: Sequence[TokenIds]) -> list[list[Hit]]:
             by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
             hits: list[list[Hit]] = [[] for _ in prompts]
             for batch in batched(by_length, batch_size):
@@ -55,7 +55,7 @@ class Retriever:
         return processes.spread(search_some, list(map(self.template.encode, queries)))
 
     def _beam_search(
-        self, prompts: list[list[int]], trie: Trie, beams: int
+        self, prompts: list[TokenIds], trie: Trie, beams: int
     ) -> tuple[Tensor, Tensor]:
         rows = self.model.vocabulary.level_rows
         shares_rows = max(map(len, prompts)) + len(trie.codes) <= self.model.longest_shared

@@ -11,15 +11,15 @@ from speakgr.losses import Divergence, chunked_kl, forward_kl
 from speakgr.model.network import Decoder, SidModel
 from speakgr.model.packing import Tokens
 from speakgr.utils import processes
-from speakgr.utils.templates import Tokenizer
+from speakgr.utils.templates import TokenIds, Tokenizer
 
 KL_LOGITS = 2**24  # how many the KL takes at once: 341 positions for SmolLM2, 110 for Qwen3
 
 
 @dataclass(frozen=True)
 class Rollout:
-    prompt: list[int]
-    sample: list[int]  # ends with the stop token, if one was drawn
+    prompt: TokenIds
+    sample: TokenIds  # ends with the stop token, if one was drawn
 
 
 def sampled_positions(
@@ -60,7 +60,7 @@ def draw_tokens(
 @torch.no_grad()
 def roll_out(
     model: SidModel,
-    prompts: Sequence[list[int]],
+    prompts: Sequence[TokenIds],
     *,
     seed: int,
     stop: Collection[int] = (),

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from speakgr.errors import UserError
 from speakgr.model.network import SidModel
+from speakgr.utils.templates import TokenIds
 
 PASS_TOKENS = 1024  # every layer's inputs are held for this many tokens at once
 
@@ -35,7 +36,7 @@ def mlp_outputs(model: SidModel) -> list[nn.Linear]:
 
 @torch.no_grad()
 def second_moments(
-    model: SidModel, sequences: Iterable[list[int]], tokens: int, layers: Sequence[nn.Linear] = ()
+    model: SidModel, sequences: Iterable[TokenIds], tokens: int, layers: Sequence[nn.Linear] = ()
 ) -> list[Tensor]:
     """Σ x·xᵀ at `layers`, or all `mlp_outputs`, over `tokens` tokens or more: (inputs, inputs).
 
@@ -49,7 +50,7 @@ def second_moments(
         inputs[at] = arguments[0].flatten(0, -2)
 
     hooks = [layer.register_forward_pre_hook(partial(keep, at)) for at, layer in enumerate(layers)]
-    batch: list[list[int]] = []
+    batch: list[TokenIds] = []
     try:
         for sequence in sequences:
             batch.append(sequence)

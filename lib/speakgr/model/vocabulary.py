@@ -9,7 +9,7 @@ from transformers import AddedToken, PreTrainedModel
 
 from speakgr.errors import UserError
 from speakgr.sids import sid_token
-from speakgr.utils.templates import Tokenizer
+from speakgr.utils.templates import TokenIds, Tokenizer
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Vocabulary:
         """The id of each code: (levels, codes)."""
         return torch.arange(self.first_sid, self.user_rows.start).view(self.levels, self.codes)
 
-    def sid_ids(self, sid: Sequence[int]) -> list[int]:
+    def sid_ids(self, sid: Sequence[int]) -> TokenIds:
         return [self.first_sid + level * self.codes + code for level, code in enumerate(sid)]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from speakgr.utils.files import SAMPLE_FOLDER, read_lines
-from speakgr.utils.templates import Tokenizer, make_template
+from speakgr.utils.templates import TokenIds, Tokenizer, make_template
 
 ANY_PASSAGE_QUESTIONS = (
     "Who is this about?",
@@ -37,7 +37,7 @@ def bundled_turns(kind: str) -> list[str]:
     return [line for _, line in read_lines(SAMPLE_FOLDER / "turns" / f"{kind}.txt")]
 
 
-def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[list[int]]:
+def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[TokenIds]:
     templates = {chat: make_template(tokenizer, chat=chat) for chat in (False, True)}
     return [templates[prompt.chat].encode(prompt.text) for prompt in prompts]
 

@@ -12,6 +12,7 @@ SLOT = "{query}"
 DATE = datetime(2024, 7, 26)  # what a chat template is told of today, as Llama 3.1's has it
 FIRST_CHARACTERS = 2**16  # of a text that may be far too long
 Tokenizer = Any  # a transformers tokenizer; their common base class has no usable annotations
+TokenIds = list[int]
 
 
 @dataclass(frozen=True)
@@ -25,30 +26,30 @@ class Template:
 
     text: str
     tokenizer: Tokenizer
-    opening: list[int]
+    opening: TokenIds
     inner: str
-    closing: list[int]
+    closing: TokenIds
 
-    def encode(self, query: str) -> list[int]:
+    def encode(self, query: str) -> TokenIds:
         inner = encode_text(self.tokenizer, self.inner.replace(SLOT, query))
         return [*self.opening, *inner, *self.closing]
 
 
-def encode_text(tokenizer: Tokenizer, text: str) -> list[int]:
+def encode_text(tokenizer: Tokenizer, text: str) -> TokenIds:
     """The ids of plain text: nothing is added, and nothing in it becomes a special token."""
     return tokenizer.encode(
         text, add_special_tokens=False, split_special_tokens=True, verbose=False
     )
 
 
-def line_end(tokenizer: Tokenizer) -> list[int]:
+def line_end(tokenizer: Tokenizer) -> TokenIds:
     """The token that ends a line, if there is one."""
     return encode_text(tokenizer, "\n")[-1:]
 
 
 def encode_within(
-    room: int, encode: Callable[[str], list[int]], text: str, name: str, remedy: str = "Cut it."
-) -> list[int]:
+    room: int, encode: Callable[[str], TokenIds], text: str, name: str, remedy: str = "Cut it."
+) -> TokenIds:
     """`encode(text)`, which is refused if it has more than `room` tokens.
 
     A huge text is refused by its beginning, since a tokenizer can exhaust the memory on it.
