@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from speakgr.controller import Controller
-from speakgr.methods.base import Context, Step
+from speakgr.methods.base import Context, State, Step
 from speakgr.methods.speakgr import SpeakGR
 from speakgr.model import SidModel
 
@@ -38,11 +38,11 @@ class Adaptive(SpeakGR):
         self.controller.update(self.kl)
         return record | {"smoothed_kl": self.controller.smoothed_kl}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         own = {"controller": asdict(self.controller), "coming_reset": self.coming_reset}
         return super().state_dict() | own
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.controller = Controller(**state["controller"])
         self.coming_reset = state["coming_reset"]

@@ -20,6 +20,9 @@ MERGES = "decides when to merge"
 INTERPOLATES = "interpolates at the end"
 FOLDS_ADAPTER = "folds an adapter into the weights"
 
+Groups = list[dict[str, Any]]  # of parameters, as a torch optimiser takes them
+State = dict[str, Any]  # of a method, in a checkpoint
+
 
 @dataclass(frozen=True)
 class Context:
@@ -60,11 +63,11 @@ class Method:
     def check(self, teacher: SidModel, tokenizer: Tokenizer) -> None:
         """Raise a `UserError` if it cannot work with this model. Called before any training."""
 
-    def prepare(self, context: Context) -> list[dict[str, Any]] | None:
+    def prepare(self, context: Context) -> Groups | None:
         """Called before the first step and before a resume. May return parameter groups."""
         return None
 
-    def make_optimiser(self, groups: list[dict[str, Any]]) -> Optimizer | None:
+    def make_optimiser(self, groups: Groups) -> Optimizer | None:
         """An optimiser of your own for these groups. The schedule scales the rates that it has."""
         return None
 
@@ -90,11 +93,11 @@ class Method:
     def finish(self, model: SidModel) -> None:
         """Called after the last step, before the model is saved and measured."""
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """What a resume needs. Each value is a tensor or fits in JSON."""
         return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         """Take back what `state_dict` gave."""
 
 

@@ -3,14 +3,13 @@
 import random
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from speakgr.errors import UserError
-from speakgr.methods.base import Context, Step
+from speakgr.methods.base import Context, Groups, Step
 from speakgr.methods.batch import Batch
 from speakgr.methods.nullspace import Nullspace, ordinary_text
 from speakgr.model import Rollout, SidModel, stop_ids
@@ -49,7 +48,7 @@ class Chat(Nullspace):
                 "Choose an instruction-tuned model."
             )
 
-    def prepare(self, context: Context) -> list[dict[str, Any]]:
+    def prepare(self, context: Context) -> Groups:
         groups = super().prepare(context)
         self.template = chat_template(context.tokenizer)
         self.others = bundled_turns("other")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from speakgr.errors import UserError
-from speakgr.methods.base import CHOOSES_WEIGHTS, Context, Method, Step
+from speakgr.methods.base import CHOOSES_WEIGHTS, Context, Groups, Method, State, Step
 from speakgr.methods.batch import Batch
 from speakgr.model import SidModel
 from speakgr.utils.templates import Tokenizer
@@ -46,10 +46,10 @@ class Combined(Method):
             raise _refusal([part for part, _ in given], reason)
         return given[0][1] if given else None
 
-    def prepare(self, context: Context) -> list[dict[str, Any]] | None:
+    def prepare(self, context: Context) -> Groups | None:
         return self._from_one("prepare", context, f"each {CHOOSES_WEIGHTS}")
 
-    def make_optimiser(self, groups: list[dict[str, Any]]) -> Optimizer | None:
+    def make_optimiser(self, groups: Groups) -> Optimizer | None:
         return self._from_one("make_optimiser", groups, "each brings an optimiser")
 
     def edit_batch(self, batch: Batch, step: Step) -> Batch:
@@ -77,11 +77,11 @@ class Combined(Method):
         for part in self.parts:
             part.finish(model)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         states = enumerate(part.state_dict() for part in self.parts)
         return {f"{at}/{name}": value for at, state in states for name, value in state.items()}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         for at, part in enumerate(self.parts):
             own = (key for key in state if key.startswith(f"{at}/"))
             part.load_state_dict({key.partition("/")[2]: state[key] for key in own})

@@ -1,9 +1,7 @@
 """CRN as a retriever: a frozen backbone, the SID rows, and a correction to the SID logits."""
 
-from typing import Any
-
 from speakgr.correction import Correction, Placement
-from speakgr.methods.base import CHOOSES_WEIGHTS, Context, Method
+from speakgr.methods.base import CHOOSES_WEIGHTS, Context, Groups, Method
 from speakgr.methods.lora import CANNOT_DRIFT, sid_rows_only
 
 
@@ -15,7 +13,7 @@ class Crn(Method):
     clashes = CANNOT_DRIFT
     needs_whole_weights = freezes_backbone = True
 
-    def prepare(self, context: Context) -> list[dict[str, Any]]:
+    def prepare(self, context: Context) -> Groups:
         model = context.student
         settings = context.config.crn
         if not model.correction:

@@ -11,6 +11,7 @@ from speakgr.methods.base import (
     MERGES,
     SPEAKS,
     Context,
+    Groups,
     Method,
 )
 from speakgr.model import SidModel
@@ -40,7 +41,7 @@ class Adapted(Method):
     needs_whole_weights = freezes_backbone = True
     gated = False
 
-    def prepare(self, context: Context) -> list[dict[str, Any]]:
+    def prepare(self, context: Context) -> Groups:
         model = context.student
         settings = context.config.lora
         if not model.adapter:

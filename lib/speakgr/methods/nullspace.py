@@ -15,7 +15,7 @@ from torch import Tensor
 
 from speakgr.config import NullspaceSettings, SpeakSettings
 from speakgr.controller import Controller
-from speakgr.methods.base import CHOOSES_WEIGHTS, MERGES, Context, Method, Step
+from speakgr.methods.base import CHOOSES_WEIGHTS, MERGES, Context, Groups, Method, State, Step
 from speakgr.methods.lora import sid_rows_only
 from speakgr.model import SidModel, drift_text
 from speakgr.model.spectrum import Spectrum, decompose, mlp_outputs, second_moments
@@ -52,7 +52,7 @@ class Nullspace(Method):
     def check(self, teacher: SidModel, tokenizer: Tokenizer) -> None:
         mlp_outputs(teacher)
 
-    def prepare(self, context: Context) -> list[dict[str, Any]]:
+    def prepare(self, context: Context) -> Groups:
         self.context = context
         self.settings = context.config.nullspace
         self.controller = None
@@ -63,7 +63,7 @@ class Nullspace(Method):
         weights = [layer.weight for layer in mlp_outputs(context.student)]
         return [{"params": weights, "lr": self.settings.lr}, sid_rows_only(context.student)]
 
-    def make_optimiser(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    def make_optimiser(self, groups: Groups) -> torch.optim.Optimizer:
         teacher = self.context.teacher
         originals: list[Tensor] = [layer.weight for layer in mlp_outputs(teacher)]
         lr = self.context.config.train.lr
@@ -82,10 +82,10 @@ class Nullspace(Method):
         self.controller.update(fkl)
         return {"pull": self.optimiser.pull, "budget_fkl": fkl}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return asdict(self.controller) if self.controller else {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.controller = Controller(**state) if state else None
 
     def spectra(self) -> list[Spectrum]:
@@ -128,7 +128,7 @@ class EigenAdam(torch.optim.AdamW):
 
     def __init__(
         self,
-        groups: list[dict[str, Any]],
+        groups: Groups,
         lr: float,
         settings: NullspaceSettings,
         originals: list[Tensor],

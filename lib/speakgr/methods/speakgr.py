@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from speakgr.errors import UserError
 from speakgr.losses import forward_kl
-from speakgr.methods.base import SPEAKS, Context, Method, Step
+from speakgr.methods.base import SPEAKS, Context, Method, State, Step
 from speakgr.methods.samples import Samples
 from speakgr.model import Rollout, SidModel, speak_loss
 from speakgr.model.rollouts import entropies, sampled_tokens
@@ -101,8 +100,8 @@ class SpeakGR(Method):
     def after_update(self, model: SidModel, step: Step) -> dict[str, float]:
         return {"speak_loss": self.kl, "lambda": self.weight}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"pending": [asdict(rollout) for rollout in self.samples.pending]}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.samples.pending = [Rollout(**rollout) for rollout in state["pending"]]

@@ -1,8 +1,6 @@
 """Weight decay, which pulls towards zero and not towards the original."""
 
-from typing import Any
-
-from speakgr.methods.base import CHOOSES_WEIGHTS, Context, Method
+from speakgr.methods.base import CHOOSES_WEIGHTS, Context, Groups, Method
 
 
 class WeightDecay(Method):
@@ -11,7 +9,7 @@ class WeightDecay(Method):
     sections = ("weight_decay",)
     roles = (CHOOSES_WEIGHTS,)
 
-    def prepare(self, context: Context) -> list[dict[str, Any]]:
+    def prepare(self, context: Context) -> Groups:
         weights = list(context.student.parameters())
         matrices = [weight for weight in weights if weight.dim() > 1]
         return [

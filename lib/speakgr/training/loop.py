@@ -14,6 +14,7 @@ from speakgr.config import TrainSettings
 from speakgr.errors import UserError, cause_of
 from speakgr.losses import retrieval_loss
 from speakgr.methods import Context, Method, Step
+from speakgr.methods.base import Groups
 from speakgr.methods.batch import Batch
 from speakgr.model import Retriever, SidModel, sharding
 from speakgr.model.vocabulary import token_tables
@@ -81,7 +82,7 @@ def _first_micro_batch(device: torch.device, is_sharded: bool) -> int | None:
     return None
 
 
-def _optimiser(groups: list[dict[str, Any]], settings: TrainSettings) -> torch.optim.Optimizer:
+def _optimiser(groups: Groups, settings: TrainSettings) -> torch.optim.Optimizer:
     if settings.optimiser == "adamw":
         return torch.optim.AdamW(groups, lr=settings.lr, weight_decay=0.0, fused=True)
     # Not torch's, which caps the rate at 1 / √step, and so would never reach ORBIT's peak.
