@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from speakgr import runs
-from speakgr.config import Config, flatten, with_overrides
+from speakgr.config import Config, FlatSettings, flatten, with_overrides
 from speakgr.data.collection import Collection, collect
 from speakgr.data.merging import changed_documents, listed, merge, read_offered, resolved
 from speakgr.data.splits import has_pseudo_queries
@@ -191,7 +191,7 @@ def _old_and_new(parent: runs.Run, config: Config) -> tuple[Collection, Collecti
     return old, new, sources
 
 
-def _settings(parent: runs.Run, documents: str, overrides: dict[str, Any]) -> Config:
+def _settings(parent: runs.Run, documents: str, overrides: FlatSettings) -> Config:
     processes.require_one("speakgr add")
     if frozen := [key for key in overrides if key in FROZEN]:
         raise UserError(

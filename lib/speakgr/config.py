@@ -35,6 +35,7 @@ from speakgr.utils.templates import SLOT
 PROFILES = Path(__file__).parent / "profiles"
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Share = Annotated[float, Field(ge=0, le=1)]
+FlatSettings = dict[str, Any]  # values by their whole names, as in {"train.lr": 1e-3}
 HISTORIES_SUFFIX = ".inter.json"
 SAMPLES = ("sample", "sample-shop")
 NAMED_HISTORIES = ("sample-shop", "amazon-office", "amazon-beauty")
@@ -315,9 +316,9 @@ class Config(Section):
     correct: CorrectSettings = CorrectSettings()
     recommend: RecommendSettings = RecommendSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
-    _defaults: dict[str, Any] = {}  # the values that were filled in, for want of a choice
+    _defaults: FlatSettings = {}  # the values that were filled in, for want of a choice
 
-    def values(self) -> dict[str, Any]:
+    def values(self) -> FlatSettings:
         """Every setting by its whole name, as JSON would hold it."""
         return flatten(self.model_dump(mode="json"))
 
@@ -350,7 +351,7 @@ def load_config(
     profiles = sorted(path.stem for path in PROFILES.glob("*.toml"))
     if profile not in profiles:
         raise UserError(f"There is no profile {profile!r}. Choose one of {', '.join(profiles)}.")
-    values: dict[str, Any] = {"profile": profile} | _read_profile(profile)
+    values: FlatSettings = {"profile": profile} | _read_profile(profile)
     from_file = read_toml(Path(file)) if file is not None else {}
     given = _with_implied(from_file | flatten(overrides or {}))
     if _names_histories(str((values | given).get("data.source"))):
@@ -373,7 +374,7 @@ def _names_histories(source: str) -> bool:
     return source in NAMED_HISTORIES or any(n.endswith((HISTORIES_SUFFIX, ".inter")) for n in names)
 
 
-def _read_profile(name: str) -> dict[str, Any]:
+def _read_profile(name: str) -> FlatSettings:
     values = read_toml(PROFILES / f"{name}.toml")
     parent = values.pop("extends", None)
     return (_read_profile(parent) if parent else {}) | values
@@ -410,9 +411,9 @@ def _config_of(values: Mapping[str, Any], asked: Collection[str]) -> Config:
     return config
 
 
-def _with_implied(given: dict[str, Any]) -> dict[str, Any]:
+def _with_implied(given: FlatSettings) -> FlatSettings:
     """What the user chose, and the settings that must give way for it to hold."""
-    implied: dict[str, Any] = {}
+    implied: FlatSettings = {}
     if "train.lr" in given:  # for the merging methods too
         implied["train.constant_lr"] = None
     if "nullspace.pull" in given:
@@ -424,9 +425,9 @@ def _with_implied(given: dict[str, Any]) -> dict[str, Any]:
     return implied | given
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+def parse_assignments(assignments: Iterable[str]) -> FlatSettings:
     """`key=value` strings. A value is TOML if it parses as TOML, `none`, or else plain text."""
-    values: dict[str, Any] = {}
+    values: FlatSettings = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
@@ -438,20 +439,20 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return values
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(values: Mapping[str, Any], prefix: str = "") -> FlatSettings:
     """`{"train": {"lr": 1}}` -> `{"train.lr": 1}`."""
-    flat: dict[str, Any] = {}
+    flat: FlatSettings = {}
     for key, value in values.items():
         nested = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
     return flat
 
 
-def setting_defaults() -> dict[str, Any]:
+def setting_defaults() -> FlatSettings:
     return Config().values()
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> FlatSettings:
     """A file's settings, by their dotted names."""
     try:
         return flatten(_parse_toml(read_text(path), str(path)))

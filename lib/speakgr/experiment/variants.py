@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from speakgr import runs
 from speakgr.config import (
     Config,
+    FlatSettings,
     checking_settings,
     no_flag_for_number,
     parse_assignments,
@@ -115,7 +116,7 @@ def require_distinct(names: list[str]) -> None:
         raise UserError(f"methods: a name occurs twice in {', '.join(names)}. Give each once.")
 
 
-def assigned(name: str, sections: Sequence[str], own: Sequence[str] = ()) -> dict[str, Any]:
+def assigned(name: str, sections: Sequence[str], own: Sequence[str] = ()) -> FlatSettings:
     """The settings after each `@` in `name`, by their whole names. `own` are a user's classes'."""
     known = [*_keys(sections), *own]
     values = {}
@@ -200,7 +201,7 @@ def _arguments(cls: type[Method]) -> dict[str, inspect.Parameter]:
     return {f"{cls.__name__}.{one.name}": one for one in named}
 
 
-def _construct(cls: type[Method], values: dict[str, Any]) -> Method:
+def _construct(cls: type[Method], values: FlatSettings) -> Method:
     """A value must fit its annotation; or, without one, be a number where the default is."""
     arguments = {}
     for key, argument in _arguments(cls).items():

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from speakgr.config import Config, flatten, stored_config
+from speakgr.config import Config, FlatSettings, flatten, stored_config
 from speakgr.errors import UserError, intact
 from speakgr.runs import upgrade
 from speakgr.runs.paths import find_inputs, leads_to, without_folders
@@ -173,7 +173,7 @@ class Run:
         with intact(path, f"Delete {path.parent} to train it again."):
             return upgrade.record(read_json(path))
 
-    def settings(self, method: str) -> dict[str, Any]:
+    def settings(self, method: str) -> FlatSettings:
         return self.record(method)["settings"]
 
     def history(self, method: str) -> list[Row]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from speakgr.config import flatten, setting_defaults
+from speakgr.config import FlatSettings, flatten, setting_defaults
 
 Identity = dict[str, Any]  # settings and checksums, by names that can stand in a message
 
@@ -25,7 +25,7 @@ FREE_SETTINGS = {
 }  # fmt: skip
 
 
-def in_sections(settings: Mapping[str, Any], sections: Collection[str]) -> dict[str, Any]:
+def in_sections(settings: Mapping[str, Any], sections: Collection[str]) -> FlatSettings:
     """Those of `settings`, flat or nested, by their whole names."""
     return {k: v for k, v in flatten(settings).items() if k.partition(".")[0] in sections}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from speakgr.config import SAMPLES, flatten, setting_defaults, stored_config
+from speakgr.config import SAMPLES, FlatSettings, flatten, setting_defaults, stored_config
 from speakgr.errors import UserError, intact
 from speakgr.runs.identity import binding
 from speakgr.runs.paths import absolute, input_names, located
@@ -27,7 +27,7 @@ FORMAT_VERSION = 3
 
 # What runs did before they had each of these settings. A new setting gets a line here, unless
 # its whole section is new. No line ever changes.
-BEFORE: dict[str, Any] = {
+BEFORE: FlatSettings = {
     "task": "retrieval",
     "data.held_out": "spans",
     "data.markdown": False,
