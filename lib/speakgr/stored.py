@@ -17,6 +17,7 @@ from speakgr.errors import UserError, intact
 from speakgr.measure.retrieval import own_documents, trec_qrels
 from speakgr.runs import upgrade
 from speakgr.utils import files
+from speakgr.utils.files import Checksums
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -70,7 +71,7 @@ def read_stored(folder: Path, *, with_queries: bool = True) -> Collection:
     return without(_read_collection(folder, removed, with_queries), removed)
 
 
-def _read_collection(folder: Path, removed: dict[str, str], with_queries: bool) -> Collection:
+def _read_collection(folder: Path, removed: Checksums, with_queries: bool) -> Collection:
     run = runs.Run(folder)
     corpus = Corpus()
     with intact(folder / DOCUMENTS):
@@ -142,7 +143,7 @@ def without(collection: Collection, documents: Iterable[str]) -> Collection:
     return Collection(corpus, Splits(*parts), passages, pseudo_queries)
 
 
-def read_removed(folder: Path) -> dict[str, str]:
+def read_removed(folder: Path) -> Checksums:
     """The checksum of each removed document's text, by which `add` knows it again."""
     path = folder / runs.REMOVED_FILE
     with intact(path):

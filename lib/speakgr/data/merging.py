@@ -12,7 +12,7 @@ from speakgr.data.readers.places import or_packed
 from speakgr.data.readers.sources import load_corpus, with_queries
 from speakgr.data.splits import Splits, without_repeats
 from speakgr.errors import UserError
-from speakgr.utils.files import checksum, locate
+from speakgr.utils.files import Checksums, checksum, locate
 
 NAMED = 5  # ids in a message
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def read_offered(settings: DataSettings, sources: list[Path]) -> Corpus:
 
 
 def changed_documents(
-    offered: Corpus, known: dict[str, str], removed: dict[str, str], source: str
+    offered: Corpus, known: dict[str, str], removed: Checksums, source: str
 ) -> Corpus:
     """What `offered`, read from `source`, adds to the texts `known` or changes in them.
 

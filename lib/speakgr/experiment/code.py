@@ -22,7 +22,7 @@ import torch
 
 from speakgr.errors import UserError
 from speakgr.utils.bytecode import instructions, nested_code
-from speakgr.utils.files import checksum, read_json, write_json
+from speakgr.utils.files import Checksums, checksum, read_json, write_json
 
 OWN = "its own code"
 PACKAGE = Path(__file__).parents[1]
@@ -36,7 +36,7 @@ NOT_FOLLOWED = {"speakgr.__init__", "speakgr.config", "speakgr.errors", "speakgr
 RESTART = "{} was edited after Python had loaded it. Restart Python, or the notebook's kernel."
 
 
-def code_of(own: Sequence[object], modules: Iterable[str]) -> dict[str, str]:
+def code_of(own: Sequence[object], modules: Iterable[str]) -> Checksums:
     """A checksum of all that a user's classes or objects reach, and one of each edited module.
 
     Those are the modules of ours that `own` or `modules` use, and that differ from the release's.
@@ -62,11 +62,11 @@ def stamp() -> None:
     write_json(STAMP, {name: _module(LOADED[name])[0] for name in sorted(LOADED)})
 
 
-def _edits(waiting: list[str]) -> dict[str, str]:
+def _edits(waiting: list[str]) -> Checksums:
     if not STAMP.exists():
         return {}
     released = read_json(STAMP)
-    found: dict[str, str] = {}
+    found: Checksums = {}
     for module in waiting:  # which grows
         for name in {module, f"{module}.__init__"} & LOADED.keys() - NOT_FOLLOWED - found.keys():
             found[name], imports = _module(LOADED[name])

@@ -29,7 +29,7 @@ from speakgr.runs.indexing import fit_sid_space
 from speakgr.runs.models import model_checksums, open_original
 from speakgr.sids import to_tokens
 from speakgr.stored import read_removed, read_stored, without
-from speakgr.utils.files import checksum
+from speakgr.utils.files import Checksums, checksum
 from speakgr.utils.prompts import Prompt, Question, bundled_turns, encode_prompts
 from speakgr.utils.spans import paragraphs
 from speakgr.utils.templates import Template, Tokenizer, encode_within, make_template
@@ -43,7 +43,7 @@ class Inputs:
     config: Config  # with the SID space that the corpus needs
     collection: Collection
     given_rows: np.ndarray | None  # from sids.file or sids.embeddings
-    data_checksums: dict[str, str]  # of those two, before any document was removed
+    data_checksums: Checksums  # of those two, before any document was removed
     given_prompts: list[Prompt]  # from language.prompts; empty without it
     prose: Prose
     teacher: SidModel
@@ -124,7 +124,7 @@ class Inputs:
             pool[::every] = islice(longer, len(pool[::every]))
         return pool
 
-    def checksums(self) -> dict[str, str]:
+    def checksums(self) -> Checksums:
         """Of contents, so that a file may move but not change under a finished run."""
         sums = self.data_checksums | {"prose": checksum(asdict(self.prose))}
         if self.given_prompts:
@@ -132,7 +132,7 @@ class Inputs:
         return sums | model_checksums(self.teacher, self.template.tokenizer)
 
 
-def data_checksums(collection: Collection, given_rows: np.ndarray | None) -> dict[str, str]:
+def data_checksums(collection: Collection, given_rows: np.ndarray | None) -> Checksums:
     corpus = collection.corpus
     contents = {
         "documents": corpus.documents,
@@ -210,7 +210,7 @@ def _questions(corpus: Corpus) -> dict[str, set[str]]:
 
 
 def inputs_for(
-    config: Config, collection: Collection, given_rows: np.ndarray | None, checksums: dict[str, str]
+    config: Config, collection: Collection, given_rows: np.ndarray | None, checksums: Checksums
 ) -> Inputs:
     if not collection.splits.test:
         raise UserError(

@@ -26,7 +26,7 @@ from speakgr.runs.indexing import build_index
 from speakgr.runs.results import BASELINES, Row, sft_peer, write_results
 from speakgr.search import Search
 from speakgr.stored import erase_removed, read_removed, write_collection, write_queries
-from speakgr.utils.files import read_json
+from speakgr.utils.files import Checksums, read_json
 from speakgr.utils.processes import on_first
 
 
@@ -34,7 +34,7 @@ from speakgr.utils.processes import on_first
 class Recipe:
     """What differs between a run from the original model and one that adds to another run."""
 
-    checksums: dict[str, str]
+    checksums: Checksums
     write_index: Callable[[], None]  # every process calls it
     batches: Callable[[Config], Batches]  # given a method's own config
     new_student: Callable[[int, Tensor], Retriever]  # given a method's own seed, and the SIDs

@@ -15,7 +15,7 @@ from speakgr.experiment.variants import Variant, named_settings, require_distinc
 from speakgr.measure.machine import choose_device, describe_hardware
 from speakgr.runs import Run, identity, upgrade
 from speakgr.runs.paths import leads_to, places_of
-from speakgr.utils.files import write_json
+from speakgr.utils.files import Checksums, write_json
 
 LIBRARIES = ("torch", "transformers", "accelerate", "sentence-transformers", "ir-measures")
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def claim(
     folder: Path,
     config: Config,
     variants: Sequence[Variant],
-    checksums: dict[str, str],
+    checksums: Checksums,
 ) -> None:
     """Record what is to be done, unless the folder holds work that was done otherwise.
 

@@ -30,7 +30,7 @@ from speakgr.methods.combined import Combined, parts_of
 from speakgr.runs import identity, upgrade
 from speakgr.runs.results import BASELINES
 from speakgr.training.tracking import require_tracker
-from speakgr.utils.files import read_text
+from speakgr.utils.files import Checksums, read_text
 
 PART = re.compile(rf"(?:({'|'.join(BUILT_IN)})|(.+?\.py):(\w+))(\+(?=.)|(?=@)|$)")
 Request = str | Method | tuple[str | Method, ...]  # a tuple's parts train together
@@ -60,7 +60,7 @@ class Variant:
         return [part for part in self.parts if part.origin is not None]
 
     @cached_property
-    def code(self) -> dict[str, str]:
+    def code(self) -> Checksums:
         """Checksums of the user's own code, and of the edited modules of ours that train it."""
         own = [one for part in self.own for one in (*part.makers, *part.effects)]
         is_correction = self.config.task == "correction"
@@ -74,7 +74,7 @@ class Variant:
         settings = identity.binding(self.config.values(), self.sections)
         return {"sections": self.sections, "settings": settings, "code": self.code}
 
-    def code_in(self, record: dict[str, Any]) -> dict[str, str]:
+    def code_in(self, record: dict[str, Any]) -> Checksums:
         """A stored method's checksums, in a form that can be compared with `code`."""
         if upgrade.is_source_of(record, [(part.name, part.origin) for part in self.own]):
             return {OWN: self.code[OWN]}

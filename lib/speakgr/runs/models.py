@@ -10,7 +10,7 @@ from speakgr.measure.machine import choose_device, in_bfloat16
 from speakgr.model import Retriever, SidModel, load_original
 from speakgr.model.embedding import Embedder, load_embedder
 from speakgr.model.saving import load_retriever
-from speakgr.utils.files import checksum
+from speakgr.utils.files import Checksums, checksum
 from speakgr.utils.templates import Tokenizer, make_template
 
 Speaker = tuple[SidModel, Tokenizer]
@@ -47,7 +47,7 @@ def open_reader(method: Path, config: Config) -> Retriever:
     return Retriever(base, make_template(tokenizer))
 
 
-def model_checksums(model: SidModel, tokenizer: Tokenizer) -> dict[str, str]:
+def model_checksums(model: SidModel, tokenizer: Tokenizer) -> Checksums:
     weights = hashlib.sha256()
     for weight in model.parameters():
         weights.update(weight.cpu().contiguous().numpy().data)
