@@ -14,7 +14,7 @@ import torch
 
 from speakgr.config import PseudoQuerySettings, TrainSettings
 from speakgr.data.pseudo_queries import StoredExamples, cut_pseudo_queries
-from speakgr.data.readers.corpus import Corpus
+from speakgr.data.readers.corpus import Corpus, Texts
 from speakgr.data.splits import Splits
 from speakgr.data.stages import Batches, stage_examples
 from speakgr.decoding import build_trie
@@ -29,7 +29,7 @@ TOPIC_WORDS = 50
 DOCUMENT_WORDS = 40
 
 
-def synthetic_documents(count: int) -> dict[str, str]:
+def synthetic_documents(count: int) -> Texts:
     """Each draws its words from one topic, so that the embeddings form clusters."""
     rng = random.Random(0)
     documents = {}

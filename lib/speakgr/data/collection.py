@@ -9,7 +9,7 @@ from speakgr.config import DataSettings, PseudoQuerySettings, SidSettings
 from speakgr.data.held_out import with_held_out_text, without_held_out
 from speakgr.data.passages import Ask, Passage, best_passages, cut_passages
 from speakgr.data.pseudo_queries import Example, read_pseudo_queries
-from speakgr.data.readers.corpus import Corpus
+from speakgr.data.readers.corpus import Corpus, Texts
 from speakgr.data.readers.markdown import without_markup
 from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import PSEUDO_NOTE, Splits, split_queries
@@ -44,11 +44,11 @@ class Collection:
         return grouped((document, row) for row, document in enumerate(self.owners))
 
     @cached_property
-    def texts(self) -> dict[str, str]:
+    def texts(self) -> Texts:
         return {passage.id: passage.text(self.corpus) for passage in self.passages}
 
     @cached_property
-    def taught_texts(self) -> dict[str, str]:
+    def taught_texts(self) -> Texts:
         """What training sees of each passage: no held-out sentence, and no Markdown markup."""
         texts = self.texts | without_held_out(self.corpus, self.passages)
         return texts | {

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from speakgr.config import DataSettings
 from speakgr.data.passages import Passage
-from speakgr.data.readers.corpus import Corpus
+from speakgr.data.readers.corpus import Corpus, Texts
 from speakgr.data.splits import PSEUDO_PREFIX, SENTENCE_PREFIX, wording
 from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import SENTENCE_END, WORD
@@ -68,7 +68,7 @@ def _spans(corpus: Corpus, span_words: int, rng: random.Random) -> Iterator[Held
             yield split, f"{PSEUDO_PREFIX}{split}:{ids[row]}", text, ids[row]
 
 
-def without_held_out(corpus: Corpus, passages: Sequence[Passage]) -> dict[str, str]:
+def without_held_out(corpus: Corpus, passages: Sequence[Passage]) -> Texts:
     """The passages of each document that has held-out sentences, less any part of those."""
     sentences = grouped(
         (corpus.relevant(query)[0], text)

@@ -7,7 +7,7 @@ from typing import Any
 
 from speakgr.config import DataSettings
 from speakgr.data.collection import Collection
-from speakgr.data.readers.corpus import Corpus
+from speakgr.data.readers.corpus import Corpus, Texts
 from speakgr.data.readers.places import or_packed
 from speakgr.data.readers.sources import load_corpus, with_queries
 from speakgr.data.splits import Splits, without_repeats
@@ -44,9 +44,7 @@ def read_offered(settings: DataSettings, sources: list[Path]) -> Corpus:
     return with_queries(corpus, settings)
 
 
-def changed_documents(
-    offered: Corpus, known: dict[str, str], removed: Checksums, source: str
-) -> Corpus:
+def changed_documents(offered: Corpus, known: Texts, removed: Checksums, source: str) -> Corpus:
     """What `offered`, read from `source`, adds to the texts `known` or changes in them.
 
     `removed` holds the checksum of each removed document's text. Such a document comes back

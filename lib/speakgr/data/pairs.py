@@ -2,9 +2,8 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
-from speakgr.data.readers.columns import Column, select
+from speakgr.data.readers.columns import Cells, Column, select
 from speakgr.data.readers.corpus import warn_left_out
 from speakgr.data.readers.places import find_file
 from speakgr.data.readers.records import as_answers, as_several, as_words, filled, read_records
@@ -88,7 +87,7 @@ def with_unseen(pairs: list[Pair]) -> list[Pair]:
     return pairs + [p for p in read_pairs("sample") if p.part == "unseen" and p.key not in own]
 
 
-def _question(row: dict[str, Any], place: str) -> str:
+def _question(row: Cells, place: str) -> str:
     """Alpaca's is an instruction and then an input, which may be empty."""
     if not (instruction := as_words(row.get("instruction"), "instruction", place)):
         return filled(row["question"], "question", place)

@@ -12,6 +12,7 @@ from speakgr.data.collection import Collection, read_collection
 from speakgr.data.doc2query import doc2query
 from speakgr.data.histories import HistoryBatches, leave_one_out
 from speakgr.data.pseudo_queries import Example, StoredExamples, cut_pseudo_queries
+from speakgr.data.readers.corpus import Texts
 from speakgr.data.readers.interactions import read_interactions
 from speakgr.data.stages import Batches, stage_examples
 from speakgr.errors import UserError
@@ -80,7 +81,7 @@ class Task:
         stages = stage_examples(collection.taught, collection.splits, pseudo_queries, words)
         return Batches(stages, collection.texts, config.train, config.seed)
 
-    def pseudo_queries_for(self, texts: dict[str, str], folder: Path) -> Iterator[Example]:
+    def pseudo_queries_for(self, texts: Texts, folder: Path) -> Iterator[Example]:
         config = self.config
         if not config.pseudo_queries.model:
             return cut_pseudo_queries(texts, config.pseudo_queries, config.seed)

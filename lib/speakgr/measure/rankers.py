@@ -12,6 +12,7 @@ from torch import Tensor
 
 from speakgr.data.collection import Collection
 from speakgr.data.histories import training_windows
+from speakgr.data.readers.corpus import Texts
 from speakgr.measure.retrieval import DEPTH
 from speakgr.utils.prompts import from_query
 from speakgr.utils.sequences import grouped
@@ -22,7 +23,7 @@ TERM = rf"[{UNSPACED}]{{1,2}}|[\w{INDIC}]{{2,}}"
 Scored = list[tuple[str, float]]  # documents with their scores, best first
 
 
-def bm25_search(documents: dict[str, str]) -> Callable[[Sequence[str], int], list[Scored]]:
+def bm25_search(documents: Texts) -> Callable[[Sequence[str], int], list[Scored]]:
     """A function of the queries, and of how many documents each should find.
 
     It is bm25s as it comes: Lucene's variant, English stop words, no stemming. In a script

@@ -7,6 +7,7 @@ from typing import overload
 
 from speakgr import runs
 from speakgr.config import Config, with_overrides
+from speakgr.data.readers.corpus import Texts
 from speakgr.errors import UserError
 from speakgr.measure.machine import choose_device
 from speakgr.measure.retrieval import DEPTH
@@ -70,7 +71,7 @@ class LoadedRun:
         )
 
     @property
-    def documents(self) -> dict[str, str]:
+    def documents(self) -> Texts:
         """The text of each, by its id."""
         self._follow_removals()
         return self._search.collection.corpus.documents

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from speakgr.data.readers.columns import Column, select
+from speakgr.data.readers.columns import Cells, Column, select
 from speakgr.data.readers.corpus import required
 from speakgr.data.readers.places import files_under, find_file
 from speakgr.data.readers.records import SUFFIXES, as_answers, filled, parsed, peek, read_records
@@ -106,7 +106,7 @@ def _read_items(path: Path) -> list[Item]:
     return items
 
 
-def _item(row: dict[str, Any], place: str) -> Item:
+def _item(row: Cells, place: str) -> Item:
     if isinstance(question := row["prompt"], dict):  # ARC as AI2 publishes it
         row["prompt"] = required(question, "stem", str, place)
         row["choices"] = {
@@ -140,7 +140,7 @@ def _texts(cell: Any, name: str, place: str) -> list[str]:
     return [filled(value, f"entry of {name}", place) for value in values]
 
 
-def _choices(row: dict[str, Any], place: str) -> tuple[list[str], list[str]]:
+def _choices(row: Cells, place: str) -> tuple[list[str], list[str]]:
     """Their own labels, if they have any, and their texts."""
     labels = None
     choices = parsed(row.get("choices"))

@@ -9,6 +9,7 @@ from typing import Any
 from speakgr.errors import UserError
 
 Records = Iterator[tuple[str, Any]]  # each after its place
+Cells = dict[str, Any]  # of one row, by column
 log = logging.getLogger(__name__)
 
 

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from speakgr.errors import UserError
 
+Texts = dict[str, str]  # id -> text
 Judgments = dict[str, dict[str, int]]  # query id -> document id -> relevance
 Judgment = tuple[str, str, int, str]  # query, document, relevance and place
 MOST_CHARACTERS = 10_000_000  # in a document: three times War and Peace
@@ -19,11 +20,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Corpus:
-    documents: dict[str, str] = field(default_factory=dict)  # id -> text, in file order
-    queries: dict[str, str] = field(default_factory=dict)
+    documents: Texts = field(default_factory=dict)  # in file order
+    queries: Texts = field(default_factory=dict)
     judgments: Judgments = field(default_factory=dict)
     given_splits: dict[str, list[str]] = field(default_factory=dict)  # query ids, if published
-    titles: dict[str, str] = field(default_factory=dict)  # of the documents that have one
+    titles: Texts = field(default_factory=dict)  # of the documents that have one
     answers: dict[str, list[str]] = field(default_factory=dict)  # of the queries that have some
     # For messages: the file and line of ("document", id) and of ("query", id).
     places: dict[tuple[str, str], str] = field(default_factory=dict, compare=False)
@@ -53,7 +54,7 @@ class Corpus:
         if new := [checked_text(query, text, place) for text in answers if text not in known]:
             self.answers[query] = known + new
 
-    def _add(self, kind: str, table: dict[str, str], id_: str, text: str, place: str) -> None:
+    def _add(self, kind: str, table: Texts, id_: str, text: str, place: str) -> None:
         """Refuses an entry that would be lost or could not be learnt."""
         if not id_.strip():
             raise UserError(f"{place}: the id is empty. Give each entry its own id.")

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from speakgr.config import DataSettings
 from speakgr.data.readers import subsets
 from speakgr.data.readers.beir import read_beir, write_beir
+from speakgr.data.readers.columns import Cells
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.documents import read_documents
 from speakgr.data.readers.places import download
@@ -17,7 +17,7 @@ from speakgr.utils.files import fill_in, replacing
 from speakgr.utils.sequences import grouped
 
 
-def _paragraphs(rows: Iterable[dict[str, Any]], name: str) -> Corpus:
+def _paragraphs(rows: Iterable[Cells], name: str) -> Corpus:
     """The hub gives SQuAD's data as a row for each question."""
     questions = grouped(((row.get("title", name), row["context"]), row) for row in rows)
     articles = [

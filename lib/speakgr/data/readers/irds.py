@@ -3,7 +3,7 @@
 from typing import Any
 
 from speakgr.config import DataSettings
-from speakgr.data.readers.columns import Records
+from speakgr.data.readers.columns import Cells, Records
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.documents import read_documents
 from speakgr.data.readers.queries import SPLIT_NAMES, add_judgments, add_queries
@@ -63,7 +63,7 @@ def _text(entry: Any) -> Any:
     return entry.default_text() if hasattr(entry, "default_text") else entry[1]
 
 
-def _fields(document: Any, text_column: str | None) -> dict[str, Any]:
+def _fields(document: Any, text_column: str | None) -> Cells:
     """The dataset chooses the text, unless the user has. It often begins with the title."""
     if text_column or not hasattr(document, "default_text"):
         return document._asdict()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from speakgr.data.readers import trec
-from speakgr.data.readers.columns import Column, Records, select
+from speakgr.data.readers.columns import Cells, Column, Records, select
 from speakgr.data.readers.corpus import Corpus, Judgment, respelt
 from speakgr.data.readers.delimited import DELIMITERS, NoHeaderError
 from speakgr.data.readers.documents import DOCUMENT_IDS, DSI_ID, DSI_PREFIX, ID_AND_TEXT
@@ -110,7 +110,7 @@ def add_queries(records: Records, corpus: Corpus, query_ids: str) -> None:
     corpus.judge_known(judgments)
 
 
-def _refuse_unread_grades(records: list[tuple[str, dict[str, Any]]]) -> None:
+def _refuse_unread_grades(records: list[tuple[str, Cells]]) -> None:
     """A pair without a grade is relevant, which is a guess if another column could be the grade."""
     place, first = records[0]
     for key in [] if RELEVANCE.find(first) else first:
@@ -193,7 +193,7 @@ def add_judgments(records: Records, corpus: Corpus, query_ids: str) -> list[str]
     return [id_ for id_ in ids.values() if id_ in corpus.queries]
 
 
-def _grade(row: dict[str, Any], place: str) -> int:
+def _grade(row: Cells, place: str) -> int:
     grade = _number(row.get("relevance", 1))
     if grade is None or grade % 1:
         raise UserError(

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from speakgr.data.readers.columns import Column, Records, select
+from speakgr.data.readers.columns import Cells, Column, Records, select
 from speakgr.data.readers.records import as_id, parsed
 from speakgr.errors import UserError
 
@@ -66,7 +66,7 @@ def read_steps(records: Records) -> Steps:
     return steps
 
 
-def _window(row: dict[str, Any], name: str, place: str, length: int | None = None) -> list[Any]:
+def _window(row: Cells, name: str, place: str, length: int | None = None) -> list[Any]:
     if name not in row or f"history_{name}" not in row:
         return []
     earlier = parsed(cell := row[f"history_{name}"] or [])

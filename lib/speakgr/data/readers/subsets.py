@@ -9,6 +9,7 @@ from typing import Any
 from tokenizers.normalizers import BertNormalizer
 from tokenizers.pre_tokenizers import BertPreTokenizer
 
+from speakgr.data.readers.columns import Cells
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.irds import entries
 from speakgr.data.readers.places import fetching
@@ -71,7 +72,7 @@ def _stream_nq(part: str, folder: Path) -> list[Path]:
     return paths
 
 
-def _nq_row(row: dict[str, Any]) -> list[str]:
+def _nq_row(row: Cells) -> list[str]:
     title = row["document"]["title"]
     text = " ".join([title, *_article(**row["document"]["tokens"])])
     return [row["id"], row["question"]["text"], title, text]

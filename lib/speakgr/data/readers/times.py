@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from speakgr.data.readers.columns import Column
+from speakgr.data.readers.columns import Cells, Column
 from speakgr.errors import UserError
 
 DEEDS = ("event", "order", "purchase", "review", "invoice", "transaction", "visit")
@@ -21,7 +21,7 @@ MOST_IN_A_DAY = 3e8  # above 235959999, and below the seconds from 1970 to 1980
 CLOCK = re.compile(r"\d\d?(:\d\d|(\.\d\d)? ?[ap]\.?m|h\d\d)", re.IGNORECASE)
 UNORDERED_DATE = re.compile(r"(?:[A-Za-z]+\W+)?(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d?)\b")
 CLASHES = {"date": ("ms", "number"), "s": ("ms",), "ms": ("date", "s"), "number": ("date",)}
-Rows = Sequence[tuple[str, dict[str, Any]]]  # each after its place
+Rows = Sequence[tuple[str, Cells]]  # each after its place
 
 
 def time_columns(first: dict[Any, Any]) -> dict[str, Column]:
