@@ -24,7 +24,7 @@ from speakgr.experiment.pipeline import Recipe, complete
 from speakgr.experiment.tasks import Task
 from speakgr.experiment.variants import resolve_variants
 from speakgr.measure.intervals import bootstrap
-from speakgr.measure.retrieval import summarise
+from speakgr.measure.retrieval import PerQuery, summarise
 from speakgr.methods import Method
 from speakgr.methods.base import FOLDS_ADAPTER, MERGES
 from speakgr.runs import upgrade
@@ -276,9 +276,7 @@ def _batches(
     return Batches(stages, inputs.collection.texts, config.train, config.seed)
 
 
-def _compare(
-    part: Collection, queries: slice, before: dict[str, list[float]], after: dict[str, list[float]]
-) -> dict[str, Any]:
+def _compare(part: Collection, queries: slice, before: PerQuery, after: PerQuery) -> dict[str, Any]:
     """Both models search the whole new table, for the test queries of one part of it."""
     found: dict[str, Any] = {
         "documents": len(part.corpus.documents),

@@ -11,7 +11,7 @@ from speakgr import runs
 from speakgr.errors import UserError, intact
 from speakgr.measure.answers import exact_match, f1
 from speakgr.measure.rankers import bm25_search
-from speakgr.measure.retrieval import DEPTH, own_documents, summarise
+from speakgr.measure.retrieval import DEPTH, PerQuery, own_documents, summarise
 from speakgr.model import Retriever
 from speakgr.model.answering import answer
 from speakgr.runs.models import open_reader
@@ -102,7 +102,7 @@ def measure_answers(
     return rows
 
 
-def _score(said: list[str], answers: list[list[str]]) -> dict[str, list[float]]:
+def _score(said: list[str], answers: list[list[str]]) -> PerQuery:
     return {name: list(map(measure, said, answers)) for name, measure in MEASURES.items()}
 
 

@@ -36,6 +36,9 @@ class Match:
     score: float  # the log-probability of its SID, or else a baseline's own score
 
 
+MatchesByQuery = list[list[Match]]  # for each query, best first
+
+
 class Search:
     """Finds the documents of a collection by the SIDs and vectors in its run folder."""
 
@@ -67,13 +70,13 @@ class Search:
 
     def best(
         self, by: Ranker, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
-    ) -> list[list[Match]]:
+    ) -> MatchesByQuery:
         """For each query, its best `depth` documents, each by its best passage."""
         return [by_document(found)[:depth] for found in self.passages(by, queries, depth, own)]
 
     def passages(
         self, by: Ranker, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
-    ) -> list[list[Match]]:
+    ) -> MatchesByQuery:
         """For each query, passages of at least `depth` documents if there are such, best first."""
         if not self.texts or not queries:
             return [[] for _ in queries]
@@ -87,7 +90,7 @@ class Search:
 
     def generate(
         self, retriever: Retriever, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
-    ) -> list[list[Match]]:
+    ) -> MatchesByQuery:
         """The model's own ranking, in which passages that share a SID keep the corpus's order.
 
         The search widens for the queries whose beams hold fewer than `depth` documents.
@@ -98,7 +101,7 @@ class Search:
         trie = self._trie(retriever.model.device)
         beams = max(self.config.evaluation.beams, depth)
         batch_size = self.config.evaluation.batch_size
-        found: list[list[Match]] = [[] for _ in queries]
+        found: MatchesByQuery = [[] for _ in queries]
         short = list(range(len(queries)))
         while short:
             searched = retriever.search([queries[at] for at in short], trie, beams, batch_size)
@@ -112,7 +115,7 @@ class Search:
             batch_size = max(batch_size // 2, 1)
         return found
 
-    def rerank(self, queries: Sequence[str], results: list[list[Match]]) -> list[list[Match]]:
+    def rerank(self, queries: Sequence[str], results: MatchesByQuery) -> MatchesByQuery:
         """As in the paper, the frozen embedder orders the passages that share a SID."""
         if not self.reranks or not self._shares_sids():
             return results
@@ -127,7 +130,7 @@ class Search:
         return [list(ordered(found, query)) for found, query in pairs]
 
     def reread(
-        self, retriever: Retriever, queries: Sequence[str], results: list[list[Match]], depth: int
+        self, retriever: Retriever, queries: Sequence[str], results: MatchesByQuery, depth: int
     ) -> list[dict[Match, float]]:
         """Each query's first `depth` results, in the order that reading gives, with their gains."""
         passages = [{match: self.texts[match.row] for match in found[:depth]} for found in results]
@@ -147,7 +150,7 @@ class Search:
                 )
         return found
 
-    def _lexical(self, queries: Sequence[str], depth: int) -> list[list[Match]]:
+    def _lexical(self, queries: Sequence[str], depth: int) -> MatchesByQuery:
         """BM25 ranks whole documents. Each is shown by the passage that shares the most words."""
 
         def match(query: str, document: str, score: float) -> Match:
@@ -158,7 +161,7 @@ class Search:
         pairs = zip(queries, self._bm25()(queries, depth), strict=True)
         return [[match(query, *scored) for scored in found] for query, found in pairs]
 
-    def _nearest(self, queries: Sequence[str], depth: int) -> list[list[Match]]:
+    def _nearest(self, queries: Sequence[str], depth: int) -> MatchesByQuery:
         """Documents are ranked first, so that a very long one costs no more than its passages."""
 
         def match(query: Tensor, document: str) -> Match:

@@ -9,7 +9,7 @@ import numpy as np
 from speakgr.data.splits import has_pseudo_queries
 from speakgr.model import Retriever
 from speakgr.model.conversing import chat_template, would_search
-from speakgr.search import Match, Search
+from speakgr.search import Match, MatchesByQuery, Search
 from speakgr.utils.prompts import bundled_turns
 
 DEPTH = 5  # how many passages a conversation rereads, unless evaluation.reread is set
@@ -19,7 +19,7 @@ Gains = dict[Match, float]  # of the passages that were reread for one query, be
 
 
 def measure_chat(
-    search: Search, retriever: Retriever, found: list[list[Match]]
+    search: Search, retriever: Retriever, found: MatchesByQuery
 ) -> tuple[list[Gains], dict[str, Any]]:
     """The gains of the passages `found` for each held-out query, and the row's `chat`.
 

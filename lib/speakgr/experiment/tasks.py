@@ -18,7 +18,13 @@ from speakgr.data.stages import Batches, stage_examples
 from speakgr.errors import UserError
 from speakgr.measure.machine import choose_device
 from speakgr.measure.rankers import rank_by_prefix, rank_markov, rank_popular
-from speakgr.measure.retrieval import MEASURES, NEXT_ITEM_MEASURES, own_documents, score_queries
+from speakgr.measure.retrieval import (
+    MEASURES,
+    NEXT_ITEM_MEASURES,
+    PerQuery,
+    own_documents,
+    score_queries,
+)
 from speakgr.model import Retriever
 from speakgr.model.recommender import HISTORY_TEMPLATE, as_recommender
 from speakgr.search import Ranker, Search, ranking
@@ -96,7 +102,7 @@ class Task:
         by = self.adapt(by, search.sids) if isinstance(by, Retriever) else by
         return list(map(ranking, search.passages(by, texts, own=own_documents(corpus, queries))))
 
-    def score(self, queries: Sequence[str], found: Sequence[list[str]]) -> dict[str, list[float]]:
+    def score(self, queries: Sequence[str], found: Sequence[list[str]]) -> PerQuery:
         """Each measure, for each query."""
         rankings = dict(zip(queries, found, strict=True))
         return score_queries(rankings, self.collection.corpus.judgments, queries, self.measures)

@@ -20,6 +20,7 @@ MEASURES = {
 }
 NEXT_ITEM_MEASURES = MEASURES | {ir_measures.R @ 5: "recall@5"}
 Rankings = dict[str, list[str]]  # query id -> document ids, best first
+PerQuery = dict[str, list[float]]  # measure -> its value for each query
 
 
 def own_documents(corpus: Corpus, queries: Sequence[str]) -> list[str | None]:
@@ -46,7 +47,7 @@ def score_queries(
     judgments: Judgments,
     queries: Sequence[str],
     measures: dict[Any, str] = MEASURES,
-) -> dict[str, list[float]]:
+) -> PerQuery:
     """Each measure for each of `queries`, in their order."""
     run = {query: _by_rank(rankings[query]) for query in queries}
     qrels = {query: judgments[query] for query in queries}
@@ -59,7 +60,7 @@ def score_queries(
     }
 
 
-def summarise(per_query: dict[str, list[float]]) -> dict[str, Any]:
+def summarise(per_query: PerQuery) -> dict[str, Any]:
     """Each measure's mean, and under `intervals` its interval."""
     means: dict[str, Any] = {name: fmean(values) for name, values in per_query.items()}
     intervals = {name: proportion_interval(values) for name, values in per_query.items()}
