@@ -35,7 +35,7 @@ from speakgr.search import Search
 from speakgr.sids import quantise, quantise_beside
 from speakgr.stored import read_removed, read_stored, without
 from speakgr.utils import processes
-from speakgr.utils.files import checksum, write_json, write_tensors
+from speakgr.utils.files import JsonObject, checksum, write_json, write_tensors
 
 SOURCES_FILE = "sources.json"
 # The new run keeps its parent's settings, but for those that were about the parent's own corpus.
@@ -100,7 +100,7 @@ def add_documents(
     out: str | Path,
     method: str | Method | None = None,
     overrides: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
+) -> JsonObject:
     """Train on from `run`, which stays as it is, and return what `out/added.json` holds."""
     parent = runs.Run(run)
     folder = Path(out)
@@ -276,9 +276,9 @@ def _batches(
     return Batches(stages, inputs.collection.texts, config.train, config.seed)
 
 
-def _compare(part: Collection, queries: slice, before: PerQuery, after: PerQuery) -> dict[str, Any]:
+def _compare(part: Collection, queries: slice, before: PerQuery, after: PerQuery) -> JsonObject:
     """Both models search the whole new table, for the test queries of one part of it."""
-    found: dict[str, Any] = {
+    found: JsonObject = {
         "documents": len(part.corpus.documents),
         "queries": len(part.splits.test),
         "pseudo_queries": has_pseudo_queries(part.splits.test),

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from speakgr import runs
 from speakgr.data.readers.benchmarks import Benchmark, read_benchmarks
@@ -13,6 +12,7 @@ from speakgr.measure.benchmarks import check_lengths, fingerprint, score_items
 from speakgr.measure.scoreboard import Scores, counts, scoreboard
 from speakgr.model import Retriever
 from speakgr.runs.models import Speaker, open_reader
+from speakgr.utils.files import JsonObject
 
 Load = Callable[[Path], Retriever]  # opens a model, given its folder
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def measure_benchmarks(
     device: str = "auto",
     *,
     everything: bool = False,
-) -> dict[str, Any]:
+) -> JsonObject:
     """Returns what `benchmarks.json` holds. Only base takes those on which it is near chance."""
     opened = runs.Run(run, device)
     names = list(map(opened.choose_method, methods or opened.trained))
@@ -41,7 +41,7 @@ def score_models(
     load: Load,
     benchmarks: list[Benchmark],
     everything: bool,
-) -> dict[str, Any]:
+) -> JsonObject:
     """Write the run's `benchmarks.json`, in which the other scored models keep their rows."""
     scores = {"base": _score(run, "base", load, benchmarks)}
     counted = [benchmark for benchmark in benchmarks if counts(benchmark, scores["base"])]

@@ -5,7 +5,6 @@ import operator
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from speakgr import runs
 from speakgr.errors import UserError, intact
@@ -18,6 +17,7 @@ from speakgr.runs.models import open_reader
 from speakgr.runs.results import Comparisons, compare
 from speakgr.search import Search
 from speakgr.stored import QUERIES, read_removed, read_stored
+from speakgr.utils.files import JsonObject
 from speakgr.utils.prompts import answer_prompt
 
 PASSAGES = ("gold", "retrieved", "none")
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 def take_exam(
     search: Search, reader: Retriever, queries: Sequence[str], kinds: Sequence[str] = PASSAGES
-) -> dict[str, Any]:
+) -> JsonObject:
     """The passage that a model finds for each query id, and its answers from each kind of passage.
 
     The base model cannot retrieve, so BM25 finds its passage: the usual two-part system.
@@ -65,7 +65,7 @@ def take_exam(
 
 def measure_answers(
     run: str | Path, methods: Sequence[str] | None = None, device: str = "auto"
-) -> list[dict[str, Any]]:
+) -> list[JsonObject]:
     """Score base and `methods` on the test queries that have answers, reusing what is scored.
 
     Any other model that has been scored on them keeps its rows.
@@ -86,7 +86,7 @@ def measure_answers(
     key = [answer_prompt("", "."), asked, *own, *read_removed(folder)]
     search = Search(folder, opened.config, collection)
 
-    def examine(name: str) -> dict[str, Any]:
+    def examine(name: str) -> JsonObject:
         log.info("Answering %d questions with %s.", len(queries), name)
         said = take_exam(search, open_reader(folder / name, opened.config), queries)
         right = [answers[query] for query in queries]
@@ -106,7 +106,7 @@ def _score(said: list[str], answers: list[list[str]]) -> PerQuery:
     return {name: list(map(measure, said, answers)) for name, measure in MEASURES.items()}
 
 
-def _row(method: str, kind: str, scores: dict[str, Any]) -> dict[str, Any]:
+def _row(method: str, kind: str, scores: JsonObject) -> JsonObject:
     """Comparisons with base are paired on the questions. A ratio to zero is left out."""
     ours = scores[method][kind]
     row = {"method": method, "passage": kind} | summarise(ours)

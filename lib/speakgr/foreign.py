@@ -15,7 +15,7 @@ from speakgr.model import adapter, pretrained
 from speakgr.model.drift import Drift, DriftText, Measured, drift_text
 from speakgr.model.vocabulary import Vocabulary, base_vocabulary
 from speakgr.model.whole import WholeModel
-from speakgr.utils.files import SAMPLE_FOLDER
+from speakgr.utils.files import SAMPLE_FOLDER, JsonObject
 from speakgr.utils.templates import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def read_drift_text(text: str | Path | None) -> tuple[str, str]:
 
 def measure_drift(
     base: str | Path, model: str | Path, text: str | Path | None = None, device: str = "auto"
-) -> dict[str, Any]:
+) -> JsonObject:
     """The figures of a run's row, on up to 64 blocks of 256 tokens."""
     prose = read_drift_text(text)
     chosen = choose_device(device)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
@@ -32,7 +31,7 @@ from speakgr.runs.models import model_checksums, open_original
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.stopping import holding_signals
 from speakgr.utils import processes
-from speakgr.utils.files import checksum, replacing, write_jsonl
+from speakgr.utils.files import JsonObject, checksum, replacing, write_jsonl
 from speakgr.utils.templates import Template, encode_within
 
 KINDS = ("crn", "lora")  # each is also the name of its own config section
@@ -65,7 +64,7 @@ def correct(
     items: int = 200,
     *,
     everything: bool = False,
-) -> dict[str, Any]:
+) -> JsonObject:
     """`data.source` names the pairs. Does what `out` lacks, and returns its `corrections.json`."""
     processes.require_one("speakgr correct")
     _refuse_train_settings(config)
@@ -174,10 +173,10 @@ def _load(exam: Exam, folder: Path) -> Retriever:
     return Retriever(model, exam.template)
 
 
-def _measures(exam: Exam, run: runs.Run, name: str) -> dict[str, Any]:
+def _measures(exam: Exam, run: runs.Run, name: str) -> JsonObject:
     """A model's drift and cost, as `row`, and what it `said` to each question."""
 
-    def measure() -> dict[str, Any]:
+    def measure() -> JsonObject:
         log.info("Measuring %s.", name)
         model = _load(exam, run.folder / name).model
         drift = exam.text.measure(model)
@@ -202,7 +201,7 @@ def _size(model: SidModel) -> int:
     return sum(weight.numel() for weight in model.parameters())
 
 
-def _row(exam: Exam, run: runs.Run, name: str, base_said: list[str]) -> dict[str, Any]:
+def _row(exam: Exam, run: runs.Run, name: str, base_said: list[str]) -> JsonObject:
     """A model's figures. Each answer that it changed is listed in its folder."""
     measures = _measures(exam, run, name)
     with intact(run.folder / name / runs.MEASURES_FILE, runs.AGAIN):

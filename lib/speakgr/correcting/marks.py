@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
 from speakgr.data.pairs import PARTS, Pair
 from speakgr.measure.answers import says
 from speakgr.measure.intervals import paired_p_value, proportion_interval
+from speakgr.utils.files import JsonObject
 
 
 def first_lines(text: str, count: int) -> str:
@@ -34,13 +34,13 @@ def mark(pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]) -
     )
 
 
-def marks_by_part(marks: pd.DataFrame) -> dict[str, dict[str, Any]]:
+def marks_by_part(marks: pd.DataFrame) -> dict[str, JsonObject]:
     """Each part's share right, and its changes from the base's. An empty part is left out."""
     parts = marks.groupby("part")
     return {part: _summary(parts.get_group(part)) for part in PARTS if part in parts.groups}
 
 
-def _summary(marks: pd.DataFrame) -> dict[str, Any]:
+def _summary(marks: pd.DataFrame) -> JsonObject:
     return {
         "questions": len(marks),
         "scores": marks.score.tolist(),

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from speakgr.data.splits import has_pseudo_queries
 from speakgr.model import Retriever
 from speakgr.model.conversing import chat_template, would_search
 from speakgr.search import Match, MatchesByQuery, Search
+from speakgr.utils.files import JsonObject
 from speakgr.utils.prompts import bundled_turns
 
 DEPTH = 5  # how many passages a conversation rereads, unless evaluation.reread is set
@@ -20,7 +20,7 @@ Gains = dict[Match, float]  # of the passages that were reread for one query, be
 
 def measure_chat(
     search: Search, retriever: Retriever, found: MatchesByQuery
-) -> tuple[list[Gains], dict[str, Any]]:
+) -> tuple[list[Gains], JsonObject]:
     """The gains of the passages `found` for each held-out query, and the row's `chat`.
 
     A conversation must choose a passage, so it may read several of one document.
@@ -42,7 +42,7 @@ def measure_chat(
     def searched(turns: Sequence[str]) -> float:
         return fmean(would_search(retriever.model, list(map(template.prompt, turns))))
 
-    chat: dict[str, Any] = {"threshold": threshold, "reread": depth}
+    chat: JsonObject = {"threshold": threshold, "reread": depth}
     for half, (part, queries) in enumerate(
         [("validation", real), ("test", collection.splits.test)]
     ):

@@ -5,7 +5,6 @@ import platform
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from speakgr import __version__, runs
 from speakgr.config import Config, with_defaults, with_overrides
@@ -15,7 +14,7 @@ from speakgr.experiment.variants import Variant, named_settings, require_distinc
 from speakgr.measure.machine import choose_device, describe_hardware
 from speakgr.runs import Run, identity, upgrade
 from speakgr.runs.paths import leads_to, places_of
-from speakgr.utils.files import Checksums, write_json
+from speakgr.utils.files import Checksums, JsonObject, write_json
 
 LIBRARIES = ("torch", "transformers", "accelerate", "sentence-transformers", "ir-measures")
 log = logging.getLogger(__name__)
@@ -62,7 +61,7 @@ def claim(
     }
     hardware = describe_hardware(choose_device(config.device))
     versions = {"speakgr": __version__, "python": platform.python_version()}
-    manifest: dict[str, Any] = {
+    manifest: JsonObject = {
         "format_version": upgrade.FORMAT_VERSION,
         "versions": versions | {name: version(name) for name in LIBRARIES},
         "hardware": hardware,
@@ -100,7 +99,7 @@ def _shared_sections(run: Run) -> set[str]:
     return set(identity.SHARED_SECTIONS) - unmade
 
 
-def _check_shared(run: Run, wanted: dict[str, Any]) -> None:
+def _check_shared(run: Run, wanted: JsonObject) -> None:
     if run.has(runs.SIDS_FILE) and not run.has(runs.EMBEDDINGS_FILE):
         raise UserError(f"{run.folder} holds a run's results, not the run. Choose another --out.")
     old = identity.of_run(run.manifest, _shared_sections(run))

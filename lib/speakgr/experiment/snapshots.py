@@ -9,6 +9,7 @@ from speakgr.experiment.inputs import Inputs
 from speakgr.model import Retriever, Rollout, SidModel, roll_out, stop_ids
 from speakgr.model.drift import DriftText
 from speakgr.search import Search
+from speakgr.utils.files import JsonObject
 from speakgr.utils.prompts import Prompt, encode_prompts
 
 SHOWN_PROMPTS = (
@@ -57,7 +58,7 @@ def token_kl(inputs: Inputs, model: SidModel, ids: list[int]) -> dict[str, list[
     }
 
 
-def take_snapshot(inputs: Inputs, retriever: Retriever, search: Search) -> dict[str, Any]:
+def take_snapshot(inputs: Inputs, retriever: Retriever, search: Search) -> JsonObject:
     """All of a snapshot but its drift. It reads no test query, and holds none of the corpus."""
     figures = {}
     if validation := inputs.splits.validation:

@@ -30,7 +30,7 @@ from speakgr.methods.combined import Combined, parts_of
 from speakgr.runs import identity, upgrade
 from speakgr.runs.results import BASELINES
 from speakgr.training.tracking import require_tracker
-from speakgr.utils.files import Checksums, read_text
+from speakgr.utils.files import Checksums, JsonObject, read_text
 
 PART = re.compile(rf"(?:({'|'.join(BUILT_IN)})|(.+?\.py):(\w+))(\+(?=.)|(?=@)|$)")
 Request = str | Method | tuple[str | Method, ...]  # a tuple's parts train together
@@ -69,12 +69,12 @@ class Variant:
         return code_of(own, [loop, *(type(method).__module__ for method in methods)])
 
     @property
-    def record(self) -> dict[str, Any]:
+    def record(self) -> JsonObject:
         """What its `settings.json` holds, but for the hardware."""
         settings = identity.binding(self.config.values(), self.sections)
         return {"sections": self.sections, "settings": settings, "code": self.code}
 
-    def code_in(self, record: dict[str, Any]) -> Checksums:
+    def code_in(self, record: JsonObject) -> Checksums:
         """A stored method's checksums, in a form that can be compared with `code`."""
         if upgrade.is_source_of(record, [(part.name, part.origin) for part in self.own]):
             return {OWN: self.code[OWN]}
@@ -254,7 +254,7 @@ def _refuse_unread(variant: Variant) -> None:
             )
 
 
-def _version(variant: Variant, records: dict[str, dict[str, Any]]) -> Variant:
+def _version(variant: Variant, records: dict[str, JsonObject]) -> Variant:
     """The variant under the name that its code has among `records`, or else the next free one."""
     if not variant.own:
         return variant

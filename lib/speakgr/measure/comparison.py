@@ -1,7 +1,5 @@
 """Run a teacher and a student over the same blocks, and take the measures of `mechanism`."""
 
-from typing import Any
-
 import pandas as pd
 import torch
 from torch import Tensor
@@ -9,6 +7,7 @@ from torch import Tensor
 from speakgr.measure.mechanism import linear_cka, residual_drift, shared_mass, split_excess_nll
 from speakgr.model import SidModel
 from speakgr.model.drift import reading
+from speakgr.utils.files import JsonObject
 
 # In many models the first position's state is so long that it outweighs all the others.
 POSITIONS = {"all": slice(None), "all but the first": slice(1, None)}
@@ -16,7 +15,7 @@ DETAILED_POSITIONS = 24
 
 
 @torch.no_grad()
-def compare_outputs(teacher: SidModel, student: SidModel, blocks: Tensor) -> dict[str, Any]:
+def compare_outputs(teacher: SidModel, student: SidModel, blocks: Tensor) -> JsonObject:
     """Means over every position that has a next token, in all and `by_block`.
 
     blocks: (blocks, tokens).
@@ -35,7 +34,7 @@ def compare_outputs(teacher: SidModel, student: SidModel, blocks: Tensor) -> dic
 
 
 @torch.no_grad()
-def compare_layers(teacher: SidModel, student: SidModel, blocks: Tensor) -> dict[str, Any]:
+def compare_layers(teacher: SidModel, student: SidModel, blocks: Tensor) -> JsonObject:
     """Layer 0 is the embedding, and the last follows the final norm. blocks: (blocks, tokens).
 
     `longest` is the greatest norm of a state, the teacher's and then the student's.

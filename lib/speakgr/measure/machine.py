@@ -4,7 +4,6 @@ import platform
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import psutil
 import torch
@@ -12,6 +11,7 @@ import torch
 from speakgr.config import Config
 from speakgr.errors import UserError, cause_of
 from speakgr.utils import processes
+from speakgr.utils.files import JsonObject
 
 
 def choose_device(name: str) -> torch.device:
@@ -44,7 +44,7 @@ def in_bfloat16(config: Config) -> bool:
     return has_bfloat16(choose_device(config.device)) if setting == "auto" else setting
 
 
-def describe_hardware(device: torch.device) -> dict[str, Any]:
+def describe_hardware(device: torch.device) -> JsonObject:
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": torch.cpu.get_capabilities().get("cpu_name"),

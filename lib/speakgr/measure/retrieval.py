@@ -10,6 +10,7 @@ import ir_measures
 
 from speakgr.data.readers.corpus import Corpus, Judgments, with_title
 from speakgr.measure.intervals import proportion_interval
+from speakgr.utils.files import JsonObject
 
 DEPTH = 10
 MEASURES = {
@@ -60,9 +61,9 @@ def score_queries(
     }
 
 
-def summarise(per_query: PerQuery) -> dict[str, Any]:
+def summarise(per_query: PerQuery) -> JsonObject:
     """Each measure's mean, and under `intervals` its interval."""
-    means: dict[str, Any] = {name: fmean(values) for name, values in per_query.items()}
+    means: JsonObject = {name: fmean(values) for name, values in per_query.items()}
     intervals = {name: proportion_interval(values) for name, values in per_query.items()}
     return means | {"intervals": intervals}
 

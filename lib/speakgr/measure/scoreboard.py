@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from speakgr.data.readers.benchmarks import Benchmark
 from speakgr.measure.intervals import mean_interval, paired_p_value, proportion_interval
+from speakgr.utils.files import JsonObject
 
 MARGIN = 0.05  # by which the low end of base's interval must clear chance
 Scores = dict[str, list[int]]  # benchmark -> 0 or 1 for each item
@@ -18,7 +18,7 @@ def counts(benchmark: Benchmark, base: Scores) -> bool:
     return proportion_interval(base[benchmark.name])[0] > benchmark.chance + MARGIN
 
 
-def scoreboard(benchmarks: Sequence[Benchmark], scores: Mapping[str, Scores]) -> dict[str, Any]:
+def scoreboard(benchmarks: Sequence[Benchmark], scores: Mapping[str, Scores]) -> JsonObject:
     """scores: by method, `base` among them. Differences from base are paired on the items."""
     counted = [benchmark.name for benchmark in benchmarks if counts(benchmark, scores["base"])]
     described = [
@@ -29,8 +29,8 @@ def scoreboard(benchmarks: Sequence[Benchmark], scores: Mapping[str, Scores]) ->
     return {"benchmarks": described, "rows": rows}
 
 
-def _row(own: Scores, base: Scores, counted: list[str]) -> dict[str, Any]:
-    row: dict[str, Any] = {"average": None, "average_difference": None, "intervals": {}}
+def _row(own: Scores, base: Scores, counted: list[str]) -> JsonObject:
+    row: JsonObject = {"average": None, "average_difference": None, "intervals": {}}
     if counted:
         scores = [own[name] for name in counted]
         gains = [np.subtract(own[name], base[name]).tolist() for name in counted]

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,7 +17,7 @@ from speakgr.model.sharding import on_first_whole
 from speakgr.model.vocabulary import Vocabulary
 from speakgr.sids import sid_token
 from speakgr.utils import processes
-from speakgr.utils.files import read_json, replacing, write_json
+from speakgr.utils.files import JsonObject, read_json, replacing, write_json
 from speakgr.utils.templates import parse_template
 
 DESCRIPTION_FILE = "retrieval.json"
@@ -68,7 +67,7 @@ def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path
         write_json(draft / DESCRIPTION_FILE, description)
 
 
-def saved_vocabulary(saved: dict[str, Any]) -> Vocabulary:
+def saved_vocabulary(saved: JsonObject) -> Vocabulary:
     return Vocabulary(
         saved["text_vocab_size"],
         saved["first_sid_id"],

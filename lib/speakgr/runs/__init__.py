@@ -15,7 +15,15 @@ from speakgr.config import Config, FlatSettings, flatten, stored_config
 from speakgr.errors import UserError, intact
 from speakgr.runs import upgrade
 from speakgr.runs.paths import find_inputs, leads_to, without_folders
-from speakgr.utils.files import PARTIAL, checksum, read_json, read_jsonl, replacing, write_json
+from speakgr.utils.files import (
+    PARTIAL,
+    JsonObject,
+    checksum,
+    read_json,
+    read_jsonl,
+    replacing,
+    write_json,
+)
 
 if TYPE_CHECKING:
     from speakgr.runs.opened import Results
@@ -80,7 +88,7 @@ class Run:
         return self.folder.joinpath(*path).exists()
 
     @property
-    def manifest(self) -> dict[str, Any]:
+    def manifest(self) -> JsonObject:
         if not self.has(MANIFEST_FILE):
             raise UserError(
                 f"{self.folder} is not a run folder: it has no {MANIFEST_FILE}. Check the path."
@@ -160,14 +168,14 @@ class Run:
             rows = self.read(name)["rows"] if self.has(name) else []
             return {row["method"]: upgrade.row(row, self) for row in rows}
 
-    def measures(self, method: str) -> dict[str, Any]:
+    def measures(self, method: str) -> JsonObject:
         """A method's or a baseline's `row`, and its `items`: a value for each query or block."""
         path = self.folder / method / MEASURES_FILE
         with intact(path, AGAIN):
             measures = read_json(path, has="items")
             return measures | {"row": upgrade.row(measures["row"], self)}
 
-    def record(self, method: str) -> dict[str, Any]:
+    def record(self, method: str) -> JsonObject:
         """What a method was trained with: its `sections`, `settings`, code and `hardware`."""
         path = self.folder / method / SETTINGS_FILE
         with intact(path, f"Delete {path.parent} to train it again."):
@@ -223,13 +231,13 @@ class Run:
                 (self.folder / name).unlink(missing_ok=True)
                 (self.folder / method / name).unlink()
 
-    def write_table(self, name: str, table: dict[str, Any]) -> None:
+    def write_table(self, name: str, table: JsonObject) -> None:
         """A table is made of stored scores alone, so a read-only run shows it without writing."""
         if not is_read_only(self.folder):
             write_json(self.folder / name, table)
 
     @property
-    def public_manifest(self) -> dict[str, Any]:
+    def public_manifest(self) -> JsonObject:
         """The manifest for others to see: it names files, but no folder that they lie in."""
         manifest = self.manifest
         return manifest | {"config": without_folders(manifest["config"]), "paths": {}}

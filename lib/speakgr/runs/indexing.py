@@ -4,7 +4,6 @@ import logging
 import math
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from speakgr.errors import UserError, intact
 from speakgr.runs import identity
 from speakgr.runs.models import open_embedder
 from speakgr.sids import CHUNK, RQVAE, code_use, diagnose, fit_quantiser, quantise, to_tokens
-from speakgr.utils.files import read_tensors, write_json, write_tensors
+from speakgr.utils.files import JsonObject, read_tensors, write_json, write_tensors
 from speakgr.utils.pieces import in_pieces
 from speakgr.utils.processes import on_first, rank
 
@@ -140,7 +139,7 @@ def write_index(
     sids: Tensor,
     documents: Tensor,
     queries: Tensor,
-    diagnostics: dict[str, Any] | None = None,
+    diagnostics: JsonObject | None = None,
 ) -> None:
     """Write the SIDs (passages, levels), and the unit vectors of passages and held-out queries.
 

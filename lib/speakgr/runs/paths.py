@@ -3,10 +3,9 @@
 import os
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 from speakgr.config import Config, flatten, stored_config
-from speakgr.utils.files import locate
+from speakgr.utils.files import JsonObject, locate
 
 SETTINGS = (
     "data.source", "data.queries", "data.judgments", "recommend.items", "model.name",
@@ -67,7 +66,7 @@ def leads_to(name: str | None, path: str) -> bool:
     return here is not None and here.samefile(path)
 
 
-def without_folders(config: dict[str, Any]) -> dict[str, Any]:
+def without_folders(config: JsonObject) -> JsonObject:
     """A manifest's settings, in which a path from outside the working folder is cut to its name."""
     values = flatten(config)
     for key in SETTINGS:

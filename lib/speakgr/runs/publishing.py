@@ -1,7 +1,6 @@
 """What lets a `model/` folder stand alone: its SID table, its threshold and its model card."""
 
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Template
 
@@ -22,7 +21,7 @@ FIGURES = {
 }
 
 
-def publish_model(method: Path, config: Config, row: dict[str, Any]) -> None:
+def publish_model(method: Path, config: Config, row: runs.Row) -> None:
     folder = method / runs.MODEL_FOLDER
     chat = row.get("chat", {})
     saved = read_json(folder / runs.DESCRIPTION_FILE)

@@ -16,7 +16,7 @@ from speakgr.errors import UserError, intact
 from speakgr.runs.identity import binding
 from speakgr.runs.paths import absolute, input_names, located
 from speakgr.utils.bytecode import instructions
-from speakgr.utils.files import checksum, read_jsonl, read_lines, read_text, write_text
+from speakgr.utils.files import JsonObject, checksum, read_jsonl, read_lines, read_text, write_text
 
 if TYPE_CHECKING:
     from speakgr.data.collection import Collection
@@ -77,14 +77,14 @@ UNREAD_BY_BM25 = re.compile("[\u0900-\u17ff\u3040-\u9fff]")  # Indic and unspace
 MOVED = {"network": "model", "distance": "measure.distance", "drift": "measure.drift"}
 
 
-def manifest(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
+def manifest(stored: JsonObject, folder: Path) -> JsonObject:
     if (found := stored["format_version"]) > FORMAT_VERSION:
         raise UserError(
             f"{folder} has format version {found}, and this speakgr reads up to "
             f"{FORMAT_VERSION}. Upgrade speakgr, or choose another folder."
         )
     settings = flatten(stored["config"])
-    added: dict[str, Any] = {}
+    added: JsonObject = {}
     if "asked" not in stored:
         is_wikitext = settings["language.text"] == "auto" and settings["data.source"] not in SAMPLES
         if not settings.pop("language.raw", False) and is_wikitext:
@@ -108,14 +108,14 @@ def _places(name: str, folder: Path) -> list[str]:
     return [str(root / name) for root in folder.resolve().parents]
 
 
-def record(stored: dict[str, Any]) -> dict[str, Any]:
+def record(stored: JsonObject) -> JsonObject:
     """A method's `settings.json`. Only `is_source_of` can tell whose code its `source` is."""
     settings = binding(setting_defaults() | BEFORE, stored["sections"]) | stored["settings"]
     code = {"its own code": stored["source"]} if stored.get("source") else {}
     return {"hardware": {}, "code": code} | stored | {"settings": settings}
 
 
-def same_hardware(*records: dict[str, Any]) -> bool:
+def same_hardware(*records: JsonObject) -> bool:
     """Of two methods, as far as both records tell: an older one has fewer entries, or none."""
     one, other = (record["hardware"] for record in records)
     return bool(one) == bool(other) and all(one[key] == other[key] for key in one.keys() & other)
@@ -177,7 +177,7 @@ def mend(run: "Run", collection: "Collection") -> None:
         write_text(judged, qrels)
 
 
-def passages(run: "Run", corpus: "Corpus") -> list[dict[str, Any]]:
+def passages(run: "Run", corpus: "Corpus") -> list[JsonObject]:
     """The records of `passages.jsonl`. Format 1 had none, and left documents whole."""
     if run.manifest["format_version"] > 1:
         return [record for _, record in read_jsonl(run.folder / "passages.jsonl")]
@@ -204,7 +204,7 @@ def _spelt(id_: str) -> str:
     return re.sub(r"\s", lambda space: quote(space[0]), id_)
 
 
-def is_source_of(record: dict[str, Any], own: Sequence[Any]) -> bool:
+def is_source_of(record: JsonObject, own: Sequence[Any]) -> bool:
     """Whether version 0.2, or an earlier one, made `record` from a user's files and objects."""
     if not record.get("source") or len(sources := record["source"].split("+")) != len(own):
         return False

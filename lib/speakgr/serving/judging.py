@@ -1,7 +1,6 @@
 """`speakgr search --queries`: rank for a file of queries, and score those that are judged."""
 
 import logging
-from typing import Any
 
 from speakgr.config import DataSettings
 from speakgr.data.collection import Collection
@@ -13,14 +12,14 @@ from speakgr.measure.retrieval import DEPTH, own_documents, score_queries, summa
 from speakgr.runs import Run
 from speakgr.serving.searching import Found, LoadedRun, check_k
 from speakgr.stored import GIVEN_PSEUDO_QUERIES, read_stored
-from speakgr.utils.files import read_jsonl
+from speakgr.utils.files import JsonObject, read_jsonl
 
 log = logging.getLogger(__name__)
 
 
 def search_file(
     run: LoadedRun, settings: DataSettings, k: int, reread: int
-) -> tuple[dict[str, list[Found]], dict[str, Any] | None]:
+) -> tuple[dict[str, list[Found]], JsonObject | None]:
     """By query id, what was found; and the mean scores, if any query can be scored.
 
     `settings` name the files. As in a run's own rows, a query that is a document does not find

@@ -33,6 +33,7 @@ MOST_MESS = 0.3  # by charset-normalizer's score: French has 0.15, and garbled G
 GARBLED = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80")  # UTF-8 read as Windows-1252: Ã©, â€™
 MOST_PACKING = 100  # ordinary text is packed to a third or a tenth
 Checksums = dict[str, str]  # by the name of what each was taken of
+JsonObject = dict[str, Any]
 log = logging.getLogger(__name__)
 
 
