@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from speakgr import runs
-from speakgr.config import Config, flatten, with_overrides
+from speakgr.config import Config, FlatSettings, flatten, with_overrides
 from speakgr.data.collection import Collection, collect
 from speakgr.data.merging import changed_documents, listed, merge, read_offered, resolved
 from speakgr.data.splits import has_pseudo_queries
@@ -24,7 +24,7 @@ from speakgr.experiment.pipeline import Recipe, complete
 from speakgr.experiment.tasks import Task
 from speakgr.experiment.variants import resolve_variants
 from speakgr.measure.intervals import bootstrap
-from speakgr.measure.retrieval import summarise
+from speakgr.measure.retrieval import PerQuery, summarise
 from speakgr.methods import Method
 from speakgr.methods.base import FOLDS_ADAPTER, MERGES
 from speakgr.runs import upgrade
@@ -35,14 +35,14 @@ from speakgr.search import Search
 from speakgr.sids import quantise, quantise_beside
 from speakgr.stored import read_removed, read_stored, without
 from speakgr.utils import processes
-from speakgr.utils.files import checksum, write_json, write_tensors
+from speakgr.utils.files import JsonObject, checksum, write_json, write_tensors
 
 SOURCES_FILE = "sources.json"
 # The new run keeps its parent's settings, but for those that were about the parent's own corpus.
 UNSET = (
-    *("data.max_documents", "data.queries", "data.judgments", "pseudo_queries.file"),
-    *("sids.file", "sids.embeddings", "train.steps"),
-)
+    "data.max_documents", "data.queries", "data.judgments", "pseudo_queries.file",
+    "sids.file", "sids.embeddings", "train.steps",
+)  # fmt: skip
 BRIEF = {
     "device": "auto",
     "train.min_steps": 20,
@@ -50,9 +50,9 @@ BRIEF = {
     "evaluation.snapshots": [],
 }
 FROZEN = (
-    *("sids.embedder", "sids.levels", "sids.codes", "model.query_template", "model.chat"),
-    *("lora.rank", "lora.alpha", "crn.rank", "crn.gate"),
-)
+    "sids.embedder", "sids.levels", "sids.codes", "model.query_template", "model.chat",
+    "lora.rank", "lora.alpha", "crn.rank", "crn.gate",
+)  # fmt: skip
 log = logging.getLogger(__name__)
 
 
@@ -100,7 +100,7 @@ def add_documents(
     out: str | Path,
     method: str | Method | None = None,
     overrides: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
+) -> JsonObject:
     """Train on from `run`, which stays as it is, and return what `out/added.json` holds."""
     parent = runs.Run(run)
     folder = Path(out)
@@ -191,7 +191,7 @@ def _old_and_new(parent: runs.Run, config: Config) -> tuple[Collection, Collecti
     return old, new, sources
 
 
-def _settings(parent: runs.Run, documents: str, overrides: dict[str, Any]) -> Config:
+def _settings(parent: runs.Run, documents: str, overrides: FlatSettings) -> Config:
     processes.require_one("speakgr add")
     if frozen := [key for key in overrides if key in FROZEN]:
         raise UserError(
@@ -276,11 +276,9 @@ def _batches(
     return Batches(stages, inputs.collection.texts, config.train, config.seed)
 
 
-def _compare(
-    part: Collection, queries: slice, before: dict[str, list[float]], after: dict[str, list[float]]
-) -> dict[str, Any]:
+def _compare(part: Collection, queries: slice, before: PerQuery, after: PerQuery) -> JsonObject:
     """Both models search the whole new table, for the test queries of one part of it."""
-    found: dict[str, Any] = {
+    found: JsonObject = {
         "documents": len(part.corpus.documents),
         "queries": len(part.splits.test),
         "pseudo_queries": has_pseudo_queries(part.splits.test),

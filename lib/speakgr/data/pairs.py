@@ -2,15 +2,14 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
-from speakgr.data.readers.columns import Column, select
+from speakgr.data.readers.columns import Cells, Column, select
 from speakgr.data.readers.corpus import warn_left_out
 from speakgr.data.readers.places import find_file
 from speakgr.data.readers.records import as_answers, as_several, as_words, filled, read_records
 from speakgr.data.splits import wording
 from speakgr.errors import UserError
-from speakgr.utils.files import bundled
+from speakgr.utils.files import SAMPLE_FOLDER
 
 PARTS = ("reworded", "unseen", "trained")  # as they are reported: the last can be memorised
 COLUMNS = {
@@ -47,7 +46,7 @@ class Pair:
 
 
 def read_pairs(name: str) -> list[Pair]:
-    path = bundled("sample") / "exam.jsonl" if name == "sample" else find_file(name, "PAIRS")
+    path = SAMPLE_FOLDER / "exam.jsonl" if name == "sample" else find_file(name, "PAIRS")
     pairs: dict[str, Pair] = {}
     unanswered = []
     for place, row in select(read_records(path, COLUMNS), COLUMNS):
@@ -88,7 +87,7 @@ def with_unseen(pairs: list[Pair]) -> list[Pair]:
     return pairs + [p for p in read_pairs("sample") if p.part == "unseen" and p.key not in own]
 
 
-def _question(row: dict[str, Any], place: str) -> str:
+def _question(row: Cells, place: str) -> str:
     """Alpaca's is an instruction and then an input, which may be empty."""
     if not (instruction := as_words(row.get("instruction"), "instruction", place)):
         return filled(row["question"], "question", place)

@@ -12,12 +12,19 @@ from speakgr.data.collection import Collection, read_collection
 from speakgr.data.doc2query import doc2query
 from speakgr.data.histories import HistoryBatches, leave_one_out
 from speakgr.data.pseudo_queries import Example, StoredExamples, cut_pseudo_queries
+from speakgr.data.readers.corpus import Texts
 from speakgr.data.readers.interactions import read_interactions
 from speakgr.data.stages import Batches, stage_examples
 from speakgr.errors import UserError
 from speakgr.measure.machine import choose_device
 from speakgr.measure.rankers import rank_by_prefix, rank_markov, rank_popular
-from speakgr.measure.retrieval import MEASURES, NEXT_ITEM_MEASURES, own_documents, score_queries
+from speakgr.measure.retrieval import (
+    MEASURES,
+    NEXT_ITEM_MEASURES,
+    PerQuery,
+    own_documents,
+    score_queries,
+)
 from speakgr.model import Retriever
 from speakgr.model.recommender import HISTORY_TEMPLATE, as_recommender
 from speakgr.search import Ranker, Search, ranking
@@ -80,7 +87,7 @@ class Task:
         stages = stage_examples(collection.taught, collection.splits, pseudo_queries, words)
         return Batches(stages, collection.texts, config.train, config.seed)
 
-    def pseudo_queries_for(self, texts: dict[str, str], folder: Path) -> Iterator[Example]:
+    def pseudo_queries_for(self, texts: Texts, folder: Path) -> Iterator[Example]:
         config = self.config
         if not config.pseudo_queries.model:
             return cut_pseudo_queries(texts, config.pseudo_queries, config.seed)
@@ -95,7 +102,7 @@ class Task:
         by = self.adapt(by, search.sids) if isinstance(by, Retriever) else by
         return list(map(ranking, search.passages(by, texts, own=own_documents(corpus, queries))))
 
-    def score(self, queries: Sequence[str], found: Sequence[list[str]]) -> dict[str, list[float]]:
+    def score(self, queries: Sequence[str], found: Sequence[list[str]]) -> PerQuery:
         """Each measure, for each query."""
         rankings = dict(zip(queries, found, strict=True))
         return score_queries(rankings, self.collection.corpus.judgments, queries, self.measures)
@@ -118,7 +125,7 @@ class Recommendation(Task):
         return self.config.recommend.user_tokens
 
     def template(self, tokenizer: Tokenizer) -> Template:
-        return make_template(tokenizer, HISTORY_TEMPLATE, chat=False)
+        return make_template(tokenizer, HISTORY_TEMPLATE)
 
     def check_lengths(self, template: Template, context_tokens: int) -> None:
         markup = len(template.encode("")) + 1  # and a user's token

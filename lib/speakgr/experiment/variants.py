@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from speakgr import runs
 from speakgr.config import (
     Config,
+    FlatSettings,
     checking_settings,
     no_flag_for_number,
     parse_assignments,
@@ -29,7 +30,7 @@ from speakgr.methods.combined import Combined, parts_of
 from speakgr.runs import identity, upgrade
 from speakgr.runs.results import BASELINES
 from speakgr.training.tracking import require_tracker
-from speakgr.utils.files import read_text
+from speakgr.utils.files import Checksums, JsonObject, read_text
 
 PART = re.compile(rf"(?:({'|'.join(BUILT_IN)})|(.+?\.py):(\w+))(\+(?=.)|(?=@)|$)")
 Request = str | Method | tuple[str | Method, ...]  # a tuple's parts train together
@@ -59,7 +60,7 @@ class Variant:
         return [part for part in self.parts if part.origin is not None]
 
     @cached_property
-    def code(self) -> dict[str, str]:
+    def code(self) -> Checksums:
         """Checksums of the user's own code, and of the edited modules of ours that train it."""
         own = [one for part in self.own for one in (*part.makers, *part.effects)]
         is_correction = self.config.task == "correction"
@@ -68,12 +69,12 @@ class Variant:
         return code_of(own, [loop, *(type(method).__module__ for method in methods)])
 
     @property
-    def record(self) -> dict[str, Any]:
+    def record(self) -> JsonObject:
         """What its `settings.json` holds, but for the hardware."""
         settings = identity.binding(self.config.values(), self.sections)
         return {"sections": self.sections, "settings": settings, "code": self.code}
 
-    def code_in(self, record: dict[str, Any]) -> dict[str, str]:
+    def code_in(self, record: JsonObject) -> Checksums:
         """A stored method's checksums, in a form that can be compared with `code`."""
         if upgrade.is_source_of(record, [(part.name, part.origin) for part in self.own]):
             return {OWN: self.code[OWN]}
@@ -115,7 +116,7 @@ def require_distinct(names: list[str]) -> None:
         raise UserError(f"methods: a name occurs twice in {', '.join(names)}. Give each once.")
 
 
-def assigned(name: str, sections: Sequence[str], own: Sequence[str] = ()) -> dict[str, Any]:
+def assigned(name: str, sections: Sequence[str], own: Sequence[str] = ()) -> FlatSettings:
     """The settings after each `@` in `name`, by their whole names. `own` are a user's classes'."""
     known = [*_keys(sections), *own]
     values = {}
@@ -200,7 +201,7 @@ def _arguments(cls: type[Method]) -> dict[str, inspect.Parameter]:
     return {f"{cls.__name__}.{one.name}": one for one in named}
 
 
-def _construct(cls: type[Method], values: dict[str, Any]) -> Method:
+def _construct(cls: type[Method], values: FlatSettings) -> Method:
     """A value must fit its annotation; or, without one, be a number where the default is."""
     arguments = {}
     for key, argument in _arguments(cls).items():
@@ -253,7 +254,7 @@ def _refuse_unread(variant: Variant) -> None:
             )
 
 
-def _version(variant: Variant, records: dict[str, dict[str, Any]]) -> Variant:
+def _version(variant: Variant, records: dict[str, JsonObject]) -> Variant:
     """The variant under the name that its code has among `records`, or else the next free one."""
     if not variant.own:
         return variant

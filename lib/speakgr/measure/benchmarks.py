@@ -12,7 +12,7 @@ from speakgr.model.answering import ANSWER_TOKENS, continuations
 from speakgr.model.drift import CHUNK
 from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
 from speakgr.utils.sequences import batched
-from speakgr.utils.templates import Template, Tokenizer, line_end, make_template
+from speakgr.utils.templates import Template, TokenIds, Tokenizer, line_end, make_template
 
 BATCH_SIZE = 8  # items
 
@@ -25,7 +25,7 @@ def fingerprint(items: Sequence[Item]) -> list[object]:
 
 def score_items(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) -> list[int]:
     """1 for each item that the model gets right, and 0 for the others. All are of one kind."""
-    template = make_template(tokenizer, chat=False)
+    template = make_template(tokenizer)
     endings = [_endings(template, item, model.context_tokens) for item in items]
     if items[0].kind == "answer":
         return _score_answers(model, tokenizer, items, [own[0] for own in endings])
@@ -39,7 +39,7 @@ def score_items(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) ->
 
 def check_lengths(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) -> None:
     """Refuse an item whose answer alone is too long for the model."""
-    template = make_template(tokenizer, chat=False)
+    template = make_template(tokenizer)
     for item in items:
         _endings(template, item, model.context_tokens)
 
@@ -75,7 +75,7 @@ def _score_answers(
 def replies(
     model: SidModel,
     tokenizer: Tokenizer,
-    prompts: Sequence[list[int]],
+    prompts: Sequence[TokenIds],
     rooms: Sequence[int],
     stop: Sequence[int],
 ) -> list[str]:

@@ -10,6 +10,7 @@ import ir_measures
 
 from speakgr.data.readers.corpus import Corpus, Judgments, with_title
 from speakgr.measure.intervals import proportion_interval
+from speakgr.utils.files import JsonObject
 
 DEPTH = 10
 MEASURES = {
@@ -20,6 +21,7 @@ MEASURES = {
 }
 NEXT_ITEM_MEASURES = MEASURES | {ir_measures.R @ 5: "recall@5"}
 Rankings = dict[str, list[str]]  # query id -> document ids, best first
+PerQuery = dict[str, list[float]]  # measure -> its value for each query
 
 
 def own_documents(corpus: Corpus, queries: Sequence[str]) -> list[str | None]:
@@ -46,7 +48,7 @@ def score_queries(
     judgments: Judgments,
     queries: Sequence[str],
     measures: dict[Any, str] = MEASURES,
-) -> dict[str, list[float]]:
+) -> PerQuery:
     """Each measure for each of `queries`, in their order."""
     run = {query: _by_rank(rankings[query]) for query in queries}
     qrels = {query: judgments[query] for query in queries}
@@ -59,9 +61,9 @@ def score_queries(
     }
 
 
-def summarise(per_query: dict[str, list[float]]) -> dict[str, Any]:
+def summarise(per_query: PerQuery) -> JsonObject:
     """Each measure's mean, and under `intervals` its interval."""
-    means: dict[str, Any] = {name: fmean(values) for name, values in per_query.items()}
+    means: JsonObject = {name: fmean(values) for name, values in per_query.items()}
     intervals = {name: proportion_interval(values) for name, values in per_query.items()}
     return means | {"intervals": intervals}
 

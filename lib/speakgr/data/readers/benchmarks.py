@@ -8,12 +8,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from speakgr.data.readers.columns import Column, select
+from speakgr.data.readers.columns import Cells, Column, select
 from speakgr.data.readers.corpus import required
 from speakgr.data.readers.places import files_under, find_file
 from speakgr.data.readers.records import SUFFIXES, as_answers, filled, parsed, peek, read_records
 from speakgr.errors import UserError
-from speakgr.utils.files import bundled, locate, suffix_of, unpacked
+from speakgr.utils.files import SAMPLE_FOLDER, locate, suffix_of, unpacked
 
 LETTERS = tuple("ABCDEFGHIJ")
 COLUMNS = {
@@ -57,7 +57,7 @@ def read_benchmarks(names: Sequence[str | Path], count: int, seed: int = 0) -> l
         raise UserError(f"--items is {count}. Ask for 1 or more.")
     paths = []
     for name in map(str, names or [locate("benchmarks") or "sample"]):
-        folder = bundled("sample") / "benchmarks" if name == "sample" else locate(name)
+        folder = SAMPLE_FOLDER / "benchmarks" if name == "sample" else locate(name)
         if not (folder and folder.is_dir()):
             paths.append(find_file(name, "benchmarks"))
         elif found := [file for file in files_under(folder, "*") if suffix_of(file) in SUFFIXES]:
@@ -106,7 +106,7 @@ def _read_items(path: Path) -> list[Item]:
     return items
 
 
-def _item(row: dict[str, Any], place: str) -> Item:
+def _item(row: Cells, place: str) -> Item:
     if isinstance(question := row["prompt"], dict):  # ARC as AI2 publishes it
         row["prompt"] = required(question, "stem", str, place)
         row["choices"] = {
@@ -140,7 +140,7 @@ def _texts(cell: Any, name: str, place: str) -> list[str]:
     return [filled(value, f"entry of {name}", place) for value in values]
 
 
-def _choices(row: dict[str, Any], place: str) -> tuple[list[str], list[str]]:
+def _choices(row: Cells, place: str) -> tuple[list[str], list[str]]:
     """Their own labels, if they have any, and their texts."""
     labels = None
     choices = parsed(row.get("choices"))
