@@ -100,6 +100,13 @@ def test_the_gaps_of_the_later_merges_are_compared_with_the_earlier(
     assert (table.direction["O4"], table.direction["S3"]) == (expected, "not run")
 
 
+def test_runs_whose_claims_state_no_size_are_judged(tmp_path):
+    export_results(reference_run("office").folder, tmp_path)
+    (tmp_path / "benchmarks.json").unlink(missing_ok=True)
+    table = summary(findings(open_study([tmp_path]))).set_index("claim")
+    assert table.loc[["O1", "O4"], "size"].tolist() == ["not run", "–"]
+
+
 def test_a_claim_is_not_judged_on_some_of_its_methods(smoke_run):
     judged = set(findings(open_study([smoke_run])).claim)
     assert {"S3", "S5"} < judged and not judged & {"S7", "S9", "S11"}  # S9 has only `adaptive`

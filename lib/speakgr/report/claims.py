@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from operator import sub, truediv
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,8 @@ def findings(study: Mapping[str, Results]) -> pd.DataFrame:
             found = [list(_check(results, check)) for check in claim["checks"]]
             steps = max((row.get("steps") or 0 for row in run.rows.values()), default=0)
             place = {"claim": number, "setting": setting, "steps": steps}
-            rows += [place | row for some in found for row in some if all(found)]
+            if all(found):
+                rows += [place | row for row in chain(*found)]
     if not rows:
         raise UserError("These runs test no claim. Give finished runs that hold sft or crn.")
     return pd.DataFrame(rows)
@@ -99,7 +101,8 @@ def _check(results: Results, check: Mapping[str, Any]) -> Iterator[Row]:
             other = _items(run, against or method).get(check.get("over", measure))
             if ours and other:
                 paired = compare({"": ours}, {"": other}, {name: ("", STATISTICS[how])})
-                seeds += [{"method": method} | paired] * (name in paired)
+                if name in paired:
+                    seeds.append({"method": method} | paired)
         if not seeds:
             continue
         found = average(seeds) if seeds[1:] else seeds[0]
@@ -108,12 +111,12 @@ def _check(results: Results, check: Mapping[str, Any]) -> Iterator[Row]:
             "method": method,
             "figure": " ".join(filter(None, [measure, how, against and f"against {against}"])),
             "value": found[name],
-            **({"value_low": low, "value_high": high} if low < high else {}),
+            "value_low": low if low < high else np.nan,
+            "value_high": high if low < high else np.nan,
             "paper": check.get("paper", []),
             "denied": check.get("denied", False),
-            **{
-                key: lies_in(low, high, *check[key]) for key in ("direction", "size") & check.keys()
-            },
+            "direction": lies_in(low, high, *check["direction"]),
+            "size": lies_in(low, high, *check["size"]) if "size" in check else np.nan,
         }
 
 
