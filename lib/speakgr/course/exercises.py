@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from speakgr.errors import UserError
+from speakgr.errors import UserError, cause_of
 from speakgr.utils.files import notebooks_folder
 
 
@@ -38,7 +38,7 @@ def _verdict(attempt: Callable[..., Any], cases: list[Case]) -> str:
         try:
             given = attempt(*deepcopy(case.arguments))
         except Exception as error:  # whatever a student's code raises
-            cause = str(error).partition("\n")[0].rstrip(".")
+            cause = cause_of(error).rstrip(".")
             return f"Not yet: case {number} raises {type(error).__name__}: {cause}. {case.hint}"
         if given is None:
             return "Not answered yet: the function returns nothing."

@@ -17,6 +17,7 @@ from speakgr.report import standings as report
 from speakgr.report.page import PAGES
 from speakgr.runs import BENCHMARKS_FILE
 from speakgr.tables import Table
+from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import snippet
 
 MACROS: Any = PAGES.get_template("views.html").module
@@ -38,7 +39,7 @@ def table(cells: Table | pd.DataFrame, caption: str) -> HTML:
 
 def _of_each(runs: Sequence[Run], cells: Callable[[Run], Table], remark: str) -> HTML:
     """A table for each run. Under the reference profile the reader's is ours, and is shown once."""
-    distinct = [run for i, run in enumerate(runs) if all(run.folder != r.folder for r in runs[:i])]
+    distinct = [same[0] for same in grouped((run.folder, run) for run in runs).values()]
     return _show(
         *(MACROS.table(tables.marked(cells(r), r.folder), f"{r!r}. {remark}") for r in distinct)
     )

@@ -15,6 +15,7 @@ from speakgr.measure.intervals import seed_interval
 from speakgr.runs import Row, Run, identity
 from speakgr.runs.results import COMPARISONS, compare, items_of
 from speakgr.utils.files import checksum, parse_json, read_text
+from speakgr.utils.sequences import grouped
 
 Part = Literal["test", "validation"]
 
@@ -56,10 +57,9 @@ class Results:
         if part not in ("test", "validation"):
             raise UserError(f"A run has no part {part!r}. Choose test or validation.")
         require_seeds(self.runs)
-        by_method: dict[str, list[Row]] = {}
-        for run in self.runs:
-            for row in _flat_rows(run, part, self.against):
-                by_method.setdefault(row["method"], []).append(row)
+        by_method = grouped(
+            (row["method"], row) for run in self.runs for row in _flat_rows(run, part, self.against)
+        )
         return [rows[0] if len(self.runs) == 1 else average(rows) for rows in by_method.values()]
 
 
