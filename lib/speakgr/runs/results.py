@@ -65,9 +65,8 @@ def sft_peer(run: Run, method: str) -> str | None:
 
 
 def items_of(run: Run, method: str) -> dict[str, list[float]]:
-    """By measure, a value for each test query, block of text or question, if it has a row."""
-    if not (row := run.rows.get(method)):
-        return {}
+    """By measure, a value for each test query, block of text or question."""
+    row = run.rows[method]
     if "parts" in row:
         return {part: marks["scores"] for part, marks in row["parts"].items() if "scores" in marks}
     return run.measures(method)["items"]
