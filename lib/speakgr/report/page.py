@@ -64,7 +64,6 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
         documents=len(opened.read(runs.SIDS_FILE)),
         splits=splits,
         diagnostics=opened.read(runs.DIAGNOSTICS_FILE, has="final"),
-        passages=len(opened.read(runs.SIDS_FILE)),
         colours=plots.method_colours(trained),
         rates=[{"method": name, "rate": main_rate(opened.settings(name))} for name in trained],
         tables={caption: marked(table, opened.folder) for caption, table in tables.items()},
