@@ -38,27 +38,28 @@ def write_export(
     """
     out = Path(out)
     groups = open_groups(folders, against)
-    figures = {}
+    table = grouped_table(groups)
+    frames = {"results": table}
+    images = {}
     for number, results in enumerate(groups.values(), start=1):
         if not results.rows():
             raise UserError(
                 f"{results.runs[0].folder} has no finished method yet. Let it run, and try again."
             )
         prefix = f"{number}_" if len(groups) > 1 else ""
-        figures |= {prefix + name: found for name, found in run_figures(results).items()}
-    table = grouped_table(groups)
+        for name, (figure, frame) in run_figures(results).items():
+            frames[prefix + name] = frame
+            images[f"{prefix}{name}.svg"] = images[f"{prefix}{name}.pdf"] = figure
     if unknown := [name for name in columns if name not in table]:
         raise UserError(
             f"These runs have no column {unknown[0]!r}. Choose from those of results.csv; "
             "notebook 06, `speakgr answers` and `speakgr benchmarks` measure more."
         )
-    frames = {"results": table} | {name: frame for name, (_, frame) in figures.items()}
     files = {
         f"{name}.csv": frame.to_csv(index=False, lineterminator="\n").encode()
         for name, frame in frames.items()
     }
     files["results.tex"] = _latex(groups, against, columns).encode()
-    images = {f"{name}.{kind}": figures[name][0] for name in figures for kind in ("svg", "pdf")}
     ours = _ours(out, [*files, *images])
     files |= _draw(images)
 
@@ -104,8 +105,9 @@ def _latex(groups: Mapping[str, Results], against: str | None, chosen: Sequence[
     for name, results in groups.items():
         table = tables.results_table(rows[name], columns, intervals=chosen or WITH_INTERVALS)
         header, *own = tables.marked(table, *(run.folder for run in results.runs))
-        is_named = len(groups) > 1 or results.runs[0].config.model.name == "tiny"
-        lines += [[f"{name}:", *[""] * len(columns)]] * is_named + own
+        if len(groups) > 1 or results.runs[0].config.model.name == "tiny":
+            lines.append([f"{name}:"] + [""] * len(columns))
+        lines += own
     frame = pd.DataFrame(lines, columns=header).replace("–", "--")
     tabular = frame.to_latex(index=False, escape=True, column_format="l" + "r" * len(columns))
     return (
