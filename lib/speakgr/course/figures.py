@@ -37,8 +37,7 @@ def curves(run: Run, *keys: str, beside: Run | None = None) -> go.Figure:
         steps = pd.concat([steps, others[others["method"].isin(run.methods)]])
     figure = plots.curves(steps, *keys, title=repr(run))
     if "smoothed_kl" in keys:
-        shown = {name: level for name, level in targets(run).items() if name in run.methods}
-        plots.mark_targets(figure, shown, keys.index("smoothed_kl") + 1 if keys[1:] else "all")
+        plots.mark_targets(figure, targets(run, run.methods), keys.index("smoothed_kl") + 1)
     return figure
 
 

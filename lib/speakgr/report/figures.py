@@ -23,8 +23,9 @@ NOT_DRAWN = (
 
 def run_figures(results: "Results") -> dict[str, tuple[go.Figure, "DataFrame"]]:
     """Each figure with its numbers: the trade-off, and a curve for each key that was recorded."""
+    first = results.runs[0]
     figures = {}
-    if measure := MAIN_MEASURE.get(results.runs[0].task):
+    if measure := MAIN_MEASURE.get(first.task):
         names = ["method", *plots.with_intervals(measure, "fkl")]
         table = results.table().reindex(columns=names).dropna(subset=measure)
         figures["trade_off"] = plots.trade_off(table, measure, title="On the test set"), table
@@ -39,14 +40,14 @@ def run_figures(results: "Results") -> dict[str, tuple[go.Figure, "DataFrame"]]:
         title = "On the tuning text" if key in ("fkl", "perplexity") else ""
         figure = plots.curves(means, key, title=title)
         if key == "smoothed_kl":
-            plots.mark_targets(figure, targets(results.runs[0]))
+            plots.mark_targets(figure, targets(first, first.finished))
         # A method may record any key, even one with a slash or the name of another of our files.
         name = f"{key}_curve" if key in ("results", "trade_off") else quote(key, safe="@")
         figures[name] = figure, means
     return figures
 
 
-def targets(run: runs.Run) -> dict[str, float]:
-    """The ε of each finished method that has one."""
-    found = {method: run.settings(method).get("adaptive.epsilon") for method in run.finished}
+def targets(run: runs.Run, methods: list[str]) -> dict[str, float]:
+    """The ε of each of these methods that has one."""
+    found = {method: run.settings(method).get("adaptive.epsilon") for method in methods}
     return {method: epsilon for method, epsilon in found.items() if epsilon}
