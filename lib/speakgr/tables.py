@@ -50,27 +50,31 @@ MECHANISM = {
 AVERAGE = {"average": "Average", "average_difference": "Average − base's"}
 # Any other number has three decimals.
 FORMATS = {
-    name: style
-    for style, names in {
-        ",.0f": (*COST, "seeds"),
-        ",.1f": ("perplexity",),
-        ".2f": ("cost", "dtip_fkl", "dtip_average"),
-        ".4f": ("leakage",),
-        ".1%": ("top1_agreement", "mrr@10_ratio", "fkl_reduction", "f1_ratio", "shared_mass"),
-        ".2%": ("leakage_share",),
-        ".1e": ("sid_mass",),
-        "+z.3f": ("difference", "mrr@10_difference", "f1_difference", "average_difference"),
-    }.items()
-    for name in names
+    "steps": ",.0f",
+    "train_seconds": ",.0f",
+    "peak_memory_mb": ",.0f",
+    "seeds": ",.0f",
+    "perplexity": ",.1f",
+    "cost": ".2f",
+    "dtip_fkl": ".2f",
+    "dtip_average": ".2f",
+    "leakage": ".4f",
+    "top1_agreement": ".1%",
+    "mrr@10_ratio": ".1%",
+    "fkl_reduction": ".1%",
+    "f1_ratio": ".1%",
+    "shared_mass": ".1%",
+    "leakage_share": ".2%",
+    "sid_mass": ".1e",
+    "difference": "+z.3f",
+    "mrr@10_difference": "+z.3f",
+    "f1_difference": "+z.3f",
+    "average_difference": "+z.3f",
 }
 
 
 def ranking_columns(task: str, rows: Sequence[Row]) -> dict[str, str]:
     return RANKING[task] | present({"ndcg@10": "NDCG@10", "reread_mrr@10": "MRR@10, reread"}, rows)
-
-
-def drift_columns(rows: Sequence[Row]) -> dict[str, str]:
-    return DRIFT | present(OTHER_DRIFT, rows)
 
 
 def present(columns: dict[str, str], rows: Sequence[Row]) -> dict[str, str]:

@@ -75,9 +75,10 @@ def run(arguments: argparse.Namespace) -> None:
     rows = experiment.run(config, out, methods)
     if not is_first_process():
         return
-    for title, part in [("Validation, for choosing settings", "validation"), ("Test", None)]:
-        drift = tables.DRIFT if part else tables.drift_columns(rows)
-        table = tables.results_table(rows, tables.ranking_columns(config.task, rows) | drift, part)
+    columns = tables.ranking_columns(config.task, rows) | tables.DRIFT
+    validation = tables.results_table(rows, columns, "validation")
+    test = tables.results_table(rows, columns | tables.present(tables.OTHER_DRIFT, rows))
+    for title, table in [("Validation, for choosing settings", validation), ("Test", test)]:
         print(f"\n{title}:\n{markdown(tables.marked(table, out))}")
     if has_pseudo_queries(read_json(out / runs.SPLITS_FILE)["test"]):
         print(PSEUDO_NOTE)
