@@ -1,13 +1,13 @@
 """What each `speakgr` command does. Heavy imports wait until the arguments have been checked."""
 
 import argparse
-import json
 import os
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from speakgr import runs, tables
+from speakgr.cli.printing import print_json
 from speakgr.config import Config, default_folder, load_config, parse_assignments, read_toml
 from speakgr.data.passages import cut_passages
 from speakgr.data.readers.corpus import Corpus
@@ -96,9 +96,10 @@ def bench(arguments: argparse.Namespace) -> None:
         parts = arguments.parts or suite.PARTS
         findings = suite.bench(config, parts, random_weights=arguments.random_weights)
         records = [finding.record() for finding in findings]
-    print(
-        json.dumps(records, indent=1) if arguments.json else markdown(tables.records_table(records))
-    )
+    if arguments.json:
+        print_json(records)
+    else:
+        print(markdown(tables.records_table(records)))
 
 
 def inspect(arguments: argparse.Namespace) -> None:
@@ -127,7 +128,7 @@ def inspect(arguments: argparse.Namespace) -> None:
             "judgments": sum(map(len, corpus.judgments.values())),
             "first_documents": _first(corpus),
         }
-    print(json.dumps(counts, indent=1))
+    print_json(counts)
 
 
 def _first(corpus: Corpus) -> list[dict[str, str]]:
@@ -220,7 +221,7 @@ def drift(arguments: argparse.Namespace) -> None:
 
     found = measure_drift(arguments.base, arguments.tuned, arguments.text, arguments.device)
     if arguments.json:
-        print(json.dumps(found, indent=1))
+        print_json(found)
         return
     rows = [{"method": "base", "perplexity": found["base_perplexity"]}, {"method": "model"} | found]
     print(markdown(tables.results_table(rows, tables.DRIFT, intervals=True)))

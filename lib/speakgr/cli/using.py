@@ -7,10 +7,10 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 from speakgr import runs, tables
+from speakgr.cli.printing import print_json
 from speakgr.config import DataSettings, checking_settings
 from speakgr.data.readers.places import find_file
 from speakgr.errors import UserError
@@ -74,7 +74,7 @@ def recommend(arguments: argparse.Namespace) -> None:
 
 def _print_ranking(results: list[Any], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(list(map(asdict, results)), indent=1))
+        print_json(results)
         return
     for rank, found in enumerate(results, start=1):
         print(f"{rank}. {_printable(found.id)} ({found.score:.2f})\n   {_printable(found.snippet)}")
@@ -84,7 +84,7 @@ def _print_rankings(results: dict[str, list[Any]], name: str, as_json: bool, **m
     from speakgr.measure.retrieval import trec_run
 
     if as_json:
-        print(json.dumps({"results": results} | more, default=asdict, indent=1))
+        print_json({"results": results} | more)
         return
     rankings = {id_: [one.id for one in found] for id_, found in results.items()}
     print(trec_run(rankings, list(rankings), name), end="")
@@ -93,7 +93,7 @@ def _print_rankings(results: dict[str, list[Any]], name: str, as_json: bool, **m
 def ask(arguments: argparse.Namespace) -> None:
     answer = _load(arguments).ask(arguments.question)
     if arguments.json:
-        print(json.dumps(asdict(answer), indent=1))
+        print_json(answer)
         return
     print(_printable(answer.text) or "(The model wrote nothing.)")
     print(f"\n{_citation(answer.source)}")
