@@ -21,6 +21,7 @@ from speakgr.utils.signals import handling
 DATA_HELP = f"{FORMATS}, histories, or one of {', '.join(NAMES)}"
 PROFILES_HELP = "laptop (default), gpu, paper, orbit, course or smoke"
 BENCHMARKS_HELP = "files or folders (default: benchmarks, if it exists, or else the sample's)"
+LISTED = {"type": split_methods, "metavar": "a,b"}
 OPTIONS: dict[str, dict[str, Any]] = {
     "run": {"type": Path, "metavar": "RUN", "help": "a run folder"},
     "--data": {"metavar": "NAME|PATH", "help": f"{DATA_HELP} (default: sample)"},
@@ -38,7 +39,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--all": {"action": "store_true", "help": "also benchmarks on which base is near chance"},
     "-k": {"type": int, "default": 10, "metavar": "N", "help": "how many (default: 10)"},
     "--profile": {"metavar": "NAME", "default": "laptop", "help": PROFILES_HELP},
-    "--methods": {"metavar": "a,b", "help": "default: all that are trained"},
+    "--methods": {**LISTED, "default": [], "help": "default: all that are trained"},
     "--json": {"action": "store_true", "help": "print JSON"},
 }
 SETTINGS = ("--data", "--model", "--seed", "--device", "--config", "--set")
@@ -69,7 +70,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
 
     variants = "also sft@lr=1e-3, lora+speakgr, and your own (my_loss.py:MyLoss)"
     add = command(commands.run, "SIDs, training, evaluation, report", *RUNNING)
-    add("--methods", metavar="a,b", default="sft,speakgr,adaptive", help=f"%(default)s; {variants}")
+    add("--methods", **LISTED, default="sft,speakgr,adaptive", help=f"%(default)s; {variants}")
     add("--dry-run", action="store_true", help="only estimate what it would take")
 
     add = command(commands.notebooks, "execute the course", *SETTINGS, "--out")
@@ -123,14 +124,14 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
 
     add = command(commands.correct, "teach a frozen model right answers", *RUNNING[1:], *ITEMS)
     add("data", metavar="PAIRS", help="a table of question and answer, or sample")
-    add("--methods", metavar="a,b", default="crn", help="crn (default), lora, or crn@inject_at=7")
+    add("--methods", **LISTED, default="crn", help="crn (default), lora, or crn@inject_at=7")
     add("--benchmarks", nargs="+", default=[], metavar="FILE", help=BENCHMARKS_HELP)
 
     add = command(commands.export, "tables and figures for a paper, over one run or several seeds")
     add("runs", nargs="+", type=Path, metavar="RUN", help="seeds of one setting or of several")
     add("--out", type=Path, required=True, metavar="DIR", help="where to write them")
     add("--against", metavar="METHOD", help="the row to pair the others with (default: their SFT)")
-    add("--columns", type=split_methods, default=[], metavar="a,b", help="those of results.tex")
+    add("--columns", **LISTED, default=[], help="those of results.tex")
 
     add = command(commands.drift, "drift between any two checkpoints", "--device", "--json")
     add("base", metavar="BASE", help="the original: a Hugging Face name or folder")

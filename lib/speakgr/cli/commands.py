@@ -17,7 +17,6 @@ from speakgr.headless.parameters import (
     named_settings,
     read_overrides,
     read_parameter,
-    split_methods,
 )
 from speakgr.report.standings import PEER_RULE, standings
 from speakgr.tables import markdown
@@ -63,16 +62,15 @@ def _parameters(arguments: argparse.Namespace) -> dict[str, Any]:
 def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.profile, _overrides(arguments))
     out = arguments.out or default_folder(config)
-    methods = split_methods(arguments.methods)
     if arguments.dry_run:
         from speakgr.experiment.dry_run import dry_run
 
-        print(dry_run(config, methods))
+        print(dry_run(config, arguments.methods))
         return
 
     from speakgr import experiment
 
-    rows = experiment.run(config, out, methods)
+    rows = experiment.run(config, out, arguments.methods)
     if not is_first_process():
         return
     columns = tables.ranking_columns(config.task, rows) | tables.DRIFT
@@ -138,18 +136,20 @@ def _first(corpus: Corpus) -> list[dict[str, str]]:
 def answers(arguments: argparse.Namespace) -> None:
     from speakgr.exam import measure_answers
 
-    methods = split_methods(arguments.methods)
-    table = tables.answers_table(measure_answers(arguments.run, methods, arguments.device))
-    print(markdown(tables.marked(table, arguments.run)))
+    rows = measure_answers(arguments.run, arguments.methods, arguments.device)
+    print(markdown(tables.marked(tables.answers_table(rows), arguments.run)))
 
 
 def benchmarks(arguments: argparse.Namespace) -> None:
     from speakgr.benchmarking import measure_benchmarks
 
-    methods = split_methods(arguments.methods)
-    device = arguments.device
     board = measure_benchmarks(
-        arguments.run, arguments.files, methods, arguments.items, device, everything=arguments.all
+        arguments.run,
+        arguments.files,
+        arguments.methods,
+        arguments.items,
+        arguments.device,
+        everything=arguments.all,
     )
     _print_board(board, arguments.run)
     finished = runs.Run(arguments.run).finished
@@ -169,11 +169,15 @@ def _print_board(board: dict[str, Any], *folders: Path) -> None:
 def correct(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.profile, _overrides(arguments) | {"task": "correction"})
     out = arguments.out or default_folder(config)
-    methods = split_methods(arguments.methods)
     from speakgr.correcting import experiment
 
     results = experiment.correct(
-        config, out, methods, arguments.benchmarks, arguments.items, everything=arguments.all
+        config,
+        out,
+        arguments.methods,
+        arguments.benchmarks,
+        arguments.items,
+        everything=arguments.all,
     )
     print(f"{markdown(tables.corrections_table(results['rows']))}\n")
     _print_board(read_json(out / runs.BENCHMARKS_FILE))
