@@ -162,53 +162,43 @@ def mark_targets(
 
 
 def trade_off(
-    table: "DataFrame",
-    y: str,
-    x: str = "fkl",
-    *,
-    title: str = "",
-    intervals: bool = True,
-    front: bool = False,
+    table: "DataFrame", y: str, *, title: str = "", intervals: bool = True, front: bool = False
 ) -> go.Figure:
     """A named point for each method of `table`, with the Pareto front if that is asked for.
 
-    Less is better of `fkl`, and more of any other key. A row with no `x`, such as BM25's, is a
-    level line, and one with no `y`, such as base's, an upright one.
+    Less is better of `fkl`, which runs across, and more of `y`. A row with no `fkl`, such as
+    BM25's, is a level line.
     """
     if not intervals:
-        table = table.filter(["method", x, y])
-    rows = table.set_index("method").reindex(columns=with_intervals(x, y)).astype(float)
+        table = table.filter(["method", "fkl", y])
+    rows = table.set_index("method").reindex(columns=with_intervals("fkl", y)).astype(float)
     rows.columns = ACROSS + UP
-    is_drift = x == "fkl"
     rows["value"] = rows.x  # a log scale draws 0 elsewhere
     points = rows.dropna(subset=["x", "y"]).copy()
     figure = _new_figure(
         title,
-        xaxis_title=f"{label(x)}; {'left' if is_drift else 'right'} is better",
+        xaxis_title=f"{label('fkl')}; left is better",
         yaxis_title=label(y),
         height=HEIGHT + 14 * len(points),
     )
-    others = rows.drop(points.index)
-    levels = others.y.dropna()
-    uprights = {} if is_drift else others.x.dropna()  # base's FKL is 0
-    for add_line, places in [(figure.add_hline, levels), (figure.add_vline, uprights)]:
-        for (name, place), dash in zip(places.items(), cycle(("dot", "dash", "dashdot"))):
-            line = {"color": GREY, "dash": dash, "width": 1}
-            add_line(place, line=line, name=as_text(name), showlegend=True)
+    levels = rows.drop(points.index).y.dropna()
+    for (name, level), dash in zip(levels.items(), cycle(("dot", "dash", "dashdot"))):
+        line = {"color": GREY, "dash": dash, "width": 1}
+        figure.add_hline(level, line=line, name=as_text(name), showlegend=True)
     if points.empty:
         return figure
 
     across = points[ACROSS]
-    if is_drift and len(points) > 3 and points.x.max() > 0:  # drift crowds near 0
+    if len(points) > 3 and points.x.max() > 0:  # drift crowds near 0
         points[ACROSS] = across.clip(lower=_log_axis(figure, across.stack()))
         across = np.log10(points[ACROSS])
     if front:
-        gains = {p.Index: (-p.value if is_drift else p.value, p.y) for p in points.itertuples()}
+        gains = {p.Index: (-p.value, p.y) for p in points.itertuples()}
         edge = points.loc[pareto_front(gains)]
         figure.add_scatter(
             x=list(edge.x), y=list(edge.y), name="Pareto front", mode="lines", line_color="#ccc"
         )
-    ranges = [_padded(*across.stack(), *uprights), _padded(*points[UP].stack(), *levels)]
+    ranges = [_padded(*across.stack()), _padded(*points[UP].stack(), *levels)]
     _add_points(figure, points, np.column_stack([across.x, points.y]), ranges)
     return figure.update_layout(xaxis_range=ranges[0], yaxis_range=ranges[1])
 
