@@ -1,13 +1,13 @@
 """What each `speakgr` command does. Heavy imports wait until the arguments have been checked."""
 
 import argparse
-import json
 import os
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from speakgr import runs, tables
+from speakgr.cli.printing import print_json
 from speakgr.config import Config, default_folder, load_config, parse_assignments, read_toml
 from speakgr.data.passages import cut_passages
 from speakgr.data.readers.corpus import Corpus
@@ -17,7 +17,6 @@ from speakgr.headless.parameters import (
     named_settings,
     read_overrides,
     read_parameter,
-    split_methods,
 )
 from speakgr.report.standings import PEER_RULE, standings
 from speakgr.tables import markdown
@@ -63,21 +62,21 @@ def _parameters(arguments: argparse.Namespace) -> dict[str, Any]:
 def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.profile, _overrides(arguments))
     out = arguments.out or default_folder(config)
-    methods = split_methods(arguments.methods)
     if arguments.dry_run:
         from speakgr.experiment.dry_run import dry_run
 
-        print(dry_run(config, methods))
+        print(dry_run(config, arguments.methods))
         return
 
     from speakgr import experiment
 
-    rows = experiment.run(config, out, methods)
+    rows = experiment.run(config, out, arguments.methods)
     if not is_first_process():
         return
-    for title, part in [("Validation, for choosing settings", "validation"), ("Test", None)]:
-        drift = tables.DRIFT if part else tables.drift_columns(rows)
-        table = tables.results_table(rows, tables.ranking_columns(config.task, rows) | drift, part)
+    columns = tables.ranking_columns(config.task, rows) | tables.DRIFT
+    validation = tables.results_table(rows, columns, "validation")
+    test = tables.results_table(rows, columns | tables.present(tables.OTHER_DRIFT, rows))
+    for title, table in [("Validation, for choosing settings", validation), ("Test", test)]:
         print(f"\n{title}:\n{markdown(tables.marked(table, out))}")
     if has_pseudo_queries(read_json(out / runs.SPLITS_FILE)["test"]):
         print(PSEUDO_NOTE)
@@ -95,9 +94,10 @@ def bench(arguments: argparse.Namespace) -> None:
         parts = arguments.parts or suite.PARTS
         findings = suite.bench(config, parts, random_weights=arguments.random_weights)
         records = [finding.record() for finding in findings]
-    print(
-        json.dumps(records, indent=1) if arguments.json else markdown(tables.records_table(records))
-    )
+    if arguments.json:
+        print_json(records)
+    else:
+        print(markdown(tables.records_table(records)))
 
 
 def inspect(arguments: argparse.Namespace) -> None:
@@ -126,7 +126,7 @@ def inspect(arguments: argparse.Namespace) -> None:
             "judgments": sum(map(len, corpus.judgments.values())),
             "first_documents": _first(corpus),
         }
-    print(json.dumps(counts, indent=1))
+    print_json(counts)
 
 
 def _first(corpus: Corpus) -> list[dict[str, str]]:
@@ -136,18 +136,20 @@ def _first(corpus: Corpus) -> list[dict[str, str]]:
 def answers(arguments: argparse.Namespace) -> None:
     from speakgr.exam import measure_answers
 
-    methods = split_methods(arguments.methods)
-    table = tables.answers_table(measure_answers(arguments.run, methods, arguments.device))
-    print(markdown(tables.marked(table, arguments.run)))
+    rows = measure_answers(arguments.run, arguments.methods, arguments.device)
+    print(markdown(tables.marked(tables.answers_table(rows), arguments.run)))
 
 
 def benchmarks(arguments: argparse.Namespace) -> None:
     from speakgr.benchmarking import measure_benchmarks
 
-    methods = split_methods(arguments.methods)
-    device = arguments.device
     board = measure_benchmarks(
-        arguments.run, arguments.files, methods, arguments.items, device, everything=arguments.all
+        arguments.run,
+        arguments.files,
+        arguments.methods,
+        arguments.items,
+        arguments.device,
+        everything=arguments.all,
     )
     _print_board(board, arguments.run)
     finished = runs.Run(arguments.run).finished
@@ -167,11 +169,15 @@ def _print_board(board: dict[str, Any], *folders: Path) -> None:
 def correct(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.profile, _overrides(arguments) | {"task": "correction"})
     out = arguments.out or default_folder(config)
-    methods = split_methods(arguments.methods)
     from speakgr.correcting import experiment
 
     results = experiment.correct(
-        config, out, methods, arguments.benchmarks, arguments.items, everything=arguments.all
+        config,
+        out,
+        arguments.methods,
+        arguments.benchmarks,
+        arguments.items,
+        everything=arguments.all,
     )
     print(f"{markdown(tables.corrections_table(results['rows']))}\n")
     _print_board(read_json(out / runs.BENCHMARKS_FILE))
@@ -219,7 +225,7 @@ def drift(arguments: argparse.Namespace) -> None:
 
     found = measure_drift(arguments.base, arguments.tuned, arguments.text, arguments.device)
     if arguments.json:
-        print(json.dumps(found, indent=1))
+        print_json(found)
         return
     rows = [{"method": "base", "perplexity": found["base_perplexity"]}, {"method": "model"} | found]
     print(markdown(tables.results_table(rows, tables.DRIFT, intervals=True)))
