@@ -23,6 +23,8 @@ add("--against", default="", help="the method to pair the others with (default: 
 add("--columns", default="", help="those of the LaTeX table, as in mrr@10,fkl,shared_mass")
 add("--out", type=Path, help="default: runs/sweep-PROFILE")
 given, others = parser.parse_known_args()
+if "09" in given.notebooks and not any(word.startswith("--data") for word in others):
+    parser.error("notebook 09 needs histories. Add --data sample-shop, or your own.")
 
 out = given.out or Path("runs", f"sweep-{given.profile}")
 methods = given.methods or ",".join(["sft", *(f"speakgr@weight={w:g}" for w in given.weights)])

@@ -131,7 +131,11 @@ def test_any_row_can_be_paired_with_and_any_column_chosen(tmp_path, no_browser):
 
 @pytest.mark.parametrize(
     ("option", "message"),
-    [("--against=speekgr", "no row 'speekgr'"), ("--columns=fkl,shared_mass", "notebook 06")],
+    [
+        ("--against=speekgr", "no row 'speekgr'"),
+        ("--columns=fkl,shared_mass", "Notebook 06"),
+        ("--columns=fkl_low", "no figure 'fkl_low'"),
+    ],
 )
 def test_a_row_or_column_that_the_runs_lack_is_refused(option, message, tmp_path, capsys):
     assert main(["export", str(bundled("reference") / "360m"), "--out", str(tmp_path), option]) == 2

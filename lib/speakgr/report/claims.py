@@ -29,7 +29,12 @@ STATISTICS = {
     "reduction": lambda ours, other: 1 - ours / other,
 }
 # By their values, so that "and" is a minimum and "not" a change of sign.
-VERDICTS = {1: "holds", 0: "too noisy to tell", -1: "does not hold here"}
+VERDICTS: dict[int | None, str] = {
+    1: "holds",
+    0: "too noisy to tell",
+    -1: "does not hold here",
+    None: "–",
+}
 EARLY_STEPS = 32  # the probe that follows the paper's step 25
 
 
@@ -68,7 +73,7 @@ def verdicts(found: pd.DataFrame) -> pd.DataFrame:
     def judge(own: pd.DataFrame, aspect: str) -> str:
         passed = own.groupby(["denied", "method"])[aspect].min().dropna()
         values = (-value if denied else value for (denied, _), value in passed.items())
-        return VERDICTS.get(min(values, default=None), "–")
+        return VERDICTS[min(values, default=None)]
 
     return pd.DataFrame(
         {"claim": number, "setting": setting, "steps": steps}
@@ -93,7 +98,7 @@ def summary(found: pd.DataFrame) -> pd.DataFrame:
 def _check(results: Results, check: Mapping[str, Any]) -> Iterator[Row]:
     """The interval is over the seeds that have the figure, or over the items if only one has."""
     measure, how, against = map(check.get, ("measure", "how", "against"))
-    name = f"figure_{how}"  # its ending tells `average` where an interval must stop
+    name = "any_difference"  # by this ending, `average` lets the interval pass 0 and 1
     for method in filter(re.compile(check["method"]).fullmatch, results.table()["method"]):
         seeds = []
         for run in results.runs:
@@ -129,7 +134,15 @@ def _items(run: Run, method: str) -> dict[Any, list[float]]:
     """`items_of`, and what else the claims ask about, wherever it has been measured."""
     if not (row := run.rows.get(method)):
         return {}
-    items = {"top1_agreement": [row.get("top1_agreement")]} | items_of(run, method)
+    items = items_of(run, method)
+    if row.get("steps"):
+        items["top1_agreement"] = [row["top1_agreement"]]
+        history = run.history(method)
+        probes = [step["perplexity"] for step in history[:EARLY_STEPS] if "perplexity" in step]
+        items["early_perplexity"] = [probes[-1] / probes[0]]
+        gaps = np.diff([step["step"] for step in history if step.get("merged")])
+        half = len(gaps) // 2
+        items["gap_growth"] = (gaps[len(gaps) - half :] - gaps[:half]).tolist()
     if (found := run.stored(method, runs.MECHANISM_FILE)) and "by_block" in found:
         items |= found["by_block"]
         layers = found["drift_by_block"]
@@ -143,11 +156,4 @@ def _items(run: Run, method: str) -> dict[Any, list[float]]:
             if test["counts"] and (entry := scores.get("{name}, {items} items".format(**test)))
             for mark in entry["right"]
         ]
-    if row.get("steps"):
-        history = run.history(method)
-        probes = [step["perplexity"] for step in history[:EARLY_STEPS] if "perplexity" in step]
-        items["early_perplexity"] = [probes[-1] / probes[0]]
-        gaps = np.diff([step["step"] for step in history if step.get("merged")])
-        half = len(gaps) // 2
-        items["gap_growth"] = (gaps[len(gaps) - half :] - gaps[:half]).tolist()
     return items

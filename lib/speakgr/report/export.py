@@ -38,8 +38,7 @@ def write_export(
     """
     out = Path(out)
     groups = open_groups(folders, against)
-    table = grouped_table(groups)
-    frames = {"results": table}
+    frames = {"results": grouped_table(groups)}
     images = {}
     for number, results in enumerate(groups.values(), start=1):
         if not results.rows():
@@ -50,11 +49,6 @@ def write_export(
         for name, (figure, frame) in run_figures(results).items():
             frames[prefix + name] = frame
             images[f"{prefix}{name}.svg"] = images[f"{prefix}{name}.pdf"] = figure
-    if unknown := [name for name in columns if name not in table]:
-        raise UserError(
-            f"These runs have no column {unknown[0]!r}. Choose from those of results.csv; "
-            "notebook 06, `speakgr answers` and `speakgr benchmarks` measure more."
-        )
     files = {
         f"{name}.csv": frame.to_csv(index=False, lineterminator="\n").encode()
         for name, frame in frames.items()
@@ -101,6 +95,11 @@ def _latex(groups: Mapping[str, Results], against: str | None, chosen: Sequence[
     keys = chosen or [*main, "fkl", "perplexity", *(PAIRED if against else ()), "seeds"]
     columns = {key: (HEADINGS | main).get(key, key) for key in keys}
     columns = tables.present(columns, [*chain(*rows.values())])
+    if unknown := [name for name in chosen if name not in columns]:
+        raise UserError(
+            f"These runs have no figure {unknown[0]!r}. Choose from those of results.csv, without "
+            "_low and _high. Notebook 06, `speakgr answers` and `speakgr benchmarks` measure more."
+        )
     lines = []
     for name, results in groups.items():
         table = tables.results_table(rows[name], columns, intervals=chosen or WITH_INTERVALS)
