@@ -1,12 +1,28 @@
 #!/bin/sh
 # Executes every notebook under the reference profile, with the real model in its cells, and keeps the copies here.
-# It takes about ten minutes on two cores, and needs Chrome or Chromium. Run it from the repository's root, after
-# any change to a notebook or to a run that one shows. Numbers, as in `command.sh 03 04`, choose notebooks.
+# It takes some minutes, and needs Chrome or Chromium. Run it from the repository's root, after any change
+# to a notebook or to a run that one shows. Numbers, as in `command.sh 03 04`, choose notebooks.
 set -e
-here=data/reference/executed
-run=runs/recording
-rm -rf $run
-# A setting makes the command execute them. Each figure is also kept as SVG, for readers without JavaScript.
-PLOTLY_RENDERER=plotly_mimetype+svg speakgr notebooks "$@" --profile reference --device cpu --out $run
-jupyter nbconvert $run/executed/*.ipynb --to notebook --output-dir $here \
-    --TagRemovePreprocessor.remove_cell_tags injected-parameters --ClearMetadataPreprocessor.enabled True
+rm -rf runs/recording
+speakgr notebooks "$@" --profile reference --device cpu --out runs/recording  # a setting makes it execute them
+python - <<'END'
+from pathlib import Path
+
+import kaleido
+import nbformat
+
+from speakgr.headless.website import PLOTLY
+
+kaleido.start_sync_server(mathjax=False)
+for path in Path("runs/recording/executed").glob("*.ipynb"):
+    notebook = nbformat.read(path, as_version=4)
+    notebook.metadata = {"language_info": {"name": "python"}}  # the rest holds local paths
+    notebook.cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.tags]
+    for cell in notebook.cells:
+        cell.metadata = {}
+        for data in (output.get("data", {}) for output in cell.get("outputs", [])):
+            if figure := data.get(PLOTLY):  # for readers without JavaScript
+                data["image/svg+xml"] = kaleido.calc_fig_sync(figure, {"format": "svg", "width": 800}).decode()
+    nbformat.write(notebook, Path("data/reference/executed", path.name))
+kaleido.stop_sync_server()
+END

@@ -89,10 +89,11 @@ def summary(found: pd.DataFrame) -> pd.DataFrame:
     longest = found.merge(judged[["claim", "setting"]])
     values = [line[0] for line in frame_table(longest.filter(like="value"))[1:]]
     ours = longest["method"] + ", " + longest["figure"] + ": " + values
-    table = judged.set_index("claim").reindex(CLAIMS).drop(columns="steps")
+    table = judged.set_index("claim")
     table["ours"] = ours.groupby(longest["claim"]).agg("; ".join)
-    stated = pd.DataFrame(CLAIMS).T[["says", "paper"]]
-    return stated.join(table).fillna("not run").reset_index(names="claim")
+    stated = pd.DataFrame(CLAIMS).T
+    table = stated.join(table)[["says", "direction", "size", "paper", "ours", "setting"]]
+    return table.fillna("not run").reset_index(names="claim")
 
 
 def _check(results: Results, check: Mapping[str, Any]) -> Iterator[Row]:
