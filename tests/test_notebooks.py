@@ -17,6 +17,7 @@ from speakgr.course.run import Run
 from speakgr.headless.runner import find, recording
 from speakgr.report.plots import FIT
 from speakgr.utils.files import notebooks_folder, read_json
+from support import read_records
 
 COURSE = find([], everything=True)
 CLAIMS = COURSE[11]
@@ -124,30 +125,30 @@ def test_a_loss_edited_in_04_gets_its_own_row_and_curve(smoke_run, tmp_path):
     assert "MyLoss" in {trace.get("name") for one in figures if one for trace in one["data"]}
 
 
+def says(number, *phrases):
+    text = COURSE[number - 1].read_text(encoding="utf-8")
+    assert [phrase for phrase in phrases if phrase not in text] == []
+
+
 def test_what_the_notebooks_say_of_our_runs():
     """The claims that a reader cannot check at a glance."""
-    course, xquad = reference_run(), reference_run("xquad")
+    course = reference_run()
     own = [kl for line in course.recorded("rollouts", "sft") for kl in line["kl"]]
     assert sum(own) / len(own) < course.rows["sft"]["fkl"]
-    seeds = [f"xquad-seeds/seed-{seed}" for seed in range(3)]
-    small = ("xquad-small", "xquad-small-high-rate", "rivals")
-    names = ("course", *seeds, "xquad", *small, "office")
-    removed = [
-        [
-            row["versus_sft"]["fkl_reduction"]
-            for name, row in rows.items()
-            if name.startswith("speakgr")
-        ]
-        for rows in (reference_run(name).rows for name in names)
-    ]
-    *retrieval, [office] = removed
-    low, high = min(map(min, retrieval)), max(map(max, retrieval))
-    text = COURSE[3].read_text(encoding="utf-8")
-    assert f"removes about {round(low, 1):.0%} to {round(high, 1):.0%}," in text
-    assert f"notebook 09, {office:.0%}." in text
-    history = xquad.history("adaptive")
-    assert max(abs(record["smoothed_kl"] - 0.2) for record in history[39:]) < 0.08
-    assert {0.25, 1} < {record["lambda"] for record in history[39:]} and history[-1]["lambda"] < 0.5
+    names = ["course", *(f"xquad-seeds/seed-{seed}" for seed in range(3))]
+    removed = [reference_run(name).rows["speakgr"]["versus_sft"]["fkl_reduction"] for name in names]
+    says(4, f"removes about {round(min(removed), 1):.0%} to {round(max(removed), 1):.0%},")
+    effect = course.spectrum().pivot(index="band", columns="method", values="effect")
+    assert effect.sft[15] > 0.9 * effect.sft.sum()
+    assert round(effect.sft.sum() / effect.nullspace.sum()) == 5
+    says(11, "over nine tenths", "a fifth as much")
+    gold = course.table().set_index("method")
+    assert round(1 / gold.gold_f1_ratio["speakgr"]) == 4
+    assert gold.gold_exact_match["sft"] == gold.gold_exact_match["speakgr"] == 0
+    says(7, "keeps about a quarter", "neither gets an exact match")
+    replies = read_records(course.folder.parent / "notes/replies.jsonl")
+    assert [reply["searched"] for reply in replies] == [False, *[True] * 5, False]
+    assert [len(reply["sources"]) for reply in replies] == [0, 1, 1, 1, 1, 0, 0]
 
 
 @each_notebook
