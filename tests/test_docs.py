@@ -5,35 +5,27 @@ from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import plotly.graph_objects as go
 import pytest
 
 from speakgr.cli import main
 from speakgr.course import reference_run
-from speakgr.measure.intervals import paired_p_value
 from speakgr.model.pretrained import load_pretrained
 from speakgr.report import write_report
-from speakgr.report.standings import standings
 from speakgr.runs import Run, open_run
 from speakgr.tables import (
-    ANSWERS,
-    DRIFT,
-    NEXT_ITEM,
     OTHER_DRIFT,
-    RETRIEVAL,
     VERSUS,
-    added_table,
     benchmarks_table,
-    chance_table,
     corrections_table,
     markdown,
     records_table,
     results_table,
-    shares_table,
-    standings_table,
 )
 from speakgr.utils.files import bundled, read_json
 
 ROOT = Path(__file__).parents[1]
+README_ROWS = "bm25 sft speakgr adaptive nullspace"
 SEEDS = sorted(bundled("reference").glob("xquad-seeds/seed-*"))
 
 
@@ -68,94 +60,81 @@ def measured(run, methods, columns, part=None, intervals=False):
     return results_table(chosen, columns, part, intervals=intervals)
 
 
-def over_seeds(columns):
+def over_seeds(columns, order="base bm25 dense sft speakgr adaptive nullspace"):
     """A row that trains nothing is the same under each seed."""
     found = {row["method"]: row for row in open_run(*SEEDS).rows()}
-    assert {row["seeds"] for row in found.values()} == {3}
-    order = "base bm25 dense sft speakgr nullspace"
     rows = [
-        row | ({} if "steps" in row else {"intervals": {}}) for row in map(found.get, order.split())
+        row | ({} if "steps" in row else {"intervals": {}, "seeds": None})
+        for row in map(found.get, order.split())
     ]
-    return results_table(rows, columns, intervals=True)
+    return results_table(rows, columns, intervals=columns.keys() - {"seeds", "sid_mass"})
 
 
 def results_tables():
     """Each page's sections, with the tables of results that they hold, in order."""
-    both, trained = RETRIEVAL | DRIFT, "sft speakgr adaptive"
-    full, small, high = "xquad", "xquad-small", "xquad-small-high-rate"
-    strict = "adaptive@epsilon=0.12@min_weight=0.5@max_weight=4"
-    epsilons = "adaptive@epsilon=0.3 adaptive adaptive@epsilon=1.2"
-    ahead = "speakgr speakgr@rollout_every=1"
-    cheap = "sft sft@decay_share=0 nullspace speakgr speakgr@prompts=1@rollout_every=24"
-    cheap += " speakgr@prompts=1@text=fixed speakgr@prompts=2@passage_every=0@rollout_every=12"
-    timed = {"train_seconds": "Training (s)", "mrr@10": "MRR@10", "fkl": "FKL"} | OTHER_DRIFT
     brief = {"mrr@10": "MRR@10", "fkl": "FKL"}
-    spoken = brief | OTHER_DRIFT
-    graded = {"ndcg@10": "nDCG@10"} | spoken
-    added = read_json(bundled("reference") / "xquad-small-added/added.json")
-    ranking = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reread"}
-    reading = {f"gold_{key}": ANSWERS[key] for key in ("exact_match", "f1", "f1_ratio")}
-    reading |= {"retrieved_f1": "F1, own passage", "none_f1": "F1, no passage"}
-    shares = {key: VERSUS[key] for key in ("mrr@10_ratio", "fkl_reduction")}
-    drifts = {"fkl": "FKL", "other_text_fkl": "FKL, LAMBADA"} | OTHER_DRIFT
-    headline = ranking | {"fkl": "FKL"}
+    headline = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reread", "fkl": "FKL"}
+    drifts = {"fkl_reduction": VERSUS["fkl_reduction"], "other_text_fkl": "FKL, LAMBADA"}
+    drifts |= OTHER_DRIFT | {"sid_mass": "SID mass"}
+    reading = {"gold_f1": "Right passage", "retrieved_f1": "Own passage", "none_f1": "No passage"}
+    xquad, office, exam = map(reference_run, ["xquad-seeds/seed-0", "office", "crn-exam"])
+    scored = {"ndcg@10": "NDCG@10", "fkl": "FKL", "benchmark_average": "Benchmarks"}
+    graded = {"ndcg@10": "nDCG@10"} | brief
     return {
-        "README.md": {"Results": [over_seeds(headline)]},
+        "README.md": {"Results": [over_seeds(headline | {"seeds": "Seeds"}, README_ROWS)]},
         "docs/results.md": {
-            "XQuAD on three seeds": [over_seeds(shares)],
-            "Retrieval": [over_seeds(RETRIEVAL | ranking)],
-            "Drift": [over_seeds(drifts | {key: DRIFT[key] for key in ("perplexity", "sid_mass")})],
+            "XQuAD on three seeds": [
+                over_seeds(headline | {"seeds": "Seeds"}),
+                over_seeds(drifts, "sft speakgr adaptive nullspace"),
+            ],
             "Question answering": [
                 results_table(open_run(SEEDS[0]).rows(), reading, intervals=True)
             ],
-            "A larger model": [
-                measured("360m", "bm25 sft nullspace", spoken, intervals=True),
-                measured("360m", "nullspace", VERSUS, "versus_sft", intervals=True),
+            "Baselines": [
+                measured("xquad-seeds/seed-0", " ".join(xquad.methods), brief, intervals=True)
             ],
+            "A larger model": [measured("360m", "bm25 sft nullspace", brief, intervals=True)],
             "Cranfield": [
-                measured("cranfield", "bm25 dense sft nullspace", graded, intervals=True),
-                measured("cranfield", "nullspace", VERSUS, "versus_sft", intervals=True),
+                measured("cranfield", "bm25 dense sft nullspace", graded, intervals=True)
             ],
-            "The paper's short prompts": [measured(full, trained, brief, intervals=True)],
-            "Choice of learning rate": [
-                measured(full, "sft@lr=1.5e-4 sft sft@lr=6e-4", both, "validation")
-            ],
-            "80 paragraphs at learning rate 1e-3": [
-                measured(high, f"bm25 dense {trained}", RETRIEVAL, intervals=True),
-                measured(high, f"base {trained}", DRIFT, intervals=True),
-                measured(high, trained, VERSUS, "versus_sft", intervals=True),
-            ],
-            "Three values of ε": [measured(high, epsilons, both)],
-            "80 paragraphs at lower learning rates": [
-                measured(small, "sft@lr=1e-4 speakgr@lr=1e-4 sft speakgr", both),
-                measured(small, "speakgr@lr=1e-4 speakgr", VERSUS, "versus_sft", intervals=True),
-            ],
-            "Adding documents": [added_table(added)],
-            "A larger λ": [measured(full, f"speakgr adaptive {strict}", both, "validation")],
-            "More prompts": [measured(small, "sft speakgr speakgr@prompts=12", both, "validation")],
-            "Sampling ahead": [
-                measured(small, ahead, RETRIEVAL, intervals=True),
-                measured(small, ahead, DRIFT, intervals=True),
-            ],
-            "Chat": [measured("chat", "bm25 chat", ranking | spoken, intervals=True)],
+            "Chat": [measured("chat", "bm25 chat", headline, intervals=True)],
             "The course's run": [
-                measured("course", f"base bm25 {trained}", both),
-                measured("course", trained, VERSUS, "versus_sft", intervals=True),
+                measured("course", "bm25 sft speakgr adaptive nullspace", brief, intervals=True)
             ],
         },
-        "docs/scale.md": {"The cost of keeping language": [measured("cost", cheap, timed)]},
+        "docs/recommendation.md": {
+            "Results": [results_table(open_run(office.folder).rows(), scored, intervals=True)]
+        },
+        "docs/correcting.md": {
+            "Results": [
+                corrections_table(list(exam.rows.values())),
+                benchmarks_table(exam.benchmarks),
+            ]
+        },
     }
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/results.md", "docs/scale.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/results.md", "docs/recommendation.md", "docs/correcting.md"]
+)
 def test_tables_of_results_are_those_of_the_reference_runs(page):
     shown = {}
     for section in re.split(r"(?m)^#+ ", read_page(ROOT / page)):
-        for table in re.findall(r"(?m)^\|.*(?:\n\|.*)*", section):
-            if re.search(r"(?m)^\| (Method|base|bm25|dense|sft|speakgr|adaptive)\b", table):
-                shown.setdefault(section.partition("\n")[0], []).append(table)
+        for table in re.findall(r"(?m)^\| Method .*(?:\n\|.*)*", section):
+            shown.setdefault(section.partition("\n")[0], []).append(table)
     sections = results_tables()[page]
     assert shown == {heading: list(map(markdown, tables)) for heading, tables in sections.items()}
+
+
+def test_the_page_of_claims_is_what_its_command_writes(monkeypatch):
+    written = {}
+    monkeypatch.setattr(Path, "write_text", lambda path, text, **_: written.update({path: text}))
+    monkeypatch.setattr(go.Figure, "write_image", lambda _, path: written.update({path: None}))
+    runpy.run_path(str(ROOT / "data/reference/reproduction.py"))
+    page = ROOT / "docs/reproduction.md"
+    assert written[page] == page.read_text(encoding="utf-8")
+    assert len(re.findall(r"(?m)^\| [SOC]\d+ ", written[page])) == 19
+    assert written.keys() - {page} == set(ROOT.glob("docs/*.svg"))
 
 
 def test_the_table_of_trials_has_their_figures():
@@ -194,10 +173,7 @@ def test_every_relative_link_and_anchor_resolves():
     assert links and broken == []
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["xquad", "xquad-small", "xquad-small-added", "xquad-small-high-rate", "course", "office"],
-)
+@pytest.mark.parametrize("name", ["xquad-seeds/seed-0", "360m", "course", "office"])
 def test_a_reference_run_still_opens(name, tmp_path):
     page = write_report(bundled("reference") / name, tmp_path / "report.html")
     assert "What is the capital of France?" in page.read_text(encoding="utf-8")
@@ -206,46 +182,6 @@ def test_a_reference_run_still_opens(name, tmp_path):
 def test_the_settings_of_every_reference_run_can_be_read():
     folders = [path.parent for path in bundled("reference").rglob("manifest.json")]
     assert {Run(folder).config.seed for folder in folders} == {0, 1, 2}
-
-
-def baseline_tables():
-    """Each page, with the tables that it must hold."""
-    rivals, office = reference_run("rivals"), reference_run("office")
-    reread = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reread", "fkl": "FKL"}
-    corrected = [reference_run(name) for name in ("exam", "exam-chat")]
-    return {
-        "choosing": [
-            standings_table(standings(rivals.folder, rivals.methods, rivals.benchmarks)),
-            benchmarks_table(rivals.benchmarks),
-            chance_table(rivals.benchmarks),
-            results_table(list(reference_run("nullspace").rows.values()), reread, intervals=True),
-        ],
-        "results": [shares_table(read_json(bundled("reference") / "npm/conversations.json"))],
-        "recommendation": [
-            results_table(list(office.rows.values()), NEXT_ITEM, intervals=True),
-            standings_table(standings(office.folder, office.methods, None)),
-        ],
-        "correcting": [
-            *(corrections_table(list(run.rows.values())) for run in corrected),
-            benchmarks_table(corrected[0].benchmarks),
-        ],
-    }
-
-
-def test_the_tables_of_the_baselines_are_those_of_the_reference_runs():
-    for page, tables in baseline_tables().items():
-        text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
-        assert [table for table in map(markdown, tables) if table not in text] == []
-
-
-def test_the_paired_test_on_office_is_that_of_the_reference_run():
-    sft, prefix, markov = (
-        read_json(bundled("reference") / f"office/{name}/measures.json")["items"]["recall@10"]
-        for name in ("sft", "prefix", "markov")
-    )
-    page = (ROOT / "docs/recommendation.md").read_text(encoding="utf-8")
-    assert f"`markov` (paired p = {paired_p_value(sft, markov):.3f})" in page
-    assert f"`prefix` (p = {paired_p_value(sft, prefix):.3f})" in page
 
 
 def test_a_correction_is_used_as_its_page_says(tmp_path, monkeypatch, capsys):

@@ -146,6 +146,20 @@ def test_what_the_notebooks_say_of_our_runs():
     assert round(1 / gold.gold_f1_ratio["speakgr"]) == 4
     assert gold.gold_exact_match["sft"] == gold.gold_exact_match["speakgr"] == 0
     says(7, "keeps about a quarter", "neither gets an exact match")
+    xquad = reference_run("xquad-seeds/seed-0")
+    rows = xquad.rows
+    assert rows["sft@lr=4.5e-4"]["fkl"] > 5 * rows["sft"]["fkl"]
+    says(3, "over five times as far")
+    signs = {name: xquad.history(name)[-1]["sign_dissimilarity"] for name in xquad.methods}
+    assert signs["sft"] < min(signs["speakgr"], signs["nullspace"])
+    office = reference_run("office")
+    table = office.table().set_index("method")
+    assert (table.fkl_reduction[["interpolate", "orbit", "soup"]] > 0.8).all()
+    assert table["ndcg@10"][office.methods].max() < table["ndcg@10"][["markov", "prefix"]].min()
+    merges = office.curves().query("method == 'orbit' and merged == True")
+    assert set(merges.step.diff().dropna()) == {11, 12}
+    scores = table.benchmark_average
+    says(9, "over four fifths", "11 or 12", f"from {scores['base']:.2f} to {scores['sft']:.2f}")
     replies = read_records(course.folder.parent / "notes/replies.jsonl")
     assert [reply["searched"] for reply in replies] == [False, *[True] * 5, False]
     assert [len(reply["sources"]) for reply in replies] == [0, 1, 1, 1, 1, 0, 0]
