@@ -43,6 +43,13 @@ def test_a_claim_takes_its_worst_check_and_a_denial_its_best_method(denied, chec
     assert (verdict["direction"], verdict["size"]) == (expected, "–")
 
 
+@pytest.mark.parametrize(("direction", "size", "expected"), [(1, 0, NOISY), (-1, 1, FAILS)])
+def test_the_size_does_no_better_than_the_direction(direction, size, expected):
+    row = {"claim": "O3", "setting": "mine", "steps": 1, "denied": False, "method": "a"}
+    found = pd.DataFrame([row | {"direction": direction, "size": size}])
+    assert verdicts(found)["size"].item() == expected
+
+
 def test_every_claim_has_a_verdict_from_its_longest_run(found):
     table = summary(found).set_index("claim")
     assert list(table.index) == list(CLAIMS) and len(table) == 19

@@ -29,12 +29,7 @@ STATISTICS = {
     "reduction": lambda ours, other: 1 - ours / other,
 }
 # By their values, so that "and" is a minimum and "not" a change of sign.
-VERDICTS: dict[int | None, str] = {
-    1: "holds",
-    0: "too noisy to tell",
-    -1: "does not hold here",
-    None: "–",
-}
+VERDICTS = {1: "holds", 0: "too noisy to tell", -1: "does not hold here"}
 EARLY_STEPS = 32  # the probe that follows the paper's step 25
 
 
@@ -70,14 +65,17 @@ def findings(study: Mapping[str, Results]) -> pd.DataFrame:
 def verdicts(found: pd.DataFrame) -> pd.DataFrame:
     """A row for each claim and setting, with a claim's longest run first."""
 
-    def judge(own: pd.DataFrame, aspect: str) -> str:
+    def worst(own: pd.DataFrame, aspect: str) -> int:
         passed = own.groupby(["denied", "method"])[aspect].min().dropna()
-        values = (-value if denied else value for (denied, _), value in passed.items())
-        return VERDICTS[min(values, default=None)]
+        return min(-value if denied else value for (denied, _), value in passed.items())
+
+    def judge(own: pd.DataFrame) -> dict[str, str]:
+        direction = worst(own, "direction")
+        size = VERDICTS[min(direction, worst(own, "size"))] if own["size"].count() else "–"
+        return {"direction": VERDICTS[direction], "size": size}
 
     return pd.DataFrame(
-        {"claim": number, "setting": setting, "steps": steps}
-        | {aspect: judge(own, aspect) for aspect in ("direction", "size")}
+        {"claim": number, "setting": setting, "steps": steps} | judge(own)
         for number, of_claim in found.groupby("claim", sort=False)
         for (steps, setting), own in reversed([*of_claim.groupby(["steps", "setting"])])
     )
