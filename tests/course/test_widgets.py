@@ -22,6 +22,13 @@ def test_moving_a_control_calls_the_view_again():
     assert calls == [(("run",), {"step": step, "by": "a"}) for step in (1, 5)]
 
 
+def test_a_view_may_show_several_things(monkeypatch):
+    shown = []
+    monkeypatch.setattr(widgets, "display", shown.append)
+    explore(lambda step: (f"mark {step}", f"text {step}"), step=[1, 5]).children[0].value = 5
+    assert shown == ["mark 1", "text 1", "mark 5", "text 5"]
+
+
 def test_a_cleared_box_asks_nothing():
     asked = []
     box = explore(lambda query: asked.append(query), query=widgets.text_box(["a"], free=True))

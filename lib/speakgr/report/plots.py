@@ -47,7 +47,6 @@ LABELS = {
     "ndcg@10": "NDCG@10",
     "fkl": "FKL (nats per token)",
     "perplexity": "Perplexity",
-    "benchmark_average": "Mean benchmark score",
     "speak_loss": "Speak loss (nats per token)",
     "lambda": "Coefficient λ",
     "smoothed_kl": "K, the smoothed speak loss",
