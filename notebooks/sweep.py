@@ -55,5 +55,4 @@ for part in ("validation", "test"):
 validation = sweep.table("validation").set_index("method").dropna(subset=[measure, "fkl"])
 if (peer := given.against or "sft") in validation.index:
     as_good = validation[validation[measure] >= 0.97 * validation.loc[peer, measure]]
-    best = as_good["fkl"].idxmin()
-    print(f"Of those with 97% of {peer}'s validation {measure}, {best} drifts least.")
+    print(f"Of those with 97% of {peer}'s {measure}, {as_good['fkl'].idxmin()} drifts least.")

@@ -18,7 +18,11 @@ from speakgr.utils.files import read_json, replacing, write_json
 
 RECORD = ".speakgr-export.json"  # the checksum of each file that an export wrote
 EXAM = {"trained": "Trained", "reworded": "Reworded", "unseen": "Unseen"}
-PAIRED = {"mrr@10_difference": "MRR@10, difference", "fkl_reduction": "FKL, share removed"}
+PAIRED = {
+    "mrr@10_difference": "MRR@10, difference",
+    "ndcg@10_difference": "NDCG@10, difference",
+    "fkl_reduction": "FKL, share removed",
+}
 HEADINGS = tables.DRIFT | tables.MECHANISM | tables.COST | PAIRED | {"seeds": "Seeds"}
 # A page has room for a few intervals. The CSV has them all.
 WITH_INTERVALS = ("mrr@10", "ndcg@10", "reworded", "fkl", *PAIRED)
@@ -97,8 +101,8 @@ def _latex(groups: Mapping[str, Results], against: str | None, chosen: Sequence[
     columns = tables.present(columns, [*chain(*rows.values())])
     if unknown := [name for name in chosen if name not in columns]:
         raise UserError(
-            f"These runs have no figure {unknown[0]!r}. Choose from those of results.csv, without "
-            "_low and _high. Notebook 06, `speakgr answers` and `speakgr benchmarks` measure more."
+            f"These runs have no figure {unknown[0]!r}. Export without --columns to see them all. "
+            "Notebook 06, `speakgr answers` and `speakgr benchmarks` measure more."
         )
     lines = []
     for name, results in groups.items():
