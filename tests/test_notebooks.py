@@ -150,6 +150,23 @@ def test_what_the_notebooks_say_of_our_runs():
     rows = xquad.rows
     assert rows["sft@lr=4.5e-4"]["fkl"] > 5 * rows["sft"]["fkl"]
     says(3, "over five times as far")
+
+    def loses(name):
+        return rows[name]["versus_sft"]["intervals"]["mrr@10_difference"][1] < 0
+
+    orbits = ["orbit@tau=0.000375", "orbit", "orbit@tau=0.0015"]
+    targets = ["adaptive@epsilon=0.035", "adaptive", "adaptive@epsilon=0.28"]
+    assert {name for name in xquad.methods if "sft" not in name and loses(name)} == {
+        "nullspace",
+        *orbits,
+    }
+    for sweep, measure in [(orbits, "fkl"), (orbits, "mrr@10"), (targets, "fkl")]:
+        assert sorted(sweep, key=lambda name: rows[name][measure]) == sweep
+    assert 0.85 < rows[orbits[0]]["versus_sft"]["mrr@10_ratio"] < 0.9
+    assert rows["replay"]["fkl"] > rows["sft"]["fkl"]
+    assert rows["replay"]["perplexity"] < rows["base"]["perplexity"]
+    assert round(rows["speakgr"]["fkl"] / rows["nullspace"]["fkl"]) == 5
+    says(8, "a fifth of SpeakGR's drift", "nearly nine tenths", "all three rank below SFT")
     signs = {name: xquad.history(name)[-1]["sign_dissimilarity"] for name in xquad.methods}
     assert signs["sft"] < min(signs["speakgr"], signs["nullspace"])
     office = reference_run("office")
