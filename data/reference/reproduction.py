@@ -15,13 +15,13 @@ table = markdown(frame_table(summary(findings(open_study())).rename(columns=str.
 page = (HERE / "reproduction.template").read_text(encoding="utf-8").format(table=table)
 (DOCS / "reproduction.md").write_text(page, encoding="utf-8")
 
-seeds = open_run(*HERE.glob("xquad-seeds/seed-*")).table()
 xquad = open_run(HERE / "xquad-seeds/seed-0")
 figures = {
-    "headline": trade_off(seeds[seeds["method"].isin(MAIN)], "mrr@10"),
+    "headline": trade_off(xquad.table().query("method in @MAIN"), "mrr@10"),
     "xquad": trade_off(xquad.table(), "mrr@10", intervals=False),
     "drift": curves(xquad.curves().query("method in @MAIN or method == 'sft@lr=4.5e-4'"), "fkl"),
     "office": trade_off(open_run(HERE / "office").table(), "ndcg@10"),
 }
+figures["headline"].update_annotations(font_size=14)
 for name, figure in figures.items():
     figure.update_layout(margin_t=20).write_image(DOCS / f"{name}.svg")
