@@ -35,7 +35,7 @@ COLOURS = {
     "lora": "#56B4E9",
     "crn": "#000000",
 }
-SALT = 568  # one that sets far apart the variants which the course shows together
+SALT = 0  # one that sets far apart the variants which the course shows together
 ALIKE = 70  # colours nearer than this, in RGB, are taken for each other
 DASHES = ("solid", "dash", "dashdot", "longdash")  # for lines whose colours are alike
 # What an axis says. Any other key stands for itself.
