@@ -72,7 +72,8 @@ def test_the_first_pages_need_no_kernel_unless_a_notebook_was_edited(tmp_path, m
     assert "cells use SmolLM2-135M" in (pages / "03_forgetting.html").read_text(encoding="utf-8")
     index = BeautifulSoup((pages / "index.html").read_text(encoding="utf-8"), "html.parser")
     for method in ("base", "sft", "speakgr"):
-        assert reference_run().read(f"{method}/samples.json")[0]["text"] in index.get_text()
+        said = reference_run().read(f"{method}/samples.json")[0]["text"]
+        assert said.strip() in index.get_text()
     assert main(["notebooks", "03", "--model", "tiny", *options]) == 0
     assert ran == [edited, COURSE[2]]
 

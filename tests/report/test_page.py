@@ -12,8 +12,7 @@ from speakgr.course.run import Run
 from speakgr.report import plots, write_report
 from speakgr.report.figures import run_figures
 from speakgr.runs import export_results, open_run
-from speakgr.utils.files import read_json, write_json, write_jsonl
-from support import read_records
+from speakgr.utils.files import read_json, write_json
 
 
 class Page(HTMLParser):
@@ -61,8 +60,9 @@ def test_the_report_shows_no_folder_of_the_users(smoke_run, tmp_path):
 
 def test_an_orbit_that_never_merged_is_marked_in_every_table(tmp_path):
     export_results(reference_run("office").folder, tmp_path)
-    history = read_records(tmp_path / "orbit/history.jsonl")
-    write_jsonl(tmp_path / "orbit/history.jsonl", [step | {"merged": False} for step in history])
+    rows = reference_run("office").rows
+    rows["orbit"]["merges"] = 0
+    write_json(tmp_path / "results.json", {"rows": list(rows.values())})
     run = Run(tmp_path, "A copy", ["sft", "orbit", "soup"])
     shown = [views.results(run), views.versus_sft(run), views.standings(run), views.benchmarks(run)]
     for page in [*(view.data for view in shown), write_report(tmp_path).read_text("utf-8")]:

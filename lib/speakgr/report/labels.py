@@ -21,7 +21,7 @@ def place_names(
     grid = np.mgrid[0 : size[0] : 8, 0 : size[1] : 5].reshape(2, -1).T
     # The boxes that are taken: the middle of each, and half its size.
     middles = list(pixels)
-    halves = [np.array([7, 7])] * len(pixels)
+    halves = [np.array([14, 14])] * len(pixels)  # a point that others cover is drawn larger
     for name, pixel in zip(names, pixels, strict=True):
         lines = name.split("\n")
         half = np.array([3.5 * max(map(len, lines)) + 4, 7.2 * len(lines) + 1])
