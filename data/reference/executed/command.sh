@@ -4,7 +4,10 @@
 # to a notebook or to a run that one shows. Numbers, as in `command.sh 03 04`, choose notebooks.
 set -e
 rm -rf runs/recording
-speakgr notebooks "$@" --profile reference --device cpu --out runs/recording  # a setting makes it execute them
+for number in "${@:-}"; do  # a notebook that has no copy is executed
+    rm -f data/reference/executed/"$number"*.ipynb
+done
+speakgr notebooks "$@" --profile reference --out runs/recording
 python - <<'END'
 from pathlib import Path
 
