@@ -47,12 +47,13 @@ speakgr("export", *folders.values(), "--out", str(out / "paper"), *choices)
 # Means over the seeds, with 95% intervals. The test figures play no part in the choice.
 sweep = open_run(*folders.values())
 measure = MAIN_MEASURE[sweep.runs[0].task]
+tables = {}
 for part in ("validation", "test"):
-    table = sweep.table(part).dropna(subset=[measure, "fkl"])
+    table = tables[part] = sweep.table(part).dropna(subset=[measure, "fkl"])
     shown = table.filter(regex=f"^(method|{measure}|fkl)(_low|_high)?$")
     print(f"{part.capitalize()}:\n{markdown(frame_table(shown))}\n")
 
-validation = sweep.table("validation").set_index("method").dropna(subset=[measure, "fkl"])
+validation = tables["validation"].set_index("method")
 if (peer := given.against or "sft") in validation.index:
     as_good = validation[validation[measure] >= 0.97 * validation.loc[peer, measure]]
     print(f"Of those with 97% of {peer}'s {measure}, {as_good['fkl'].idxmin()} drifts least.")

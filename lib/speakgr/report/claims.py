@@ -15,7 +15,7 @@ from speakgr import runs
 from speakgr.errors import UserError
 from speakgr.runs import Row, Run
 from speakgr.runs.opened import Results, average, open_groups
-from speakgr.runs.results import compare, items_of
+from speakgr.runs.results import compare, items_of, reduction
 from speakgr.tables import frame_table
 from speakgr.utils.files import bundled, read_text
 
@@ -26,7 +26,7 @@ STATISTICS = {
     None: lambda ours, _: ours,
     "difference": sub,
     "ratio": truediv,
-    "reduction": lambda ours, other: 1 - ours / other,
+    "reduction": reduction,
 }
 # By their values, so that "and" is a minimum and "not" a change of sign.
 VERDICTS = {1: "holds", 0: "too noisy to tell", -1: "does not hold here"}
@@ -98,8 +98,9 @@ def _check(results: Results, check: Mapping[str, Any]) -> Iterator[Row]:
     """The interval is over the seeds that have the figure, or over the items if only one has."""
     measure, how, against = map(check.get, ("measure", "how", "against"))
     name = "any_difference"  # by this ending, `average` lets the interval pass 0 and 1
-    for method in filter(re.compile(check["method"]).fullmatch, results.table()["method"]):
-        seeds = []
+    methods = {method: None for run in results.runs for method in run.rows}
+    for method in filter(re.compile(check["method"]).fullmatch, methods):
+        seeds: list[Row] = []
         for run in results.runs:
             ours = _items(run, method).get(measure)
             other = _items(run, against or method).get(check.get("over", measure))

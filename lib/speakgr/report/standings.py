@@ -20,13 +20,13 @@ def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None
     """Each method's row, with its average on `board`, its DTIP, and a paired test against `sft`."""
     run = runs.Run(folder)
     measure = MAIN_MEASURE[run.task]
+    sft = run.measures("sft") if "sft" in run.finished else None
     averages = {row["method"]: row["average"] for row in board["rows"]} if board else {}
     rows = []
     for name in methods:
         own = run.measures(name)
         row = own["row"] | {"measure": measure, "average": averages.get(name), "fronts": []}
-        if name != "sft" and "sft" in run.finished:
-            sft = run.measures("sft")
+        if sft and name != "sft":
             row |= compare(own["items"], sft["items"], {"difference": (measure, sub)})
             row["p"] = paired_p_value(own["items"][measure], sft["items"][measure])
             if upgrade.same_hardware(run.record(name), run.record("sft")):  # a run may move

@@ -65,11 +65,7 @@ class Results:
 
 def open_groups(folders: Iterable[str | Path], against: str | None = None) -> dict[str, Results]:
     """The seeds of each setting, under its name. Runs differ in setting by model, data or SIDs."""
-    settings: dict[str, list[Path]] = {}
-    for run in map(Run, folders):
-        sids = run.has(runs.SIDS_FILE) and run.read(runs.SIDS_FILE)
-        key = checksum([sorted(run.manifest["checksums"].items()), sids])
-        settings.setdefault(key, []).append(run.folder)
+    settings = grouped((_setting(Run(folder)), folder) for folder in folders)
     groups = {}
     for number, seeds in enumerate(settings.values(), start=1):
         results = Results(*seeds, against=against)
@@ -77,6 +73,11 @@ def open_groups(folders: Iterable[str | Path], against: str | None = None) -> di
         name = f"{Path(config.data.source).name}, {model_name(config.model.name)}"
         groups[f"{name} ({number})" if name in groups else name] = results
     return groups
+
+
+def _setting(run: Run) -> str:
+    sids = run.has(runs.SIDS_FILE) and run.read(runs.SIDS_FILE)
+    return checksum([sorted(run.manifest["checksums"].items()), sids])
 
 
 def model_name(model: str) -> str:

@@ -18,11 +18,17 @@ BASELINES = {
     "recommendation": ("base", "popular", "prefix", "markov"),
 }
 FIGURES = ("recall@1", "recall@10", "mrr@10", "fkl", "perplexity", "top1_agreement", "sid_mass")
+
+
+def reduction(ours: Any, other: Any) -> Any:
+    return 1 - ours / other
+
+
 Comparisons = dict[str, tuple[str, Callable[[Any, Any], Any]]]  # a measure, and how two compare
 COMPARISONS: Comparisons = {
     "mrr@10_difference": ("mrr@10", operator.sub),
     "mrr@10_ratio": ("mrr@10", operator.truediv),
-    "fkl_reduction": ("fkl", lambda ours, sft: 1 - ours / sft),
+    "fkl_reduction": ("fkl", reduction),
 }
 # How the names begin of what a method has in common with the SFT that it is compared with.
 TRAINING = ("train.", "seed", "speakgr.training.", "speakgr.losses")
