@@ -124,3 +124,10 @@ def test_a_folder_with_no_run_or_no_claim_is_refused(tmp_path):
         open_study(str(tmp_path))
     with pytest.raises(UserError, match="test no claim"):
         findings(open_study([reference_run("chat").folder]))
+
+
+def test_a_ratio_whose_resamples_divide_by_zero_is_too_noisy_to_tell(monkeypatch):
+    items = {"sft": {"fkl": [0, 0, 3]}, "speakgr": {"fkl": [0.1, 0.1, 0.1]}}
+    monkeypatch.setattr("speakgr.report.claims._items", lambda run, name: items.get(name, {}))
+    own = findings(open_study([reference_run("course").folder])).set_index("claim").loc["S3"]
+    assert (own.value, own.direction) == (pytest.approx(0.9), 0) and pd.isna(own.value_low)

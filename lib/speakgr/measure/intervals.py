@@ -31,12 +31,16 @@ def proportion_interval(*groups: Sequence[float]) -> list[float]:
     return bounds.clip([0, share], [share, 1]).tolist()  # against rounding, at 0 and 1
 
 
+def student_interval(values: Sequence[float]) -> np.ndarray:
+    """For the mean of two or more values."""
+    return np.mean(values) + stats.t.ppf(QUANTILES, len(values) - 1) * stats.sem(values)
+
+
 def seed_interval(name: str, values: Sequence[float]) -> list[float]:
-    """Student's interval for a figure's mean over two or more seeds, cut to the figure's range."""
-    margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    """Student's interval for a figure's mean over seeds, cut to the figure's range."""
     least = -math.inf if name.endswith(("_difference", "_reduction")) else 0
     most = 1 if PROPORTION.search(name) or name.endswith("_reduction") else math.inf
-    return np.clip(np.mean(values) + margin * SIDES, least, most).tolist()
+    return np.clip(student_interval(values), least, most).tolist()
 
 
 def bootstrap(statistic: Callable[..., np.ndarray], *samples: Sequence[float]) -> list[float]:

@@ -13,8 +13,9 @@ import pandas as pd
 
 from speakgr import runs
 from speakgr.errors import UserError
+from speakgr.measure.intervals import student_interval
 from speakgr.runs import Row, Run
-from speakgr.runs.opened import Results, average, open_groups
+from speakgr.runs.opened import Results, open_groups
 from speakgr.runs.results import compare, items_of, reduction
 from speakgr.tables import frame_table
 from speakgr.utils.files import bundled, read_text
@@ -97,25 +98,25 @@ def summary(found: pd.DataFrame) -> pd.DataFrame:
 def _check(results: Results, check: Mapping[str, Any]) -> Iterator[Row]:
     """The interval is over the seeds that have the figure, or over the items if only one has."""
     measure, how, against = map(check.get, ("measure", "how", "against"))
-    name = "any_difference"  # by this ending, `average` lets the interval pass 0 and 1
     methods = {method: None for run in results.runs for method in run.rows}
     for method in filter(re.compile(check["method"]).fullmatch, methods):
-        seeds: list[Row] = []
+        values = []
         for run in results.runs:
             ours = _items(run, method).get(measure)
             other = _items(run, against or method).get(check.get("over", measure))
             if ours and other:
-                paired = compare({"": ours}, {"": other}, {name: ("", STATISTICS[how])})
-                if name in paired:
-                    seeds.append({"method": method} | paired)
-        if not seeds:
+                paired = compare({"": ours}, {"": other}, {"value": ("", STATISTICS[how])})
+                if "value" in paired:
+                    values.append(paired["value"])
+                    # A ratio has no interval if a resample divides by zero.
+                    interval = paired["intervals"].get("value", [np.nan] * 2)
+        if not values:
             continue
-        found = average(seeds) if seeds[1:] else seeds[0]
-        low, high = found["intervals"][name]
+        low, high = student_interval(values) if values[1:] else interval
         yield {
             "method": method,
             "figure": " ".join(filter(None, [measure, how, against and f"against {against}"])),
-            "value": found[name],
+            "value": np.mean(values),
             "value_low": low if low < high else np.nan,
             "value_high": high if low < high else np.nan,
             "paper": check.get("paper", []),
