@@ -5,11 +5,17 @@ Start with `python sweep.py --profile smoke`. The same command resumes a stopped
 """
 
 import argparse
+import re
 import sys
+from itertools import chain
 from pathlib import Path
 
 from speakgr.cli import main
+from speakgr.headless.parameters import split_methods
+from speakgr.report.claims import open_study
 from speakgr.runs import open_run
+from speakgr.runs.opened import grouped_table
+from speakgr.runs.results import BASELINES
 from speakgr.tables import MAIN_MEASURE, frame_table, markdown
 
 parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
@@ -28,6 +34,13 @@ if "09" in given.notebooks and not any(word.startswith("--data") for word in oth
 
 out = given.out or Path("runs", f"sweep-{given.profile}")
 methods = given.methods or ",".join(["sft", *(f"speakgr@weight={w:g}" for w in given.weights)])
+
+# The export would refuse these only after all the training.
+rows = split_methods(re.sub("[^,+]*:", "", methods))  # my_loss.py:MyLoss is the row MyLoss
+known = {*rows, *chain(*BASELINES.values()), *grouped_table(open_study()), ""}
+for name in [given.against, *given.columns.replace("_difference", "").split(",")]:
+    if name not in known:
+        parser.error(f"{name!r} is none of {rows}, nor a figure. Mend --against or --columns.")
 
 
 def speakgr(*words: str) -> None:

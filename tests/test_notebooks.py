@@ -221,3 +221,13 @@ def test_one_command_takes_a_method_of_ones_own_to_a_paper(tmp_path, monkeypatch
     assert last_row.startswith("| ReverseKL") and verdict.endswith("drifts least.")
     table = (tmp_path / "runs/sweep-smoke/paper/results.tex").read_text(encoding="utf-8")
     assert mean in last_row and f"ReverseKL & {mean}" in table and "FKL, share removed" in table
+
+
+@pytest.mark.parametrize("option", [["--against", "speakgr"], ["--columns", "fkl,mrr"]])
+def test_a_sweep_refuses_a_wrong_name_before_it_trains(option, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["sweep.py", "--profile", "smoke", *option])
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit):
+        runpy.run_path(str(notebooks_folder() / "sweep.py"), run_name="__main__")
+    assert f"'{option[1].split(',')[-1]}' is none of" in capsys.readouterr().err
+    assert not any(tmp_path.iterdir())
