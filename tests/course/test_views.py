@@ -8,7 +8,7 @@ from bs4 import BeautifulSoup
 from IPython.core.interactiveshell import InteractiveShell
 from markupsafe import escape
 
-from speakgr.course import figures, open_lesson, rate_sweep, reference_run, views
+from speakgr.course import figures, open_lesson, reference_run, views
 from speakgr.course.run import Run
 from speakgr.errors import UserError
 from speakgr.runs import export_results
@@ -127,10 +127,6 @@ def test_a_data_frame_is_shown_with_its_intervals_counts_and_gaps():
         for cell in soup(views.table(frame.astype({"fkl_high": float}), "")).select("th, td")
     ]
     assert cells == ["n", "fkl", "1", "0.500 [0.250, 1.000]", "2", "–"]
-
-
-def test_the_sweep_has_sft_at_each_rate_and_speakgr():
-    assert sorted(rate_sweep()["method"]) == ["sft", "sft@lr=4.5e-4", "speakgr"]
 
 
 def test_data_frames_hold_the_mechanisms_measures():

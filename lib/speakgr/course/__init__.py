@@ -10,7 +10,6 @@ from speakgr.course.lesson import (
     open_lesson,
     open_shop,
     paper,
-    rate_sweep,
     reference_run,
 )
 from speakgr.course.widgets import explore
@@ -27,7 +26,6 @@ __all__ = [
     "open_lesson",
     "open_shop",
     "paper",
-    "rate_sweep",
     "reference_run",
     "views",
 ]

@@ -1,5 +1,7 @@
 """What the notebooks' figures share. A figure that one notebook alone shows is made in its cell."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 import plotly.express as px
 import plotly.graph_objects as go
@@ -41,8 +43,9 @@ def curves(run: Run, *keys: str, beside: Run | None = None) -> go.Figure:
     return figure
 
 
-def by_measure(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
-    """A row for each `method` and `measure`: its `value`, and its interval `above` and `below`."""
+def bars(run: Run, keys: Sequence[str], across: str, up: str) -> go.Figure:
+    """Each method's test figures under these keys, with intervals. The last two name the axes."""
+    table = run.table()
     parts = [
         table[["method"]].assign(
             measure=key,
@@ -52,4 +55,15 @@ def by_measure(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
         )
         for key in keys
     ]
-    return pd.concat(parts).dropna(subset="value")
+    return px.bar(
+        pd.concat(parts).dropna(subset="value"),
+        x="measure",
+        y="value",
+        error_y="above",
+        error_y_minus="below",
+        color="method",
+        color_discrete_map=run.colours,
+        barmode="group",
+        labels={"measure": across, "value": up},
+        title=repr(run),
+    )

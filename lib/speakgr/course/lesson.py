@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from speakgr import runs
 from speakgr.config import Config, default_folder, with_overrides
 from speakgr.course.run import ITEMS, Run, benchmark_files, hide_progress_bars
@@ -163,13 +161,7 @@ def reference_run(name: str = "course", methods: Methods | None = None) -> Run:
             f"methods: the reference run {name} has no {first}. Choose from "
             f"{', '.join(held)}, or train it under another profile."
         )
-    return Run(folder, "Our reference run", wanted)
-
-
-def rate_sweep() -> pd.DataFrame:
-    """The test figures of SFT at each learning rate that we tried on XQuAD, and SpeakGR's."""
-    table = reference_run("xquad-seeds/seed-0").table()
-    return table[table["method"].str.fullmatch("sft.*|speakgr")]
+    return Run(folder, "Our reference run" if name == "course" else f"Our run “{name}”", wanted)
 
 
 def notes() -> Path:
