@@ -1,5 +1,5 @@
 #!/bin/sh
-# Rebuilds these folders: about five hours on one core. Run it from the repository's root,
+# Rebuilds these folders: about six hours on one core. Run it from the repository's root,
 # with SPEAKGR_DATA naming a folder that holds xquad/, wikitext-2-raw/ and benchmarks/.
 set -e
 export OMP_NUM_THREADS=1
@@ -9,10 +9,10 @@ train() {
 }
 
 for seed in 0 1 2; do
-    train $seed sft,speakgr,nullspace
+    train $seed sft,speakgr,nullspace,adaptive
 done
 speakgr answers runs/xquad-seed-0
-train 0 adaptive,sft@lr=4.5e-4,orbit,orbit@tau=0.000375,orbit@tau=0.0015,replay,adaptive@epsilon=0.28,adaptive@epsilon=0.035
+train 0 sft@lr=4.5e-4,orbit,orbit@tau=0.000375,orbit@tau=0.0015,replay,adaptive@epsilon=0.28,adaptive@epsilon=0.035
 train 0 speakgr@prompts=6@max_tokens=32@passage_every=0@positions=sampled@rollout_every=1    # the paper's speak loss
 python - <<'END'
 from pathlib import Path
