@@ -21,7 +21,7 @@ from speakgr.tables import frame_table
 from speakgr.utils.files import bundled, read_text
 
 CLAIMS = tomllib.loads(read_text(bundled("reference") / "claims.toml"))
-STUDY = ("xquad-seeds", "cranfield", "360m", "course", "office", "crn-exam")
+STUDY = ("xquad-seeds", "squad", "cranfield", "360m", "course", "office", "crn-exam")
 TASKS = {"S": "retrieval", "O": "recommendation", "C": "correction"}
 STATISTICS = {
     None: lambda ours, _: ours,
@@ -128,7 +128,7 @@ def _check(results: Results, check: Mapping[str, Any]) -> Iterator[Row]:
 
 def lies_in(low: float, high: float, least: float, most: float) -> int:
     """1 if the interval is inside the range, −1 if it is outside, and 0 if it crosses an end."""
-    return (least < low and high < most) - (high <= least or most <= low)
+    return int(least < low and high < most) - (high <= least or most <= low)
 
 
 def _items(run: Run, method: str) -> dict[Any, list[float]]:
