@@ -64,10 +64,10 @@ def over_seeds(columns, order="base bm25 dense sft speakgr adaptive nullspace"):
     """A row that trains nothing is the same under each seed."""
     found = {row["method"]: row for row in open_run(*SEEDS).rows()}
     rows = [
-        row | ({} if "steps" in row else {"intervals": {}, "seeds": None})
+        row | ({} if "steps" in row else {"intervals": {}})
         for row in map(found.get, order.split())
     ]
-    return results_table(rows, columns, intervals=columns.keys() - {"seeds", "sid_mass"})
+    return results_table(rows, columns, intervals=columns.keys() - {"sid_mass"})
 
 
 def results_tables():
@@ -79,12 +79,13 @@ def results_tables():
     reading = {"gold_f1": "Right passage", "retrieved_f1": "Own passage", "none_f1": "No passage"}
     xquad, office, exam = map(reference_run, ["xquad-seeds/seed-0", "office", "crn-exam"])
     scored = {"ndcg@10": "NDCG@10", "fkl": "FKL", "benchmark_average": "Benchmarks"}
+    long = {"recall@10": "Recall@10"} | brief | {"perplexity": "Perplexity"}
     graded = {"ndcg@10": "nDCG@10"} | brief
     return {
-        "README.md": {"Results": [over_seeds(headline | {"seeds": "Seeds"}, README_ROWS)]},
+        "README.md": {"Results": [over_seeds(headline, README_ROWS)]},
         "docs/results.md": {
             "XQuAD on three seeds": [
-                over_seeds(headline | {"seeds": "Seeds"}),
+                over_seeds(headline),
                 over_seeds(drifts, "sft speakgr adaptive nullspace"),
             ],
             "Question answering": [
@@ -93,6 +94,7 @@ def results_tables():
             "Baselines": [
                 measured("xquad-seeds/seed-0", " ".join(xquad.methods), brief, intervals=True)
             ],
+            "A long run on SQuAD": [measured("squad", README_ROWS, long, intervals=True)],
             "A larger model": [measured("360m", "bm25 sft nullspace", brief, intervals=True)],
             "Cranfield": [
                 measured("cranfield", "bm25 dense sft nullspace", graded, intervals=True)

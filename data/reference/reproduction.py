@@ -19,7 +19,7 @@ xquad = open_run(HERE / "xquad-seeds/seed-0")
 figures = {
     "headline": trade_off(xquad.table().query("method in @MAIN"), "mrr@10"),
     "xquad": trade_off(xquad.table(), "mrr@10", intervals=False),
-    "drift": curves(xquad.curves().query("method in @MAIN or method == 'sft@lr=4.5e-4'"), "fkl"),
+    "drift": curves(open_run(HERE / "squad").curves(), "fkl"),
     "office": trade_off(open_run(HERE / "office").table(), "ndcg@10"),
 }
 figures["headline"].update_annotations(font_size=14)
