@@ -64,8 +64,7 @@ def over_seeds(columns, order="base bm25 dense sft speakgr adaptive nullspace"):
     """A row that trains nothing is the same under each seed."""
     found = {row["method"]: row for row in open_run(*SEEDS).rows()}
     rows = [
-        row | ({} if "steps" in row else {"intervals": {}})
-        for row in map(found.get, order.split())
+        row | ({} if "steps" in row else {"intervals": {}}) for row in map(found.get, order.split())
     ]
     return results_table(rows, columns, intervals=columns.keys() - {"sid_mass"})
 
@@ -94,7 +93,7 @@ def results_tables():
             "Baselines": [
                 measured("xquad-seeds/seed-0", " ".join(xquad.methods), brief, intervals=True)
             ],
-            "A long run on SQuAD": [measured("squad", README_ROWS, long, intervals=True)],
+            "A long run on SQuAD": [measured("squad", f"base {README_ROWS}", long, intervals=True)],
             "A larger model": [measured("360m", "bm25 sft nullspace", brief, intervals=True)],
             "Cranfield": [
                 measured("cranfield", "bm25 dense sft nullspace", graded, intervals=True)

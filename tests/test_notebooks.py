@@ -139,8 +139,10 @@ def test_what_the_notebooks_say_of_our_runs():
     names = ["course", *(f"xquad-seeds/seed-{seed}" for seed in range(3))]
     removed = [reference_run(name).rows["speakgr"]["versus_sft"]["fkl_reduction"] for name in names]
     says(4, f"removes about {round(min(removed), 1):.0%} to {round(max(removed), 1):.0%},")
-    long = reference_run("squad").rows["speakgr"]["versus_sft"]["fkl_reduction"]
-    says(4, f"the share is {long:.0%}.")
+    long = reference_run("squad").table().set_index("method")
+    says(4, f"the share is {long.fkl_reduction['speakgr']:.0%}.")
+    assert long["mrr@10_difference_high"]["nullspace"] < 0
+    says(8, "in our long run on SQuAD it is not")
     effect = course.spectrum().pivot(index="band", columns="method", values="effect")
     assert effect.sft[15] > 0.9 * effect.sft.sum()
     assert round(effect.sft.sum() / effect.nullspace.sum()) == 5

@@ -56,6 +56,7 @@ def test_every_claim_has_a_verdict_from_its_longest_run(found):
     assert set(table["direction"]) <= {HOLDS, NOISY, FAILS}
     longest = found.sort_values("steps").groupby("claim")["setting"].last()
     assert table["setting"].to_dict() == longest.to_dict()
+    assert found.steps.min() == 24  # the course's; a correction's steps count too
 
 
 def figure(found, claim, data, method, nth=0):

@@ -54,7 +54,7 @@ def findings(study: Mapping[str, Results]) -> pd.DataFrame:
             if run.task != TASKS[number[0]]:
                 continue
             found = [list(_check(results, check)) for check in claim["checks"]]
-            steps = max((row.get("steps") or 0 for row in run.rows.values()), default=0)
+            steps = max(map(len, map(run.history, run.finished)), default=0)
             place = {"claim": number, "setting": setting, "steps": steps}
             if all(found):
                 rows += [place | row for row in chain(*found)]
