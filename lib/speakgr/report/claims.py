@@ -54,9 +54,9 @@ def findings(study: Mapping[str, Results]) -> pd.DataFrame:
             if run.task != TASKS[number[0]]:
                 continue
             found = [list(_check(results, check)) for check in claim["checks"]]
-            steps = max(map(len, map(run.history, run.finished)), default=0)
-            place = {"claim": number, "setting": setting, "steps": steps}
             if all(found):
+                steps = max(map(len, map(run.history, run.finished)), default=0)
+                place = {"claim": number, "setting": setting, "steps": steps}
                 rows += [place | row for row in chain(*found)]
     if not rows:
         raise UserError("These runs test no claim. Give finished runs that hold sft or crn.")
