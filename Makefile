@@ -5,7 +5,7 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 READY := $(VENV)/.installed
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: run test lint stamp lab setup
+.PHONY: run test lint lab setup
 
 run: $(READY)  # make run ARGS="--profile smoke"
 	@echo "First the recorded course, which trains nothing. Each page can be read once it is written."
@@ -20,9 +20,6 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/nbstripout --verify --keep-id notebooks/*.ipynb
-
-stamp: $(READY)  # declare lib a release; see docs/architecture.md
-	$(BIN)/python -c "from speakgr.experiment.code import stamp; stamp()"
 
 lab: $(READY)
 	$(BIN)/jupyter lab notebooks

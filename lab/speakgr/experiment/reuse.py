@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from speakgr import __version__, runs
+from speakgr import runs
 from speakgr.config import Config, with_defaults, with_overrides
 from speakgr.errors import UserError
 from speakgr.experiment.code import code_of
@@ -15,6 +15,7 @@ from speakgr.measure.machine import choose_device, describe_hardware
 from speakgr.runs import Run, identity, upgrade
 from speakgr.runs.paths import leads_to, places_of
 from speakgr.utils.files import Checksums, JsonObject, write_json
+from speakgr.version import VERSION
 
 LIBRARIES = ("torch", "transformers", "accelerate", "sentence-transformers", "ir-measures")
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ def claim(
         "paths": places_of(config, folder),
     }
     hardware = describe_hardware(choose_device(config.device))
-    versions = {"speakgr": __version__, "python": platform.python_version()}
+    versions = {"speakgr": VERSION, "python": platform.python_version()}
     manifest: JsonObject = {
         "format_version": upgrade.FORMAT_VERSION,
         "versions": versions | {name: version(name) for name in LIBRARIES},

@@ -1,14 +1,15 @@
 """What lets a `model/` folder stand alone: its SID table, its threshold and its model card."""
 
+from importlib.resources import files
 from pathlib import Path
 
 from jinja2 import Template
 
 from speakgr import runs
 from speakgr.config import Config
-from speakgr.utils.files import read_json, read_text, write_json, write_text
+from speakgr.utils.files import read_json, write_json, write_text
 
-CARD = Path(__file__).parents[1] / "pages" / "model_card.md"
+CARD = (files("speakgr.pages") / "model_card.md").read_text(encoding="utf-8")
 FIGURES = {
     "recall@1": "Recall@1",
     "mrr@10": "MRR@10",
@@ -31,7 +32,7 @@ def publish_model(method: Path, config: Config, row: runs.Row) -> None:
     write_json(folder / runs.SIDS_FILE, read_json(method.parent / runs.SIDS_FILE))
     figures = row | chat.get("test", {})
     name = config.model.name
-    card = Template(read_text(CARD), trim_blocks=True, keep_trailing_newline=True).render(
+    card = Template(CARD, trim_blocks=True, keep_trailing_newline=True).render(
         original=Path(name).name if Path(name).exists() else name,
         method=method.name,
         saved=saved,

@@ -86,7 +86,7 @@ TEMPLATE = {
 HEIGHT = 400
 AROUND = 140  # pixels of a figure's height that go to its title, its x axis and a short legend
 CONFIG = {"displaylogo": False, "showSendToCloud": False}
-FIT = (files("speakgr") / "pages/fit.js").read_text(encoding="utf-8")
+FIT = (files("speakgr.pages") / "fit.js").read_text(encoding="utf-8")
 WIDTHS = (260, 350, 500, 700, 900)  # of the figures for which points' names are placed
 FEW = 6  # more methods than this are a crowd
 # A point's place on each axis of the trade-off, and the ends of its interval.

@@ -26,7 +26,7 @@ from speakgr.tables import (
 from speakgr.utils.files import write_text
 
 PAGES = Environment(
-    loader=PackageLoader("speakgr", "pages"), autoescape=True, undefined=StrictUndefined
+    loader=PackageLoader("speakgr.pages", "."), autoescape=True, undefined=StrictUndefined
 )
 
 

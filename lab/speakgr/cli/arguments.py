@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from speakgr import __version__
 from speakgr.cli import commands, using
 from speakgr.data.readers.sources import FORMATS, NAMES
 from speakgr.errors import UserError
 from speakgr.headless.parameters import split_methods
 from speakgr.runs import Run
 from speakgr.utils.signals import handling
+from speakgr.version import VERSION
 
 DATA_HELP = f"{FORMATS}, histories, or one of {', '.join(NAMES)}"
 PROFILES_HELP = "laptop (default), gpu, paper, orbit, course or smoke"
@@ -53,7 +53,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="speakgr", description="Train a generative retriever that can still speak."
     )
-    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("--version", action="version", version=VERSION)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(function: Callable[..., None], summary: str, *options: str) -> Callable[..., Any]:

@@ -1,0 +1,1 @@
+"""The templates of the report, the notebooks' pages and the model card."""

@@ -1,0 +1,3 @@
+"""The version of speakgr. A stored result names the version that made it."""
+
+VERSION = "0.3.0"
