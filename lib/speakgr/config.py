@@ -77,6 +77,7 @@ class DataSettings(Section):
     passage_words: NonNegativeInt | None = None
     passage_overlap: float = Field(default=0.2, ge=0, le=0.5)
     markdown: bool = True
+    encoding: str | None = None  # by default UTF-8, or what a byte order mark declares
     held_out: Literal["sentences", "spans"] = "sentences"
 
 
@@ -193,9 +194,14 @@ class AdaptiveSettings(Section):
     max_weight: float = Controller.max_weight
     weight: float = 1.0
     stage_2_weight: PositiveFloat | None = None
+    reference_steps: PositiveInt | None = None  # the length of run that alpha and eta are meant for
 
-    def controller(self) -> Controller:
-        return Controller(**self.model_dump(exclude={"stage_2_weight"}))
+    def controller(self, steps: int | None = None) -> Controller:
+        """Return a new controller, scaled to a run of `steps` if `reference_steps` is set."""
+        controller = Controller(**self.model_dump(exclude={"stage_2_weight", "reference_steps"}))
+        if steps and self.reference_steps:
+            return controller.scaled(self.reference_steps, steps)
+        return controller
 
     @model_validator(mode="after")
     def _makes_a_controller(self) -> Self:
@@ -290,6 +296,7 @@ class EvaluationSettings(Section):
     chat_prompts: NonNegativeInt = 16
     reread: int = Field(default=0, ge=0, le=10)  # of the ten results
     snapshots: tuple[PositiveInt, ...] = ()
+    mechanism: bool = False
 
 
 class Config(Section):

@@ -1,7 +1,7 @@
 """The feedback controller that sets λ, the weight of the speak loss."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass
@@ -9,7 +9,7 @@ class Controller:
     """Raise λ while the smoothed KL is above `epsilon`, and lower it while it is below.
 
     The defaults are the paper's. They move λ by at most 1% a step, so a run of a few
-    hundred steps needs a larger `eta` and a smaller `alpha`.
+    hundred steps needs a larger `eta` and a smaller `alpha`, which `scaled` gives.
     """
 
     epsilon: float = 1.0  # ε, the KL to hold, in nats per token
@@ -32,6 +32,16 @@ class Controller:
                 f"weight is {self.weight}, with limits {self.min_weight} and {self.max_weight}; "
                 "choose 0 < min_weight <= weight <= max_weight"
             )
+
+    def scaled(self, reference_steps: int, steps: int) -> "Controller":
+        """Return a copy for a run of `steps`, of a controller meant for `reference_steps`.
+
+        One step counts as k = √(reference_steps / steps) of the longer run's, so α becomes α^k
+        and η becomes k·η. The whole ratio would be too much: the speak loss is as noisy in a
+        short run as in a long one, and the optimiser takes as many steps to answer a new λ.
+        """
+        k = math.sqrt(reference_steps / steps)
+        return replace(self, alpha=self.alpha**k, eta=k * self.eta)
 
     def update(self, kl: float) -> float:
         """Observe this step's token-mean speak loss D, and return the next step's λ."""

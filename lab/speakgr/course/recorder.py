@@ -15,7 +15,7 @@ from speakgr.errors import UserError
 from speakgr.exam import take_exam
 from speakgr.experiment.inputs import Inputs, read_inputs
 from speakgr.experiment.snapshots import SHOWN_PROMPTS, sample, speak, take_snapshot, token_kl
-from speakgr.measure.comparison import compare_layers, compare_outputs
+from speakgr.measure.comparison import measure_mechanism
 from speakgr.methods.nullspace import ordinary_text
 from speakgr.model import Retriever, SidModel
 from speakgr.model.spectrum import Spectrum, decompose, mlp_outputs, second_moments
@@ -118,7 +118,7 @@ class Recorder:
     def mechanism(self, method: str) -> dict[str, Any]:
         teacher, student = map(self.model, ["base", method])
         blocks = torch.tensor(self.inputs.drift_texts["test"].blocks[:MECHANISM_BLOCKS])
-        return compare_outputs(teacher, student, blocks) | compare_layers(teacher, student, blocks)
+        return measure_mechanism(teacher, student, blocks)
 
 
 def _middle(model: SidModel) -> nn.Linear:

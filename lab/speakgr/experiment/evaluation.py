@@ -13,6 +13,7 @@ from speakgr import runs
 from speakgr.experiment.inputs import Inputs
 from speakgr.experiment.not_found import Gains, measure_chat
 from speakgr.experiment.snapshots import speak
+from speakgr.measure.comparison import measure_mechanism
 from speakgr.measure.intervals import mean_interval
 from speakgr.measure.retrieval import own_documents, summarise, trec_run
 from speakgr.model import Retriever, SidModel, speak_loss
@@ -86,6 +87,12 @@ class Evaluation:
             self.row["chat_fkl"] = total / sum(len(reply.sample) for reply in replies)
         on_first(write_json, self.folder / runs.SAMPLES_FILE, speak(self.inputs, model))
 
+    def add_mechanism(self, model: SidModel) -> None:
+        """Record how the model's outputs and layers differ from the teacher's on the test text."""
+        blocks = torch.tensor(self.inputs.drift_texts["test"].blocks)
+        found = measure_mechanism(self.inputs.teacher, model, blocks)
+        on_first(write_json, self.folder / runs.MECHANISM_FILE, found)
+
     def save(self) -> None:
         removed = sorted(read_removed(self.folder.parent))
         measures = {"row": self.row, "items": self.items, "removed": removed}
@@ -111,6 +118,8 @@ def measure_method(inputs: Inputs, search: Search, folder: Path) -> None:
     with torch.autocast(retriever.model.device.type, enabled=False):  # keeps the weights' casts
         evaluation.add_search(search, retriever)
         evaluation.add_language(retriever.model)
+        if inputs.config.evaluation.mechanism:
+            evaluation.add_mechanism(retriever.model)
     history = runs.Run(folder.parent).history(folder.name)
     merged = [bool(record["merged"]) for record in history if "merged" in record]
     evaluation.row |= {

@@ -14,6 +14,11 @@ POSITIONS = {"all": slice(None), "all but the first": slice(1, None)}
 DETAILED_POSITIONS = 24
 
 
+def measure_mechanism(teacher: SidModel, student: SidModel, blocks: Tensor) -> JsonObject:
+    """Return what a method's `mechanism.json` holds. blocks: (blocks, tokens)."""
+    return compare_outputs(teacher, student, blocks) | compare_layers(teacher, student, blocks)
+
+
 @torch.no_grad()
 def compare_outputs(teacher: SidModel, student: SidModel, blocks: Tensor) -> JsonObject:
     """Means over every position that has a next token, in all and `by_block`.
@@ -60,9 +65,13 @@ def compare_layers(teacher: SidModel, student: SidModel, blocks: Tensor) -> Json
 
 
 def _states(model: SidModel, blocks: Tensor) -> list[Tensor]:
-    """For each layer, (blocks, tokens, hidden)."""
-    output = model.backbone("speak")(blocks.to(model.device), output_hidden_states=True)
-    return [states.cpu() for states in output.hidden_states]
+    """Return each layer's states, in the model's own precision: (blocks, tokens, hidden)."""
+    by_block = []
+    with torch.autocast(model.device.type, torch.bfloat16, enabled=model.autocast):
+        for block in blocks.to(model.device):
+            output = model.backbone("speak")(block[None], output_hidden_states=True)
+            by_block.append([states.float().cpu() for states in output.hidden_states])
+    return [torch.cat(layer) for layer in zip(*by_block, strict=True)]
 
 
 def _opening(values: Tensor) -> list[float]:

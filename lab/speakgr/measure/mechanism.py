@@ -37,6 +37,10 @@ def linear_cka(teacher_states: Tensor, student_states: Tensor) -> float:
 
     Both states: (positions, hidden), row for row.
     """
-    exact = teacher_states.cpu().double(), student_states.cpu().double()  # MPS has no float64
-    x, y = (states - states.mean(0) for states in exact)
-    return float((x.T @ y).square().sum() / ((x.T @ x).norm() * (y.T @ y).norm()))
+    x, y = (states - states.mean(0) for states in (teacher_states.float(), student_states.float()))
+
+    def size_of_product(left: Tensor, right: Tensor) -> float:
+        # Its squares can overflow float32, and MPS has no float64.
+        return float((left.T @ right).cpu().double().norm())
+
+    return size_of_product(x, y) ** 2 / (size_of_product(x, x) * size_of_product(y, y))

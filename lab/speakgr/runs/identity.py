@@ -16,10 +16,10 @@ FREE_SETTINGS = {
     # These cannot change a result.
     "train.checkpoint_every", "train.micro_batch_size", "train.gradient_checkpointing",
     "train.fsdp", "train.compile", "train.tracker", "speak.micro_batch_size", "sids.grow",
-    "evaluation.batch_size", "evaluation.snapshots",
+    "evaluation.batch_size", "evaluation.snapshots", "evaluation.mechanism",
     # These find an input, whose contents are compared instead.
     "data.source", "data.max_documents", "data.queries", "data.judgments", "data.query_ids",
-    "data.id_column", "data.text_column", "data.title_column", "recommend.items",
+    "data.id_column", "data.text_column", "data.title_column", "data.encoding", "recommend.items",
     "language.text", "language.other_text", "language.prompts", "language.drift_text",
     "model.name", "sids.embeddings", "sids.file", "pseudo_queries.file",
 }  # fmt: skip

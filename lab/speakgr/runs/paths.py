@@ -14,7 +14,7 @@ SETTINGS = (
     "pseudo_queries.file", "pseudo_queries.model",
 )  # fmt: skip
 # These keep their meaning beside a file of the same name.
-BUILT_IN = ("tiny", "hashed", "sample", "sample-shop", "xquad", "xquad-small")
+BUILT_IN = ("tiny", "hashed", "sample", "sample-shop", "xquad", "xquad-small", "nq-open")
 Places = dict[str, list[str]]  # by setting: paths to try in turn, absolute or from the run folder
 
 

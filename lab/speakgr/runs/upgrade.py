@@ -44,9 +44,11 @@ BEFORE: FlatSettings = {
     "speak.passage_every": 0,
     "speak.positions": "sampled",
     "speak.text": "sampled",
+    "adaptive.reference_steps": None,
     "nullspace.budget": None,
     "recommend.batch_of": "windows",
     "evaluation.chat_prompts": 0,
+    "evaluation.mechanism": False,
     "evaluation.reread": 0,
 }
 # Other values that a setting had by default, in any profile, up to version 0.2. Those runs did not

@@ -28,6 +28,8 @@ class Adaptive(SpeakGR):
         return self.controller.weight
 
     def loss(self, model: nn.Module, step: Step) -> Iterator[Tensor]:
+        if step.index == 0:  # the run's length is known from here on
+            self.controller = self.context.config.adaptive.controller(step.total)
         if step.stage == "pseudo_queries" and self.coming_reset is not None:
             self.controller.weight = self.coming_reset
             self.coming_reset = None

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Mode = Literal["retrieve", "speak"]
 Rows = slice | Tensor
+ONEDNN_WEIGHTS = 2**20  # in a head; for a smaller one, converting costs more than it saves
 
 
 class Wrapper:
@@ -214,9 +215,26 @@ def _rounding(dtype: torch.dtype) -> float:
 
 def _project(states: Tensor, weight: Tensor) -> Tensor:
     states = states.to(weight.dtype)
-    if weight.dim() == 2:
-        return F.linear(states, weight)
-    return torch.einsum("blh,lch->blc", states, weight).clone()  # FSDP warns of a view
+    if weight.dim() == 3:
+        return torch.einsum("blh,lch->blc", states, weight).clone()  # FSDP warns of a view
+    if _suits_onednn(states, weight):
+        return F.linear(states.to_mkldnn(), weight).to_dense()
+    return F.linear(states, weight)
+
+
+def _suits_onednn(states: Tensor, weight: Tensor) -> bool:
+    """Return whether this is a large float32 product on a CPU.
+
+    torch gives those to MKL, which on AMD's processors has less than half of oneDNN's speed.
+    """
+    return (
+        states.is_cpu
+        and states.dtype == torch.float32
+        and states.numel() > 0
+        and weight.numel() >= ONEDNN_WEIGHTS
+        and torch.backends.mkldnn.is_available()
+        and not torch.is_autocast_enabled("cpu")
+    )
 
 
 def _in_training(
@@ -289,11 +307,12 @@ class Decoder:
         run = partial(self.model, tokens, self.mode, rows=rows, cache=cache)
         if not self.model.autocast or lm.config._attn_implementation != "eager":
             return run()
-        lm.set_attn_implementation(lm.get_correct_attn_implementation(None))
+        # `set_attn_implementation` would walk through every module, twice for each token.
+        lm.config._attn_implementation = lm.get_correct_attn_implementation(None)
         try:
             return run()
         finally:
-            lm.set_attn_implementation("eager")
+            lm.config._attn_implementation = "eager"
 
 
 class BeamDecoder(Decoder):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from speakgr.config import DataSettings
-from speakgr.data.readers import hub, irds, trec
+from speakgr.data.readers import hub, irds, nq_open, trec
 from speakgr.data.readers.beir import CORPUS_FILE, read_beir
 from speakgr.data.readers.columns import Records
 from speakgr.data.readers.corpus import Corpus, warn_left_out
@@ -32,6 +32,7 @@ FORMATS = (
 )
 XQUAD_SMALL_DOCUMENTS = 80  # the first 16 articles
 NAMES = ("sample", "xquad-small", *hub.NAMED)
+LOCAL_COPIES = {"xquad": "xquad/xquad.en.json", "nq-open": nq_open.LOCAL_FILE}
 PAPERS_NAMES = {"msmarco": "ms300k", "nq": "nq320k"}
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ log = logging.getLogger(__name__)
 def _local(source: str) -> Path | None:
     if source == "sample":
         return SAMPLE_FOLDER / "corpus.json"
-    return locate("xquad/xquad.en.json" if source == "xquad" else source)
+    return locate(LOCAL_COPIES.get(source, source))
 
 
 def named_to_fetch(source: str) -> hub.Named | None:
@@ -95,6 +96,8 @@ def _read(source: str, settings: DataSettings) -> Corpus:
         return irds.read_irds(source, settings)
     if source.startswith(hub.PREFIX):
         return hub.load_any(source, settings)
+    if source == "nq-open":
+        return nq_open.load_nq_open()
     if path := _local(source):
         return _read_path(path, settings)
     if source in hub.NAMED:
