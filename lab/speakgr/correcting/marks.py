@@ -44,6 +44,7 @@ def _summary(marks: pd.DataFrame) -> JsonObject:
     return {
         "questions": len(marks),
         "scores": marks.score.tolist(),
+        "base_answered": [int(bool(said)) for said in marks.before],
         "right": float(marks.score.mean()),
         "interval": proportion_interval(marks.score),
         "fixed": sum(marks.gain > 0),

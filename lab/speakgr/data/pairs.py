@@ -12,6 +12,7 @@ from speakgr.errors import UserError
 from speakgr.utils.files import SAMPLE_FOLDER
 
 PARTS = ("reworded", "unseen", "trained")  # as they are reported: the last can be memorised
+LONG_WORD = re.compile(r"\w{5,}")  # shorter ones, such as "what", are in every question
 COLUMNS = {
     "question": Column(
         "question", "query", "prompt", "context", "input", "instruction", needed=True
@@ -80,11 +81,20 @@ def read_pairs(name: str) -> list[Pair]:
 
 
 def with_unseen(pairs: list[Pair]) -> list[Pair]:
-    """`pairs`, and the sample's unseen questions if they have none, to show what breaks."""
+    """Return `pairs`, and if none of them is unseen, the sample's that they do not teach."""
     if any(pair.part == "unseen" for pair in pairs):
         return pairs
-    own = {pair.key for pair in pairs}
-    return pairs + [p for p in read_pairs("sample") if p.part == "unseen" and p.key not in own]
+    unseen = [pair for pair in read_pairs("sample") if pair.part == "unseen"]
+    return pairs + [one for one in unseen if not any(_teaches(pair, one) for pair in pairs)]
+
+
+def _teaches(taught: Pair, asked: Pair) -> bool:
+    """Return whether `taught` is the same question, or a related one with the same answer."""
+    if taught.key == asked.key:
+        return True
+    first, second = (set(LONG_WORD.findall(pair.question.casefold())) for pair in (taught, asked))
+    is_related = bool(first & second)
+    return is_related and f" {wording(asked.answers[0])} " in f" {wording(taught.answers[0])} "
 
 
 def _question(row: Cells, place: str) -> str:

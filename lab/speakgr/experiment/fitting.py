@@ -63,6 +63,14 @@ def fit(
 
     steps = len(batches)
     done = len(state.history)
+    if config.train.warmup_steps > steps:
+        log.warning(
+            "%s has %d steps, and a warm-up of %d, so it never reaches its learning rate. "
+            "Lower train.warmup_steps.",
+            variant.name,
+            steps,
+            config.train.warmup_steps,
+        )
     if done >= steps:  # a checkpoint too has enough steps, if documents were removed since
         state.method.finish(state.model)
         state.history[-1].pop("snapshot", None)  # the last look must be at this model

@@ -147,6 +147,13 @@ def write_index(
     """
     write_tensors(folder / runs.EMBEDDINGS_FILE, {"documents": documents, "queries": queries})
     counts = code_use(sids) | {"reconstruction_error": None}
+    for level, used in enumerate(counts["codes_used"], start=1):
+        if used == 1 and len(sids) > 1:
+            log.warning(
+                "Every SID has the same code at level %d, so that level tells no documents apart. "
+                "Lower sids.levels or sids.codes.",
+                level,
+            )
     write_json(folder / runs.DIAGNOSTICS_FILE, diagnostics or {"nearest": counts, "final": counts})
     tokens = map(to_tokens, sids.tolist())
     write_json(folder / runs.SIDS_FILE, dict(zip(collection.texts, tokens, strict=True)))
