@@ -9,7 +9,7 @@ from speakgr.config import load_config
 from speakgr.correcting import experiment
 from speakgr.correcting.marks import changes, first_lines, mark, marks_by_part
 from speakgr.correcting.tuition import encode_answer, encode_as_written, question_template
-from speakgr.data.pairs import Pair, read_pairs
+from speakgr.data.pairs import Pair, read_pairs, with_unseen
 from speakgr.errors import UserError
 from speakgr.measure.answers import says
 from speakgr.model.pretrained import tiny_tokenizer
@@ -149,3 +149,15 @@ def test_a_bad_method_is_refused_before_any_work(method, message, tmp_path, caps
     options = ["--profile", "smoke", "--out", str(tmp_path / "run"), "--methods", method]
     assert main(["correct", "sample", *options]) == 2
     assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_a_bundled_question_that_is_taught_in_other_words_is_not_unseen():
+    taught = [
+        Pair("Which planet do people call red?", ["Mars"], "trained", ""),
+        Pair("Who wrote Macbeth?", ["William Shakespeare"], "trained", ""),
+        Pair("Name a city on the Tiber.", ["Rome"], "trained", ""),  # the same answer, by chance
+        Pair("Which planet has rings?", ["Saturn"], "trained", ""),
+    ]
+    unseen = {pair.question for pair in read_pairs("sample") if pair.part == "unseen"}
+    left_out = unseen - {pair.question for pair in with_unseen(taught)}
+    assert left_out == {"Which planet is called the red planet?", "Who wrote Hamlet?"}
