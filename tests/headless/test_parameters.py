@@ -40,6 +40,8 @@ def test_the_reference_profile_does_not_pretend_to_follow_a_setting(change):
     [
         *[(".5", 0.5), ("1e-4", 1e-4), ("3", 3), ("False", False), ("None", None)],
         *[("[1, 2]", [1, 2]), ("2024-03-01", "2024-03-01"), ("12:30:00", "12:30:00")],
+        ("[2024-03-01, [12:30:00]]", ["2024-03-01", ["12:30:00"]]),
+        ("{n = 1, at = [2024-03-01T12:30:00]}", {"n": 1, "at": ["2024-03-01T12:30:00"]}),
     ],
 )
 def test_a_parameter_has_the_type_that_papermill_gives_it(text, value):

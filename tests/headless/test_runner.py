@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -7,9 +8,11 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from bs4 import BeautifulSoup
 from nbclient.output_widget import OutputWidget
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
+from speakgr import runs
 from speakgr.cli import main
 from speakgr.headless import runner
 from speakgr.headless.kernel import execute
@@ -62,6 +65,8 @@ def test_a_page_has_its_pasted_pictures_and_no_local_path(tmp_path, tmp_path_fac
     [
         ("1 / 0", "ZeroDivisionError"),
         ("raise SystemExit(0)", "SystemExit"),
+        ("%no_such_magic", "UsageError: Line magic function `%no_such_magic`"),
+        ("%%writefile\nno name was given", "UsageError"),
         ("def end(code):\n    !exit {code}\nend(0)\nend(3)", "CalledProcessError"),
         ("import os; os._exit(1)", "The kernel died"),
         ("import ipywidgets\nipywidgets.interact(lambda x: 1 / x, x=0)", "ZeroDivisionError"),
@@ -85,7 +90,7 @@ def test_any_traceback_stops_the_run_and_names_its_place(source, error, tmp_path
         (["-p", "profil", "smoke"], "01_semantic_ids.ipynb has no parameter 'profil'"),
         (["--set", "train.rate=1"], "no setting 'train.rate'"),
         (["--profile", "huge"], "no profile 'huge'"),
-        (["--profile", "referense"], "paper, reference, smoke"),
+        (["--profile", "referense"], "reference, "),
         (["--profile", "reference", "--seed", "1"], "seed cannot change"),
         (["99"], "no notebook 99"),
         (["1", "01"], "the same name"),
@@ -106,6 +111,91 @@ def test_a_readers_notebooks_are_never_overwritten(tmp_path, capsys):
     assert main(["notebooks", str(edited), "--out", "."]) == 2
     assert "overwritten by its own copy" in capsys.readouterr().err
     assert edited.read_bytes() == before
+
+
+def test_copies_have_the_profile_that_was_asked_for_and_no_other_change(tmp_path):
+    assert main(["notebooks", "--copy", "class", "--profile", "reference"]) == 0
+    for path in runner.find([], everything=True):
+        expected = path.read_text("utf-8").replace(
+            r'"profile = \"course', r'"profile = \"reference'
+        )
+        assert json.loads((tmp_path / "class" / path.name).read_bytes()) == json.loads(expected)
+    assert runner._defaults(tmp_path / "class/03_forgetting.ipynb")["profile"] == "reference"
+
+    path = notebook(parameters="old_profile = 'a'\nprofile: str | None = None  # mine")
+    assert main(["notebooks", path, "--copy", "class", "-p", "profile", "smoke"]) == 0
+    assert runner._defaults(tmp_path / "class" / path) == {"old_profile": "a", "profile": "smoke"}
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        (["--profile", "referense"], "referense"),
+        (["mine.ipynb", "--profile", "smoke"], "mine.ipynb"),
+        (["--profile", "smoke", "--data", "my.json"], "data"),
+        (["--model", "tiny"], "model"),
+        (["--seed", "0"], "seed"),
+        (["--out", "run"], "out"),
+        (["--methods", "sft"], "methods"),
+        (["--device", "cpu"], "overrides"),
+        (["--set", "train.lr=1"], "overrides"),
+        (["-p", "folders", "runs"], "folders"),
+    ],
+)
+def test_copy_refuses_an_option_that_it_cannot_follow(options, named, tmp_path, capsys):
+    notebook()
+    assert main(["notebooks", *options, "--copy", "class"]) == 2
+    assert named in capsys.readouterr().err and not (tmp_path / "class").exists()
+
+
+def test_a_second_command_in_one_folder_is_refused_until_the_first_has_ended(tmp_path, monkeypatch):
+    first, second = (notebook(name=name) for name in ("first.ipynb", "second.ipynb"))
+    statuses = []
+
+    def execute_with_a_rival(path, result, *_):
+        if path.name == first:
+            statuses.append(main(["notebooks", second, "--out", str(tmp_path / "run")]))
+            statuses.append(main(["notebooks", second, "--out", "other"]))
+            with runs.locked(tmp_path / "run"):  # the notebook itself can still train there
+                shutil.copyfile(path, result)
+        else:
+            shutil.copyfile(path, result)
+
+    monkeypatch.setattr(runner, "execute", execute_with_a_rival)
+    assert main(["notebooks", first, "--out", "run"]) == 0
+    index = tmp_path / "run/executed/index.html"
+    assert statuses == [2, 0] and "second" not in index.read_text("utf-8")
+    assert main(["notebooks", second, "--out", "run"]) == 0
+    links = BeautifulSoup(index.read_text("utf-8"), "html.parser").select("a")
+    assert [link["href"] for link in links] == ["first.html", "second.html"]
+
+
+def test_a_page_shows_what_each_cell_showed_last(tmp_path):
+    (tmp_path / "{mine}").mkdir()  # papermill reads a path as a format string
+    (tmp_path / "{mine}/plot.png").write_bytes(b"picture")
+    path = notebook(
+        "from tqdm.auto import tqdm\nfrom ipywidgets import *\nfrom IPython.display import *",
+        "for _ in tqdm(range(5), 'a<b'):\n    list(tqdm(range(3), 'inner', leave=False))",
+        "bar = IntProgress(min=1, max=9)\ndisplay(VBox([Label('<b>'), bar]))\nbar.value = 4",
+        "shown = Output()\nwith shown:\n    print(days)\nshown",
+        "VBox([IntSlider(), bar])",
+        "Math(r'\\alpha')",
+        "Markdown('![](plot.png)')",
+        name="{mine}/a.ipynb",
+        parameters="days = None",
+    )
+    assert main(["notebooks", path, "--out", "{run}", "-p", "days", "[{from = 2024-03-01}]"]) == 0
+    page = BeautifulSoup((tmp_path / "{run}/executed/a.html").read_text("utf-8"), "html.parser")
+    *_, loop, box, output, control, latex, picture = page.select(".code_cell")
+    for cell, expected in [(loop, (5, 5)), (box, (3, 8))]:
+        [bar] = cell.select("progress")
+        assert (float(bar["value"]), float(bar["max"])) == expected
+    assert "a<b: 100% 5/5" in " ".join(loop.select_one(".widgets").get_text().split())
+    assert "<b>" in box.select_one(".output").get_text()
+    assert output.select_one(".output").get_text().strip() == "[{'from': '2024-03-01'}]"
+    assert page.select(".note") == control.select(".note") != [] and not control.progress
+    assert latex.math.get_text() == "α"
+    assert picture.img["src"] == "data:image/png;base64,cGljdHVyZQ=="
 
 
 def test_a_notebooks_own_parameters_choose_its_folder(tmp_path, capsys):

@@ -14,7 +14,7 @@ import papermill
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_core.utils import run_sync
-from nbclient.exceptions import DeadKernelError
+from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbclient.output_widget import OutputWidget
 from papermill.clientwrap import PapermillNotebookClient
 from papermill.engines import Engine, papermill_engines
@@ -31,7 +31,10 @@ logging.getLogger("papermill.translators").setLevel(logging.ERROR)
 
 @contextmanager
 def shared_kernel() -> Iterator[AsyncKernelManager]:
-    """For notebooks that leave nothing behind but variables: torch is then imported only once."""
+    """Yield one kernel for several notebooks, so that torch is imported only once.
+
+    Only variables are cleared between them, so they must leave nothing else behind.
+    """
     kernel = _OwnKernel(kernel_name="python3")
     try:
         yield kernel
@@ -43,10 +46,14 @@ def shared_kernel() -> Iterator[AsyncKernelManager]:
 def execute(
     path: Path, result: Path, parameters: dict[str, Any], kernel: AsyncKernelManager | None = None
 ) -> None:
+    """Execute the notebook at `path` into the copy `result`, in a new kernel unless one is given.
+
+    A cell that fails raises a `UserError`, which names the notebook and the cell.
+    """
     try:
         papermill.execute_notebook(
-            path,
-            result,
+            _as_template(path.absolute()),  # recorded in the copy, where its page finds pictures
+            _as_template(result),
             parameters,
             engine_name=ENGINE,
             kernel_name="python3",
@@ -58,27 +65,35 @@ def execute(
         raise UserError(f"{path.name}, {error}\nThe executed copy is {result}.") from error
 
 
+def _as_template(path: Path) -> str:
+    """Return the path with its braces doubled, since papermill reads it as a format string."""
+    return str(path).replace("{", "{{").replace("}", "}}")
+
+
 class _OwnKernel(AsyncKernelManager):
-    """This interpreter, whichever other one the user has registered as `python3`."""
+    """This kernel runs the present interpreter, even if another is registered as `python3`."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"kernel_spec_manager": KernelSpecManager(kernel_dirs=[])})
+        """Hide every registered kernel, which leaves only ipykernel's own."""
+        options["kernel_spec_manager"] = KernelSpecManager(kernel_dirs=[])
+        super().__init__(**options)
         self.transport_encryption = "auto"  # where the kernel can; it warns otherwise
 
 
 class _SilentOutput(OutputWidget):
-    """nbclient echoes an Output widget's state to the kernel on the socket whose reply it awaits.
+    """This stand-in for an Output widget sends nothing back to the kernel.
 
-    The send can swallow that reply's wake-up, and the run then waits for ever. `explore` keeps
-    clear of this, but a reader's own `interact` does not.
+    nbclient's own sends its state on the socket whose reply it awaits. The send can swallow that
+    reply's wake-up, and the run then waits for ever. `explore` keeps clear of this, but a reader's
+    own `interact` does not.
     """
 
     def send(self, *arguments: Any, **options: Any) -> None:
-        pass
+        """Drop the message."""
 
 
 class _StrictClient(PapermillNotebookClient):
-    """Any traceback stops the run: one inside a widget, and that of `SystemExit(0)`, too."""
+    """This client stops at any error, even one inside a widget or a `SystemExit(0)`."""
 
     failure: str | None = None
     stopped_by = 0  # a signal's number
@@ -86,16 +101,21 @@ class _StrictClient(PapermillNotebookClient):
     is_busy = False
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
+        """Make a client whose Output widgets are silent."""
         super().__init__(*arguments, **options)
         self.widget_registry["@jupyter-widgets/output"]["OutputModel"] = _SilentOutput
 
     def process_message(self, message: dict[str, Any], *place: Any) -> Any:
+        """Handle a message from the kernel, and remember the first traceback among them."""
         if message["msg_type"] == "error" and self.failure is None:
             self.failure = "{ename}: {evalue}".format(**message["content"])
         return super().process_message(message, *place)
 
     def stop(self, number: int, frame: Any) -> None:
-        """Pass a signal on, since the kernel has a session of its own, and let training save."""
+        """Interrupt the kernel at the first signal, so that training saves. A second kills it.
+
+        The kernel has a session of its own, so the terminal's signals do not reach it.
+        """
         if not self.stopped_by:
             self.stopped_by = number
             self.stopped_at = time.monotonic()
@@ -108,10 +128,13 @@ class _StrictClient(PapermillNotebookClient):
             run_sync(self.km.provisioner.kill)()
 
     def execute_cell(self, cell: Any, index: int) -> None:
+        """Execute one cell, and raise an error if it failed or if a signal has arrived."""
         try:
             if not self.stopped_by:
                 self.is_busy = True
                 super().execute_cell(cell, index)
+        except CellExecutionError as error:  # a wrong use of a magic fails with no traceback
+            self.failure = self.failure or f"{error.ename}: {error.evalue}"
         except DeadKernelError:
             self.failure = "The kernel died. If memory ran out, lower train.micro_batch_size."
         finally:
@@ -124,8 +147,11 @@ class _StrictClient(PapermillNotebookClient):
 
 
 class _StrictEngine(Engine):
+    """This engine makes papermill execute a notebook with `_StrictClient`."""
+
     @classmethod
     def execute_managed_notebook(cls, manager: Any, kernel_name: str, **given: Any) -> None:
+        """Execute every cell, and then clear the variables of a kernel that is shared."""
         client = _StrictClient(
             manager,
             km=given.get("kernel"),
@@ -136,8 +162,10 @@ class _StrictEngine(Engine):
             startup_timeout=120,
             stderr_file=sys.stderr,  # training's progress bar
         )
-        # Only in the course: a view of the reader's own may be too slow to draw at every value.
-        environment = os.environ | ({FOR_PAGES: "1"} if given.get("kernel") else {})
+        environment = dict(os.environ)
+        # Only the course shares a kernel. A reader's view may be too slow to draw at every value.
+        if given.get("kernel"):
+            environment[FOR_PAGES] = "1"
         try:
             with handling(client.stop):
                 client.execute(env=environment)
@@ -145,7 +173,7 @@ class _StrictEngine(Engine):
             if client.kc:  # the kernel lives on
                 client.kc.execute("%reset -f", silent=True)
                 client.kc.stop_channels()
-            if client.stopped_by:  # it was only put off
+            if client.stopped_by:  # the signal was only put off
                 signal.raise_signal(client.stopped_by)
 
 

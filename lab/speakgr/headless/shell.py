@@ -1,4 +1,4 @@
-"""An IPython extension, under which a `!` line that fails stops its cell."""
+"""Extend IPython so that a `!` line that fails stops its cell."""
 
 from subprocess import CalledProcessError
 from typing import Any
@@ -7,10 +7,15 @@ from IPython.utils.process import system
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """IPython's own setting for this, `system_raise_on_error`, is newer than many installs."""
+    """Make the shell raise an error when the command of a `!` line fails.
+
+    IPython's own setting for this, `system_raise_on_error`, is newer than many installs.
+    """
 
     def run(line: str) -> None:
-        status = shell.user_ns["_exit_code"] = system(shell.var_expand(line, depth=1))
+        """Run one command, and raise an error unless its exit status is 0."""
+        status = system(shell.var_expand(line, depth=1))
+        shell.user_ns["_exit_code"] = status
         if status:
             raise CalledProcessError(status, line)
 
