@@ -84,7 +84,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     add("--methods", metavar="a,b", help=f"default: each notebook's own; {variants}")
     pair = ("NAME", "VALUE")
     add("-p", "--parameter", action="append", nargs=2, default=[], metavar=pair, help="may repeat")
-    add("--copy", type=Path, metavar="DIR", help="only copy the notebooks there, to work on them")
+    add("--copy", type=Path, metavar="DIR", help="only copy the notebooks there; takes --profile")
 
     add = command(commands.inspect, "read a dataset and print one JSON object", "--config", "--set")
     add("data", metavar="DATA", help=DATA_HELP)

@@ -42,7 +42,7 @@ def notebooks(arguments: argparse.Namespace) -> None:
     paths = runner.find(arguments.notebooks, everything=everything)
     if arguments.copy:
         scripts = [] if arguments.notebooks else [notebooks_folder() / name for name in SCRIPTS]
-        runner.copy(paths + scripts, arguments.copy)
+        runner.copy(paths + scripts, arguments.copy, parameters)
         print(f"Copied. Open them with: jupyter lab {arguments.copy}")
         return
     print(f"Open {runner.run(paths, parameters)}")
