@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from safetensors import SafetensorError
+
 GATED = (
     "Accept its licence on its page on the Hugging Face Hub, and then log in with "
     "`hf auth login`, or set HF_TOKEN."
@@ -55,6 +57,11 @@ def loading(what: str) -> Iterator[None]:
         yield
     except UserError:
         raise
+    except SafetensorError as error:
+        raise UserError(
+            f"Cannot load {what}: a file of its weights is damaged ({cause_of(error)}).\n"
+            "Delete that file, and copy or download it again."
+        ) from error
     except Exception as error:  # the hub's client and each file's parser raise their own kinds
         cause = cause_of(error)
         if "gated repo" in str(error):  # the words of the hub's client, and of transformers

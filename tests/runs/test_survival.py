@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from speakgr.cli import main
+from speakgr.model.saving import record_checksums
 from speakgr.utils.files import read_json
 from support import read_records, without_cost
 
@@ -120,6 +121,7 @@ def test_weights_that_only_their_owner_may_read_are_named(notes_run, monkeypatch
 def test_missing_weights_are_not_filled_in(notes_run, tmp_path, capsys):
     path = shutil.copytree(notes_run, tmp_path / "run") / "speakgr/model/model.safetensors"
     save_file({k: v.clone() for k, v in load_file(path).items() if k != "model.norm.weight"}, path)
+    record_checksums(path.parent)
     assert main(["search", str(tmp_path / "run"), "hens"]) == 2
     assert "lack weights such as model.norm.weight" in capsys.readouterr().err
 
@@ -149,6 +151,7 @@ def test_a_strangers_folder_runs_none_of_its_code(
         (model / "model.safetensors").unlink()
         springs = type("Trap", (), {"__reduce__": lambda self: (open, (str(sprung), "w"))})
         torch.save(springs(), model / "pytorch_model.bin")
+        record_checksums(model)
     elif trap == "model code":
         names = dict.fromkeys(("AutoConfig", "AutoModelForCausalLM"), "trap.Trap")
         change(model / "config.json", model_type="trap", auto_map=names)

@@ -17,8 +17,13 @@ Speaker = tuple[SidModel, Tokenizer]
 
 
 def open_model(method: Path, config: Config) -> Retriever:
-    device = choose_device(config.device)
-    return load_retriever(method / runs.MODEL_FOLDER, device, bfloat16=in_bfloat16(config))
+    """Return the retriever that was saved in a method's folder."""
+    return load_retriever(
+        method / runs.MODEL_FOLDER,
+        choose_device(config.device),
+        bfloat16=in_bfloat16(config),
+        remedy=f"Restore it from a copy, or delete {method} and repeat the command that made it.",
+    )
 
 
 def open_original(config: Config) -> Speaker:

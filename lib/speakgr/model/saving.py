@@ -1,13 +1,14 @@
 """A retriever on disk: a plain Hugging Face folder, with any adapter inside it."""
 
 import os
+import zlib
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from speakgr.correction import load_correction
-from speakgr.errors import UserError, intact
+from speakgr.errors import UserError, cause_of, intact
 from speakgr.model import adapter
 from speakgr.model.conversing import ChatTemplate
 from speakgr.model.network import SidModel
@@ -23,6 +24,7 @@ from speakgr.utils.templates import parse_template
 DESCRIPTION_FILE = "retrieval.json"
 TABLE_FILE = "sids.json"
 SID_BIAS = -30.0
+RESTORE = "Restore the model from a copy."
 
 
 def save_retriever(retriever: Retriever, folder: Path) -> None:
@@ -65,6 +67,47 @@ def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path
             model.correction.save(draft / adapter.FOLDER)
             description["adapter"] = "crn"
         write_json(draft / DESCRIPTION_FILE, description)
+        record_checksums(draft)
+
+
+def record_checksums(folder: Path) -> None:
+    """Write the CRC-32 of each weights file of a model folder into its `retrieval.json`.
+
+    Whatever rewrites the weights calls `check_weights` before, and this afterwards.
+    """
+    path = folder / DESCRIPTION_FILE
+    checksums = {name: _crc32(file) for name, file in _weights_files(folder).items()}
+    write_json(path, read_json(path) | {"checksums": checksums})
+
+
+def check_weights(folder: Path, remedy: str = RESTORE) -> None:
+    """Refuse a model folder in which a weights file is unreadable, missing or changed."""
+    files = _weights_files(folder)
+    for file in files.values():
+        if not os.access(file, os.R_OK):  # which safetensors would call missing
+            raise UserError(f"You may not read {file}. Ask its owner to run `chmod a+r` on it.")
+    with intact(folder / DESCRIPTION_FILE, remedy):
+        checksums = read_json(folder / DESCRIPTION_FILE).get("checksums", {}).items()
+    for name, recorded in checksums:
+        if name not in files:
+            raise UserError(f"{folder / name} is missing. {remedy}")
+        if _crc32(files[name]) != recorded:
+            raise UserError(f"{folder / name} is damaged (it fails its checksum). {remedy}")
+
+
+def _weights_files(folder: Path) -> dict[str, Path]:
+    """Return the model's shards and any adapter or correction, by their names in the folder."""
+    files = sorted(folder.rglob("*.safetensors"))
+    return {file.relative_to(folder).as_posix(): file for file in files}
+
+
+def _crc32(path: Path) -> str:
+    """Return the checksum of a file. Every search waits for it, and SHA-256 is slower."""
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            value = zlib.crc32(block, value)
+    return f"{value:08x}"
 
 
 def saved_vocabulary(saved: JsonObject) -> Vocabulary:
@@ -79,17 +122,22 @@ def saved_vocabulary(saved: JsonObject) -> Vocabulary:
 
 
 def load_retriever(
-    folder: str | Path, device: str | torch.device = "cpu", *, bfloat16: bool = False
+    folder: str | Path,
+    device: str | torch.device = "cpu",
+    *,
+    bfloat16: bool = False,
+    remedy: str = RESTORE,
 ) -> Retriever:
-    """Open a method's `model/` folder."""
+    """Open a method's `model/` folder. `remedy` tells the user what to do if it is damaged."""
     folder = Path(folder)
     path = folder / DESCRIPTION_FILE
     saved = read_json(path)
-    for weights in folder.rglob("*.safetensors"):
-        if not os.access(weights, os.R_OK):  # which safetensors would call missing
-            raise UserError(f"You may not read {weights}. Ask its owner to run `chmod a+r` on it.")
-    lm, tokenizer = load_pretrained(str(folder.absolute()), only_safetensors=True)
-    with intact(path):
+    check_weights(folder, remedy)
+    try:
+        lm, tokenizer = load_pretrained(str(folder.absolute()), only_safetensors=True)
+    except UserError as error:  # whose own remedy is for a model that the user named
+        raise UserError(f"{cause_of(error)}\nIts files may be damaged. {remedy}") from error
+    with intact(path, remedy):
         vocabulary = saved_vocabulary(saved)
         template = parse_template(tokenizer, saved["query_template"])
         template = ChatTemplate(**vars(template)) if vocabulary.switch else template

@@ -1,0 +1,89 @@
+"""A saved model is whole, or it is refused."""
+
+import shutil
+from functools import partial
+
+import pytest
+from safetensors.torch import load, save_file
+
+from speakgr.cli import main
+from speakgr.errors import UserError
+from speakgr.model.pretrained import load_pretrained
+from speakgr.model.saving import load_retriever, record_checksums, save_retriever
+from speakgr.utils.files import read_json, write_json
+from trainings import Training
+
+
+def flip(path, at=-3):
+    content = bytearray(path.read_bytes())
+    content[at] ^= 1
+    path.write_bytes(content)
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-100])
+
+
+def saved(folder, method="sft"):
+    """Save a model in several shards, and return its weights files."""
+    retriever = Training(method).retriever
+    lm = retriever.model.lm
+    lm.save_pretrained = partial(lm.save_pretrained, max_shard_size="50KB")
+    save_retriever(retriever, folder)
+    return sorted(folder.rglob("*.safetensors"))
+
+
+@pytest.mark.parametrize("method", ["sft", "gated_lora", "crn"])
+def test_damage_to_any_weights_file_is_named(tmp_path, method):
+    files = saved(tmp_path / "model", method)
+    assert len(files) > 2 and (files[0].parent.name == "adapter") == (method != "sft")
+    for path in files:
+        whole = path.read_bytes()
+        for damage in (flip, partial(flip, at=20), cut, type(path).unlink):
+            damage(path)
+            with pytest.raises(UserError, match=f"{path.name} is (damaged|missing)"):
+                load_retriever(tmp_path / "model")
+            path.write_bytes(whole)
+    assert load_retriever(tmp_path / "model").model.vocabulary.codes == 4
+
+
+def test_rewritten_weights_open_once_their_checksums_are_recorded(tmp_path):
+    folder = tmp_path / "model"
+    for path in saved(folder):
+        zeros = {name: weight.zero_() for name, weight in load(path.read_bytes()).items()}
+        save_file(zeros, path)
+    with pytest.raises(UserError, match="checksum"):
+        load_retriever(folder)
+    record_checksums(folder)
+    assert not any(weight.any() for weight in load_retriever(folder).model.parameters())
+
+
+def test_a_model_without_checksums_opens_unless_it_is_truncated(tmp_path):
+    folder = tmp_path / "model"
+    files = saved(folder)
+    description = read_json(folder / "retrieval.json")
+    del description["checksums"]
+    write_json(folder / "retrieval.json", description)
+    assert load_retriever(folder).model.vocabulary.codes == 4
+
+    cut(files[0])
+    for open_ in (load_retriever, load_pretrained):
+        with pytest.raises(UserError, match="is damaged") as refusal:
+            open_(str(folder))
+        assert "network" not in str(refusal.value)
+
+
+def test_the_remedy_for_a_damaged_model_brings_back_the_same_search(smoke_run, tmp_path, capsys):
+    folder = shutil.copytree(smoke_run, tmp_path / "run")
+    search = ["search", str(folder), "hens", "--method", "sft"]
+    assert main(search) == 0
+    found = capsys.readouterr().out
+
+    flip(folder / "sft/model/model.safetensors")
+    assert main(search) == 2
+    assert f"delete {folder / 'sft'} " in capsys.readouterr().err
+
+    shutil.rmtree(folder / "sft")
+    assert main(["run", "--profile", "smoke", "--device", "cpu", "--out", str(folder)]) == 0
+    capsys.readouterr()
+    assert main(search) == 0 and capsys.readouterr().out == found
