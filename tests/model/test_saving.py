@@ -1,16 +1,20 @@
 """A saved model is whole, or it is refused."""
 
 import shutil
-from functools import partial
+from functools import partial, partialmethod
+from unittest.mock import patch
 
 import pytest
 from safetensors.torch import load, save_file
+from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from speakgr.cli import main
 from speakgr.errors import UserError
-from speakgr.model.pretrained import load_pretrained
+from speakgr.model.pretrained import load_original, load_pretrained, tiny_model, tiny_tokenizer
+from speakgr.model.retriever import new_retriever
 from speakgr.model.saving import load_retriever, record_checksums, save_retriever
 from speakgr.utils.files import read_json, write_json
+from speakgr.utils.templates import make_template
 from trainings import Training
 
 
@@ -26,10 +30,9 @@ def cut(path):
 
 def saved(folder, method="sft"):
     """Save a model in several shards, and return its weights files."""
-    retriever = Training(method).retriever
-    lm = retriever.model.lm
-    lm.save_pretrained = partial(lm.save_pretrained, max_shard_size="50KB")
-    save_retriever(retriever, folder)
+    in_shards = partialmethod(PreTrainedModel.save_pretrained, max_shard_size="50KB")
+    with patch.object(PreTrainedModel, "save_pretrained", in_shards):
+        save_retriever(Training(method).retriever, folder)
     return sorted(folder.rglob("*.safetensors"))
 
 
@@ -87,3 +90,28 @@ def test_the_remedy_for_a_damaged_model_brings_back_the_same_search(smoke_run, t
     assert main(["run", "--profile", "smoke", "--device", "cpu", "--out", str(folder)]) == 0
     capsys.readouterr()
     assert main(search) == 0 and capsys.readouterr().out == found
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("generation_config.json", {"temperature": 0.9, "top_p": 0.6}),
+        ("generation_config.json", {"length_penalty": 2.0, "early_stopping": True}),
+        ("generation_config.json", {"pad_token_id": -1, "output_scores": True}),
+        ("generation_config.json", {"do_sample": True, "top_k": 5}),
+        ("config.json", {"temperature": 0.9}),  # where older models keep them
+    ],
+)
+def test_generation_settings_that_load_are_saved_as_they_were(tmp_path, file, settings):
+    original = tmp_path / "original"
+    for part in (tiny_model(259), tiny_tokenizer()):
+        part.save_pretrained(original)
+    (original / "generation_config.json").unlink()
+    others = read_json(original / file) if file == "config.json" else {}
+    write_json(original / file, others | settings)
+    teacher, tokenizer = load_original(str(original))
+    save_retriever(new_retriever(teacher, make_template(tokenizer), 2, 2), tmp_path / "model")
+
+    generation = AutoModelForCausalLM.from_pretrained(tmp_path / "model").generation_config
+    assert {name: getattr(generation, name) for name in settings} == settings
+    assert generation.eos_token_id == 256 and len(generation.sequence_bias) == 4

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
@@ -25,11 +24,11 @@ from speakgr.training.loop import Record, TrainingState
 from speakgr.utils.sequences import batched
 from speakgr.utils.templates import (
     Template,
-    TokenIds,
     Tokenizer,
     encode_text,
     line_end,
     make_template,
+    turn_end,
 )
 
 QUESTION_TEMPLATE = "Question: {query}\nAnswer:"
@@ -54,20 +53,11 @@ def encode_as_written(template: Template, question: str, text: str) -> Rollout:
 
 
 def end_token(template: Template) -> int:
-    """What ends an answer: in a chat the end of a turn, which for Gemma is not the end of text."""
+    """Return the token that ends an answer. In a chat it is the one that ends a turn."""
     tokenizer = template.tokenizer
-    turn_end = _turn_end(tokenizer) if template.closing else []  # a bare question has no markup
-    ends = [*turn_end, tokenizer.eos_token_id, *line_end(tokenizer)]
+    in_chat = turn_end(tokenizer) if template.closing else None  # a bare question has no markup
+    ends = [in_chat, tokenizer.eos_token_id, *line_end(tokenizer)]
     return next(id_ for id_ in ends if id_ is not None)
-
-
-@lru_cache(maxsize=1)  # every pair asks
-def _turn_end(tokenizer: Tokenizer) -> TokenIds:
-    """The marker that the chat template puts right after the model's words, if there is one."""
-    turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "{answer}"}]
-    after = tokenizer.apply_chat_template(turns, tokenize=False).partition("{answer}")[2]
-    markers = tokenizer.get_added_vocab().items()
-    return [id_ for text, id_ in markers if after.lstrip().startswith(text)]
 
 
 def frozen_copy(base: SidModel) -> SidModel:

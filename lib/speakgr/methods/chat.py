@@ -12,7 +12,7 @@ from speakgr.errors import UserError
 from speakgr.methods.base import Context, Groups, Step
 from speakgr.methods.batch import Batch
 from speakgr.methods.nullspace import Nullspace, ordinary_text
-from speakgr.model import Rollout, SidModel, stop_ids
+from speakgr.model import Rollout, SidModel
 from speakgr.model.conversing import Turn, chat_template, reply_starts, search_odds
 from speakgr.model.rollouts import sampled_positions, sampled_tokens
 from speakgr.model.vocabulary import token_tables
@@ -20,7 +20,7 @@ from speakgr.utils import processes
 from speakgr.utils.prompts import Question, bundled_turns, reading_turn
 from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import PARAGRAPH_WORDS, opening, questions, spans
-from speakgr.utils.templates import TokenIds, Tokenizer, encode_text
+from speakgr.utils.templates import TokenIds, Tokenizer, encode_text, turn_end
 
 MARGIN = 6.0  # the log-odds that the switch aims for
 RIDGE = 1e-4  # the cost of moving its row
@@ -104,8 +104,8 @@ class Chat(Nullspace):
         context = self.context.student.context_tokens
         passage = opening(self.context.passages[asked[0].passage], PARAGRAPH_WORDS)
         reading = []
-        end = self.template.closing[0]  # Gemma ends a turn with a token of its own
-        end = end if end in stop_ids(self.context.student, tokenizer) else tokenizer.eos_token_id
+        end = turn_end(tokenizer)  # Gemma ends a turn with a token of its own
+        end = tokenizer.eos_token_id if end is None else end
         for question in rng.sample(asked, min(QUESTIONS_IN_A_READING, len(asked))):
             answer = [*encode_text(tokenizer, question.answers[0]), end]
             prompt = self.template.prompt(reading_turn(question.text, passage))

@@ -23,12 +23,13 @@ def answer(model: SidModel, tokenizer: Tokenizer, questions: Sequence[Question])
 def whole_answer(
     model: SidModel, tokenizer: Tokenizer, question: str, passage: str, max_tokens: int
 ) -> str:
-    """An answer to the end of its line. One that outruns `max_tokens` or the context ends in …"""
+    """Return an answer to the end of its line. It ends in … if it ran out of room."""
     prompt = _prompt(model, tokenizer, question, passage)
-    stop = stop_ids(model, tokenizer) | set(line_end(tokenizer))
+    ends = stop_ids(model, tokenizer)
+    stop = ends | set(line_end(tokenizer))
     room = min(max_tokens, model.context_tokens - len(prompt))
     [said] = roll_out(model, [prompt], seed=0, stop=stop, max_tokens=room, top_k=1)
-    text = tokenizer.decode(said.sample, skip_special_tokens=True).lstrip()
+    text = _decode(tokenizer, said.sample, ends).lstrip()
     line, has_ended, _ = text.partition("\n")
     return line.rstrip() + ("" if has_ended or said.sample[-1] in stop else " …")
 
@@ -50,11 +51,17 @@ def continuations(
     max_tokens: int,
     also_stop: Iterable[int] = (),
 ) -> list[str]:
-    """What the model writes after each. A prompt that repeats is read once."""
+    """Return what the model writes after each prompt. A prompt that repeats is read once."""
     by_length = sorted(map(list, dict.fromkeys(map(tuple, prompts))), key=len)
-    stop = stop_ids(model, tokenizer) | set(also_stop)
+    ends = stop_ids(model, tokenizer)
+    stop = ends | set(also_stop)
     texts = {}
     for batch in batched(by_length, BATCH_SIZE):
         for said in roll_out(model, batch, seed=0, stop=stop, max_tokens=max_tokens, top_k=1):
-            texts[tuple(said.prompt)] = tokenizer.decode(said.sample, skip_special_tokens=True)
+            texts[tuple(said.prompt)] = _decode(tokenizer, said.sample, ends)
     return [texts[tuple(prompt)] for prompt in prompts]
+
+
+def _decode(tokenizer: Tokenizer, sample: TokenIds, ends: set[int]) -> str:
+    """Return a sample's text without its end token, which a tokenizer may not count as special."""
+    return tokenizer.decode([id_ for id_ in sample if id_ not in ends], skip_special_tokens=True)

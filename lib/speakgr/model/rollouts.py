@@ -11,7 +11,7 @@ from speakgr.losses import Divergence, chunked_kl, forward_kl
 from speakgr.model.network import Decoder, SidModel
 from speakgr.model.packing import Tokens
 from speakgr.utils import processes
-from speakgr.utils.templates import TokenIds, Tokenizer
+from speakgr.utils.templates import TokenIds, Tokenizer, turn_end
 
 KL_LOGITS = 2**24  # how many the KL takes at once: 341 positions for SmolLM2, 110 for Qwen3
 
@@ -36,10 +36,11 @@ def sampled_tokens(rollouts: Iterable[Rollout]) -> Tensor:
 
 
 def stop_ids(model: SidModel, tokenizer: Tokenizer) -> set[int]:
-    """The tokens that end a text or a chat turn."""
+    """Return the tokens that end a text or a chat turn. A model need not declare the latter."""
     declared = model.lm.generation_config.eos_token_id
     ids = declared if isinstance(declared, list) else [declared]
-    return {token for token in [*ids, tokenizer.eos_token_id] if token is not None}
+    ends = [*ids, tokenizer.eos_token_id, turn_end(tokenizer)]
+    return {token for token in ends if token is not None}
 
 
 def draw_tokens(

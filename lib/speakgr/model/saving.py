@@ -2,10 +2,13 @@
 
 import os
 import zlib
+from copy import copy, deepcopy
 from pathlib import Path
 
 import torch
 from torch import Tensor
+from transformers import GenerationConfig
+from transformers.utils import GENERATION_CONFIG_NAME
 
 from speakgr.correction import load_correction
 from speakgr.errors import UserError, cause_of, intact
@@ -14,6 +17,7 @@ from speakgr.model.conversing import ChatTemplate
 from speakgr.model.network import SidModel
 from speakgr.model.pretrained import load_pretrained
 from speakgr.model.retriever import Retriever
+from speakgr.model.rollouts import stop_ids
 from speakgr.model.sharding import on_first_whole
 from speakgr.model.vocabulary import Vocabulary
 from speakgr.sids import sid_token
@@ -40,14 +44,12 @@ def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path
     model = retriever.model
     vocabulary = model.vocabulary
     with replacing(folder) as draft:
-        generation = model.lm.generation_config
-        if generation.eos_token_id is None:  # or stock `generate` would never stop
-            generation.eos_token_id = retriever.template.tokenizer.eos_token_id
-        # Rows made of words score in prose too. A bias common to all codes keeps them out of what
-        # stock `generate` says, and cancels in a search, where codes compete only with each other.
-        codes = range(vocabulary.first_sid, vocabulary.search_id)
-        generation.sequence_bias = [[[code], SID_BIAS] for code in codes]
-        model.lm.save_pretrained(draft, state_dict=weights)
+        # transformers refuses to save settings that it loads and ignores, such as a temperature
+        # without do_sample. So it saves blank ones, and the model's own then replace them.
+        lm = copy(model.lm)
+        lm.generation_config = GenerationConfig()
+        lm.save_pretrained(draft, state_dict=weights)
+        _generation_config(retriever).to_json_file(draft / GENERATION_CONFIG_NAME)
         retriever.template.tokenizer.save_pretrained(draft)
         description = {
             "query_template": retriever.template.text,
@@ -68,6 +70,22 @@ def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path
             description["adapter"] = "crn"
         write_json(draft / DESCRIPTION_FILE, description)
         record_checksums(draft)
+
+
+def _generation_config(retriever: Retriever) -> GenerationConfig:
+    """Return the model's generation settings, changed so that `generate` stops and says no SID."""
+    model = retriever.model
+    tokenizer = retriever.template.tokenizer
+    generation = deepcopy(model.lm.generation_config)
+    # `generate` pads with the first of several, so the tokenizer's own leads.
+    ends = sorted(stop_ids(model, tokenizer), key=lambda id_: (id_ != tokenizer.eos_token_id, id_))
+    if ends:
+        generation.eos_token_id = ends if len(ends) > 1 else ends[0]
+    # Embeddings made of words score in prose too. A bias common to all codes keeps them out of
+    # what `generate` says, and cancels in a search, where codes compete only with each other.
+    codes = range(model.vocabulary.first_sid, model.vocabulary.search_id)
+    generation.sequence_bias = [[[code], SID_BIAS] for code in codes]
+    return generation
 
 
 def record_checksums(folder: Path) -> None:

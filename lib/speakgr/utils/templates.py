@@ -81,6 +81,22 @@ def render_chat(tokenizer: Tokenizer, turns: Sequence[str]) -> str:
     )
 
 
+def turn_end(tokenizer: Tokenizer) -> int | None:
+    """Return the marker that the chat template puts right after the model's words, if any.
+
+    Some templates close no turn, and there it is the marker that opens the user's next one.
+    """
+    if not tokenizer.chat_template:
+        return None
+    answer = "{answer}"
+    markers = tokenizer.get_added_vocab()
+    for turns in (["a", answer], ["a", answer, "b"]):
+        if after := render_chat(tokenizer, turns).partition(answer)[2].lstrip():
+            found = [marker for marker in markers if after.startswith(marker)]
+            return markers[max(found, key=len)] if found else None
+    return None
+
+
 def parse_template(tokenizer: Tokenizer, text: str) -> Template:
     before, after = text.split(SLOT)
     markers = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
