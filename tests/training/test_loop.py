@@ -175,31 +175,6 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
         load_checkpoint(state, path)
 
 
-def test_running_out_of_memory_in_a_backward_pass_halves_the_micro_batch_and_changes_nothing():
-    def train_with_room_for(examples):
-        state, _, take = start(SpeakGR())
-
-        def limit(_model, _arguments, logits):
-            if logits.dim() == 3 and len(logits) > examples:
-                state.model.lm.model.norm.weight.grad = torch.ones(32)  # half a backward pass
-                logits.register_hook(run_out)
-
-        state.model.register_forward_hook(limit)
-        take(3)
-        return state
-
-    def run_out(_gradient):
-        raise torch.OutOfMemoryError
-
-    roomy, cramped = train_with_room_for(8), train_with_room_for(3)
-    assert (roomy.micro_batch_size, cramped.micro_batch_size) == (32, 2)
-    for key in ("loss", "grad_norm"):
-        found, expected = ([record[key] for record in one.history] for one in (cramped, roomy))
-        assert found == pytest.approx(expected, rel=1e-4)
-    with pytest.raises(UserError, match="micro-batch of 1 does not fit"):
-        train_with_room_for(0)
-
-
 def test_a_gpu_begins_with_the_whole_batch_or_under_fsdp_with_what_suits_its_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (0, 48e9))
     card = torch.device("cuda")

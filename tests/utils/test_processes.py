@@ -46,7 +46,15 @@ def run_out_once(retriever, batch, sids, size, plain=loop.retrieval_losses):
     if name == "whole" and size > 1 and os.environ["RANK"] == "1":  # the other must not mind
         raise torch.OutOfMemoryError
 
+def run_out_after_speaking(self, model, step, plain=Adaptive.loss):
+    yield from plain(self, model, step)  # which has exchanged the samples and the KL
+    if name == "whole" and step.index == 0 and os.environ["RANK"] == "0" and not ran_out:
+        ran_out.append(step)
+        raise torch.OutOfMemoryError
+
 Adaptive.after_update = stop_once
+Adaptive.loss = run_out_after_speaking
+ran_out = []
 loop.retrieval_losses = run_out_once
 for name, command in json.loads(sys.argv[2]).items():
     stopped = []

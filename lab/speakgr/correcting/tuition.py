@@ -20,7 +20,7 @@ from speakgr.methods import Method
 from speakgr.model import SidModel
 from speakgr.model.adapter import Adapter
 from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
-from speakgr.training.loop import Record, TrainingState
+from speakgr.training.state import Record, TrainingState
 from speakgr.utils.sequences import batched
 from speakgr.utils.templates import (
     Template,

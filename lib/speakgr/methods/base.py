@@ -80,8 +80,15 @@ class Method:
 
         Return a scalar, or yield several: each is backpropagated, and its graph freed,
         before the next is asked for. Several processes' losses are averaged.
+
+        If memory runs out, it is called again for the same step, after `load_state_dict` has
+        been given the state from the start of that step.
         """
         return ()
+
+    def use_less_memory(self) -> bool:
+        """Make `loss`, which has run out of memory, need less. Return whether that was possible."""
+        return False
 
     def before_update(self, model: SidModel, step: Step) -> None:
         """May change the gradients: they have been averaged, and are not yet clipped."""

@@ -62,6 +62,9 @@ class Combined(Method):
             terms = part.loss(model, step)
             yield from [terms] if isinstance(terms, Tensor) else terms
 
+    def use_less_memory(self) -> bool:
+        return any(part.use_less_memory() for part in self.parts)
+
     def before_update(self, model: SidModel, step: Step) -> None:
         for part in self.parts:
             part.before_update(model, step)

@@ -1,5 +1,6 @@
 """SpeakGR: a forward KL to the frozen original, on text that the student samples itself."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -53,6 +54,12 @@ class SpeakGR(Method):
             kl += term.item()
             yield self.weight * term
         self.kl = processes.mean(kl)
+
+    def use_less_memory(self) -> bool:
+        """Halve the micro-batch, unless it is a single rollout."""
+        size = min(self.settings.micro_batch_size, self.settings.prompts)
+        self.settings = self.settings.model_copy(update={"micro_batch_size": math.ceil(size / 2)})
+        return size > 1
 
     def summed(self, model: nn.Module, rollouts: Sequence[Rollout], weights: Tensor) -> Tensor:
         return speak_loss(model, self.context.teacher, rollouts, self.token_divergence, weights)

@@ -65,6 +65,7 @@ class SidModel(nn.Module, Wrapper):
         arguments = inspect.signature(lm.base_model.forward).parameters
         self._cache_argument = "cache" if "cache" in arguments else "past_key_values"
         self.autocast = False  # the check compares in the weights' own precision
+        self.recomputes_layers = False
         self.longest_shared = 0.0  # tokens, in a sequence that shares a row with others
         with torch.autocast(self.device.type, enabled=False):
             self._check_fast_paths()
@@ -79,7 +80,8 @@ class SidModel(nn.Module, Wrapper):
         return decoder_layers(self.lm)
 
     def recompute_layers(self) -> None:
-        """Gradient checkpointing. transformers' own needs training mode, and so dropout."""
+        """Turn on gradient checkpointing. transformers' own needs training mode, and so dropout."""
+        self.recomputes_layers = True
         for layer in self.layers:
             recomputed = partial(checkpoint, layer.forward, use_reentrant=False)
             layer.forward = partial(_in_training, recomputed, layer.forward)

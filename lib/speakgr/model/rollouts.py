@@ -70,7 +70,10 @@ def roll_out(
     top_k: int = 20,
     top_p: float = 0.9,
 ) -> list[Rollout]:
-    """Continue each prompt. The defaults are the paper's; the model's own are ignored."""
+    """Continue each prompt. The defaults are the paper's; the model's own are ignored.
+
+    Prompts that do not fit in the device's memory together are continued half at a time.
+    """
     # A prompt has its own random numbers, so that its sample does not depend on its neighbours.
     uniform = torch.rand(len(prompts), max_tokens, generator=torch.Generator().manual_seed(seed))
 
@@ -90,9 +93,18 @@ def roll_out(
             logits = decoder.extend(going_on, ids[going_on])
         return list(rollouts.values())
 
+    def continue_in_parts(rows: Sequence[int]) -> list[Rollout]:
+        try:
+            return continue_some(rows)
+        except torch.OutOfMemoryError:
+            if len(rows) == 1:
+                raise
+        half = len(rows) // 2  # outside the handler, whose traceback holds on to the cache
+        return continue_in_parts(rows[:half]) + continue_in_parts(rows[half:])
+
     # Within one outer block, autocast keeps its copies of the weights from token to token.
     with torch.autocast(model.device.type, enabled=False):
-        return processes.spread(continue_some, range(len(prompts)))
+        return processes.spread(continue_in_parts, range(len(prompts)))
 
 
 def speak_loss(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from speakgr.errors import intact
 from speakgr.model.sharding import on_first_whole, shard_like
-from speakgr.training.loop import TrainingState
+from speakgr.training.state import TrainingState, random_state, set_random_state
 from speakgr.utils import processes
 from speakgr.utils.files import read_tensors, write_tensors
 
@@ -31,9 +31,7 @@ def save_checkpoint(state: TrainingState, path: Path) -> None:
         {name: value for name, value in group.items() if isinstance(value, int | float)}
         for group in state.optimiser.param_groups
     ]
-    tensors["random/cpu"] = torch.get_rng_state()
-    if state.model.device.type == "cuda":
-        tensors["random/cuda"] = torch.cuda.get_rng_state(state.model.device)
+    tensors |= random_state(state.model.device)
     plain = {}
     for name, value in state.method.state_dict().items():
         if isinstance(value, Tensor):
@@ -66,8 +64,6 @@ def load_checkpoint(state: TrainingState, path: Path) -> None:
         for at, numbers in enumerate(json.loads(header.get("groups", "[]"))):
             state.optimiser.param_groups[at].update(numbers)
 
-        torch.set_rng_state(tensors["random/cpu"])
-        if state.model.device.type == "cuda" and "random/cuda" in tensors:
-            torch.cuda.set_rng_state(tensors["random/cuda"], state.model.device)
+        set_random_state(state.model.device, tensors)
         state.method.load_state_dict(method)
         state.history = json.loads(header["history"])

@@ -1,11 +1,8 @@
 """The training loop of every method. It knows no method by name."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,30 +15,12 @@ from speakgr.methods.base import Groups
 from speakgr.methods.batch import Batch
 from speakgr.model import Retriever, SidModel, sharding
 from speakgr.model.vocabulary import token_tables
+from speakgr.training.memory import backward_losses
+from speakgr.training.state import Record, TrainingState
 from speakgr.utils import processes
 
-Record = dict[str, Any]  # a line of history.jsonl
 CPU_MICRO_BATCH = 32
 BYTES_PER_EXAMPLE = 1.5e9  # of a card's memory: the `gpu` profile fits 16 at once in 24 GB
-log = logging.getLogger(__name__)
-
-
-@dataclass
-class TrainingState:
-    """Everything that a checkpoint holds. The next step is `len(history)`."""
-
-    model: SidModel
-    optimiser: torch.optim.Optimizer
-    method: Method
-    history: list[Record] = field(default_factory=list)
-    moves_frozen: bool = True  # a method's hooks may change weights that have no gradient
-    is_sharded: bool = False
-    micro_batch_size: int | None = None  # None for the whole batch, until that does not fit
-
-    @property
-    def weights(self) -> list[Tensor]:
-        """Those that train, in the optimiser's order."""
-        return [weight for group in self.optimiser.param_groups for weight in group["params"]]
 
 
 def start_training(method: Method, context: Context) -> TrainingState:
@@ -174,17 +153,19 @@ def take_step(
     step: Step,
     settings: TrainSettings,
 ) -> Record:
-    """One update on L = L_ret + the method's loss, which for SpeakGR is λ · L_speak.
-
-    Each term is backpropagated as it is computed, so that only one graph is held at a time.
-    """
+    """Take one update on L = L_ret + the method's loss, which for SpeakGR is λ · L_speak."""
     model = state.model
     optimiser = state.optimiser
     share = schedule(step, settings, decays=not state.method.keeps_rate_constant)
     for group in optimiser.param_groups:
         group["lr"] = group["peak_lr"] * share
-    retrieval = _backward_retrieval(state, retriever, batch, sids)
-    loss = retrieval + _backward(state.method.loss(model, step))
+    retrieval, added = backward_losses(
+        state,
+        examples=len(batch.queries),
+        retrieval=lambda size: retrieval_losses(retriever, batch, sids, size),
+        added=lambda: state.method.loss(model, step),
+    )
+    loss = retrieval + added
     if not state.is_sharded:  # FSDP has averaged them already
         processes.average_gradients(state.weights)
     state.method.before_update(model, step)
@@ -202,33 +183,6 @@ def take_step(
         "grad_norm": grad_norm,
     }
     return record | state.method.after_update(model, step)
-
-
-def _backward_retrieval(
-    state: TrainingState, retriever: Retriever, batch: Batch, sids: Tensor
-) -> float:
-    """L_ret. A process that runs out of memory starts again, in micro-batches of half the size."""
-    while True:
-        size = min(state.micro_batch_size or len(batch.queries), len(batch.queries))
-        try:
-            return _backward(retrieval_losses(retriever, batch, sids, size))
-        except torch.OutOfMemoryError as error:
-            if size == 1 or state.is_sharded:
-                raise UserError(
-                    f"A micro-batch of {size} does not fit in the device's memory. Lower "
-                    "train.micro_batch_size, or set train.gradient_checkpointing or train.fsdp."
-                ) from error
-        state.optimiser.zero_grad(set_to_none=False)
-        state.micro_batch_size = math.ceil(size / 2)
-        log.info("Out of memory: going on in micro-batches of %d.", state.micro_batch_size)
-
-
-def _backward(terms: Tensor | Iterable[Tensor]) -> float:
-    total = 0.0
-    for term in [terms] if isinstance(terms, Tensor) else terms:
-        term.backward()
-        total += term.item()
-    return processes.mean(total)
 
 
 @torch.no_grad()

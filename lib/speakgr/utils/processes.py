@@ -7,6 +7,8 @@ averaged, so each process's loss is scaled to make their mean the loss of the wh
 import atexit
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
@@ -20,6 +22,8 @@ from speakgr.utils.sequences import Item
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 PATIENCE = timedelta(days=2)  # the others wait while one indexes; torchrun ends them if it dies
+# Inside `repeatable`: the results of earlier attempts that are still to be given again, and all.
+_attempt: tuple[list[Any], list[Any]] | None = None
 
 
 def launched() -> int:
@@ -55,11 +59,32 @@ def rank() -> int:
 
 
 def gather(value: Item) -> list[Item]:
-    """Every process's value, by rank."""
+    """Return every process's value, by rank."""
+    if count() == 1:
+        return [value]
+    to_repeat, exchanged = _attempt or ([], [])
+    if to_repeat:
+        return deepcopy(to_repeat.pop(0))
     values: list[Any] = [value] * count()
-    if count() > 1:
-        dist.all_gather_object(values, value)
+    dist.all_gather_object(values, value)
+    if _attempt:
+        exchanged.append(deepcopy(values))
     return values
+
+
+@contextmanager
+def repeatable(exchanged: list[Any]) -> Iterator[None]:
+    """Let this process attempt a block again, while the others go through it only once.
+
+    Give every attempt the same list, in which the results of `gather` collect. A later attempt
+    gets those results again, in order, and meets the other processes where the last one failed.
+    """
+    global _attempt
+    _attempt = list(exchanged), exchanged
+    try:
+        yield
+    finally:
+        _attempt = None
 
 
 def mean(value: float) -> float:
