@@ -15,7 +15,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from speakgr.config import Config, SpeakSettings, checking_settings
 from speakgr.controller import Controller
 from speakgr.errors import UserError
-from speakgr.foreign import grown_vocabulary, load_whole, may_use_spare_rows, read_drift_text
+from speakgr.foreign import grown_vocabulary, load_whole, may_have_new_tokens, read_drift_text
 from speakgr.methods import Context, SpeakGR, Step
 from speakgr.model import SidModel, drift_text, load_original
 from speakgr.model.drift import Measured
@@ -23,6 +23,7 @@ from speakgr.model.vocabulary import Vocabulary
 from speakgr.model.whole import WholeModel
 from speakgr.utils.prompts import Prompt, encode_prompts
 
+POOL_SETTINGS = ("pool_size", "prompt_words", "passage_every")  # they build a run's own prompts
 log = logging.getLogger(__name__)
 
 
@@ -38,8 +39,9 @@ def _without_dropout(model: Any) -> Iterator[None]:
 
 
 def _tokens(given: dict[str, Any]) -> int | None:
-    """The length of the Trainer's tokenizer, if it has one."""
-    tokenizer = given["processing_class"]
+    """Return the length of the Trainer's tokenizer, if it has one, perhaps inside a processor."""
+    processor = given["processing_class"]
+    tokenizer = getattr(processor, "tokenizer", processor)
     return len(tokenizer) if hasattr(tokenizer, "get_vocab") else None
 
 
@@ -53,11 +55,41 @@ def _join(teacher: Measured, args: TrainingArguments, given: dict[str, Any]) -> 
     return grown_vocabulary(model, teacher, _tokens(given))
 
 
+def _refuse_settings_of_runs(settings: dict[str, Any]) -> None:
+    """Refuse the `speak` settings that draw on a corpus or on prose, which a callback lacks."""
+    if settings.get("text") == "fixed":
+        raise UserError(
+            'SpeakCallback has no prose for text="fixed". Leave `text` out, and the model samples '
+            "its own replies to the instructions."
+        )
+    for name in POOL_SETTINGS:
+        if settings.get(name):
+            raise UserError(
+                f"SpeakCallback takes its prompts from `instructions`, so {name} has no effect. "
+                "Leave it out, and put the prompts that you want, with any passages, in that list."
+            )
+
+
+def _without_peft_wrapper(model: Any) -> Any:
+    """Return the transformers model, with any adapter's layers in it, for the speak loss to run."""
+    if not hasattr(model, "get_base_model"):
+        return model
+    config = model.active_peft_config
+    if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+        raise UserError(
+            "The speak loss runs the model without peft's wrapper, so it cannot see virtual tokens "
+            "(prompt or prefix tuning) or an activated LoRA. Train a plain LoRA or the whole "
+            "model, or use only DriftCallback."
+        )
+    return model.get_base_model()
+
+
 class SpeakCallback(TrainerCallback):
     """Adds the gradient of λ · L_speak to each update, however many micro-batches that has.
 
     `original` names the model before fine-tuning, and the student answers `instructions` in turn.
-    `weight` is λ, or a controller that sets it. `settings` are those of the `speak` section.
+    `weight` is λ, or a controller that sets it. `settings` are those of the `speak` section,
+    except those that need a run's corpus or prose.
     """
 
     def __init__(
@@ -75,6 +107,7 @@ class SpeakCallback(TrainerCallback):
             raise UserError("instructions must be a list of texts, none of them empty.")
         with checking_settings("speak."):
             self.settings = SpeakSettings.model_validate(settings | {"weight": 1.0})
+        _refuse_settings_of_runs(settings)
         self.teacher, self.tokenizer = load_original(str(original))
         self.prompts = encode_prompts(
             self.tokenizer, [Prompt(text, chat=True) for text in instructions]
@@ -88,7 +121,7 @@ class SpeakCallback(TrainerCallback):
             raise UserError("The speak loss does not work with fp16. Train with bf16, or float32.")
         model = given["model"]
         vocabulary = _join(self.teacher, args, given)
-        lm = model.get_base_model() if hasattr(model, "peft_config") else model
+        lm = _without_peft_wrapper(model)
         with _without_dropout(lm):
             self.student = SidModel(lm, vocabulary, bfloat16=args.bf16)
         config = Config(speak=self.settings, seed=args.seed)
@@ -139,7 +172,7 @@ class DriftCallback(TrainerCallback):
         if state.global_step % self.every == 0 or state.global_step == state.max_steps:
             with _without_dropout(self.student.lm):
                 figures: dict[str, Any] = self.text.measure(self.student).figures()
-            if not _tokens(given) and may_use_spare_rows(self.student.lm, self.teacher):
+            if not _tokens(given) and may_have_new_tokens(self.student.lm, self.teacher):
                 log.warning("sid_mass is unknown. Give the Trainer a processing_class.")
                 figures["sid_mass"] = None
             state.log_history.append({"step": state.global_step, **figures})

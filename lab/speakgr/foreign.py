@@ -27,9 +27,9 @@ def load_whole(name: str | Path) -> tuple[WholeModel, Tokenizer]:
 
 
 def grown_vocabulary(lm: Any, original: Measured, tokens: int | None) -> Vocabulary:
-    """That of a fine-tuned copy of `original`. The tokens that it has gained count as its SIDs.
+    """Return the vocabulary of a fine-tuned copy of `original`, whose new tokens count as SIDs.
 
-    Without `tokens`, its tokenizer's length, a resized embedding is taken to have no spare row.
+    `tokens` is the length of its tokenizer. Without that, no new token is known.
     """
     base = original.vocabulary
     rows = len(lm.get_input_embeddings().weight)
@@ -38,8 +38,7 @@ def grown_vocabulary(lm: Any, original: Measured, tokens: int | None) -> Vocabul
             f"The model has {rows} tokens, and its original {base.text_size}. Give the model that "
             "it was fine-tuned from."
         )
-    is_resized = rows != len(original.lm.get_input_embeddings().weight)
-    end = min(tokens or (rows if is_resized else 0), rows)
+    end = min(tokens or 0, rows)
     return Vocabulary(base.text_size, base.first_sid, 1, max(end - base.first_sid, 0))
 
 
@@ -62,7 +61,9 @@ def measure_drift(
     else:
         log.warning("%s has no tokenizer, so it is taken to have %s's text tokens.", model, base)
     grown = grown_vocabulary(lm, teacher, len(own) if own else None)
-    is_known = own or not may_use_spare_rows(lm, teacher)
+    is_known = own or not may_have_new_tokens(lm, teacher)
+    if not is_known:
+        log.warning("sid_mass is unknown. Save the model's tokenizer in %s.", model)
     teacher.lm.to(chosen)
     blocks = drift_text(teacher, tokenizer, *prose)
     before = _measure(blocks, teacher, base)
@@ -99,12 +100,15 @@ def _measure(blocks: DriftText, model: WholeModel, name: str | Path) -> Drift:
     return drift
 
 
-def may_use_spare_rows(lm: Any, teacher: Measured) -> bool:
-    """Whether tokens may have been added without resizing, when only their rows change."""
-    now = lm.get_input_embeddings().weight
-    first = teacher.lm.get_input_embeddings().weight
-    spare = slice(teacher.vocabulary.first_sid, None)
-    return len(now) == len(first) and not torch.equal(now[spare], first[spare])
+def may_have_new_tokens(lm: Any, teacher: Measured) -> bool:
+    """Return whether the embedding has new or changed rows beyond the original's tokens.
+
+    Only a tokenizer can tell which of them are tokens, and which are padding.
+    """
+    beyond = slice(teacher.vocabulary.first_sid, None)
+    now = lm.get_input_embeddings().weight[beyond]
+    first = teacher.lm.get_input_embeddings().weight[beyond]
+    return len(now) > 0 and not torch.equal(now, first)
 
 
 def _check_tokens(size: int, original: Tokenizer, own: Tokenizer, names: str) -> None:

@@ -4,10 +4,11 @@ import json
 import re
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PrefixTuningConfig, PromptTuningConfig, get_peft_model
 from transformers import Trainer, TrainingArguments
 
 from speakgr.callbacks import DriftCallback, SpeakCallback
@@ -18,13 +19,13 @@ from speakgr.foreign import measure_drift
 from speakgr.model.pretrained import load_original, tiny_model, tiny_tokenizer
 from speakgr.utils.files import read_json
 from speakgr.utils.templates import encode_text
-from support import disturb, plain_kl
+from support import disturb, own_logits, plain_kl
 
 TEXT = "Bees hum in the lime trees all through June."
 INSTRUCTIONS = ["Why is the sky blue?", "Name a fish."]
 
 
-@pytest.mark.parametrize(("added", "has_tokenizer"), [(0, True), (5, True), (5, False)])
+@pytest.mark.parametrize(("added", "has_tokenizer"), [(0, True), (5, True), (0, False)])
 @torch.no_grad()
 def test_drift_of_a_plain_checkpoint_is_the_plain_kl(tmp_path, capsys, added, has_tokenizer):
     (teacher, tokenizer), student = load_original("tiny"), load_original("tiny")[0]
@@ -111,7 +112,7 @@ def test_the_callbacks_work_in_bfloat16_on_a_grown_model_with_an_adapter(tmp_pat
         stock = trainer(tmp_path, *callbacks, model=model, bf16=True, max_steps=3)
         stock.train()
         assert logged(stock, "speak_loss")[-1] > 0
-        assert (logged(stock, "sid_mass")[-1] > 0) == (model is adapted)
+        assert logged(stock, "sid_mass")[-1] == (None if model is adapted else 0)
 
 
 @pytest.mark.parametrize(
@@ -141,6 +142,58 @@ def test_without_a_tokenizer_the_callback_does_not_report_no_leakage(tmp_path):
         stock.train()
         masses += logged(stock, "sid_mass")
     assert masses[0] > 0 and masses[1] is None
+
+
+def test_the_rows_that_pad_an_embedding_never_count_as_new_tokens(tmp_path):
+    tokenizer = tiny_tokenizer()
+    tokenizer.add_tokens(["<new>"])
+    (tmp_path / "text.txt").write_text(TEXT)
+    masses = []
+    for given in (tokenizer, SimpleNamespace(tokenizer=tokenizer), None):
+        lm = tiny_model(259)
+        lm.resize_token_embeddings(len(tokenizer), pad_to_multiple_of=64, mean_resizing=False)
+        lm.get_input_embeddings().weight.data[259:] = 0
+        callback = DriftCallback("tiny", tmp_path / "text.txt")
+        stock = trainer(tmp_path, callback, model=lm, max_steps=1, save_strategy="no")
+        stock.callback_handler.processing_class = given
+        stock.train()
+        masses += logged(stock, "sid_mass")
+    logits = own_logits(lm, encode_text(tokenizer, TEXT)[:-1])
+    plain = pytest.approx(logits[:, :260].softmax(1)[:, 259].mean().item(), rel=1e-4)
+    assert masses == [plain, plain, None]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (PromptTuningConfig, {"num_virtual_tokens": 3}),
+        (PrefixTuningConfig, {"num_virtual_tokens": 3}),
+        (LoraConfig, {"alora_invocation_tokens": [5]}),
+    ],
+)
+def test_the_speak_callback_refuses_an_adapter_that_it_cannot_see(tmp_path, kind, settings):
+    model = get_peft_model(tiny_model(259), kind(task_type="CAUSAL_LM", **settings))
+    stock = trainer(tmp_path, SpeakCallback("tiny", INSTRUCTIONS), model=model)
+    with pytest.raises(UserError, match="virtual tokens"):
+        stock.train()
+    assert stock.state.global_step == 0
+
+
+def test_the_speak_callback_takes_an_adapter_that_transformers_added(tmp_path):
+    model = tiny_model(259)
+    model.add_adapter(LoraConfig(r=2, target_modules=["v_proj"]))
+    callback = SpeakCallback("tiny", INSTRUCTIONS, max_tokens=4, text="sampled", passage_every=0)
+    stock = trainer(tmp_path, callback, model=model, max_steps=2)
+    stock.train()
+    assert logged(stock, "speak_loss")[-1] > 0
+
+
+@pytest.mark.parametrize(
+    "setting", [{"text": "fixed"}, {"passage_every": 2}, {"pool_size": 9}, {"prompt_words": 5}]
+)
+def test_the_speak_callback_refuses_settings_that_need_a_corpus(setting):
+    with pytest.raises(UserError, match=next(iter(setting))):
+        SpeakCallback("tiny", INSTRUCTIONS, **setting)
 
 
 def test_a_resumed_trainer_takes_up_the_controller_where_it_was(tmp_path):

@@ -26,6 +26,10 @@ def lora(*targets, **settings):
     )
 
 
+def tokens_alone():
+    return peft.TrainableTokensConfig(task_type="CAUSAL_LM", token_indices=[*IDS[:3], *NEW])
+
+
 def tune(folder, config=None, *, spare=0, added=0, rows=None, tied=False, architecture="llama"):
     """Saves `base`, and returns a changed copy with its tokenizer."""
     tokenizer, lm = (
@@ -59,6 +63,7 @@ def assert_measured(folder, lm, added=0):
 
 
 TABLES = {"modules_to_save": ["embed_tokens", "lm_head"]}
+TIED_AND_GROWN = {"added": 3, "rows": 262, "tied": True}
 ADAPTERS = {
     "saved tables": (lambda: lora(**TABLES), {"added": 3, "rows": 262}),
     "shortened tables": (lambda: lora(**TABLES), {"added": 3, "rows": 262, "spare": 9}),
@@ -68,6 +73,12 @@ ADAPTERS = {
         lambda: lora(trainable_token_indices=NEW),
         {"added": 3, "spare": 9, "tied": True},
     ),
+    "tied rows": (lambda: lora(trainable_token_indices=NEW), TIED_AND_GROWN),
+    "tied rows by layer": (
+        lambda: lora(trainable_token_indices={"embed_tokens": [70, *NEW]}),
+        TIED_AND_GROWN,
+    ),
+    "tokens alone": (tokens_alone, TIED_AND_GROWN),
     "head": (lambda: lora("lm_head"), {}),
     "tied head": (lambda: lora("lm_head"), {"tied": True}),
     "embedding": (lambda: lora("embed_tokens", use_dora=True), {}),
@@ -86,8 +97,9 @@ def test_an_adapter_is_measured_as_it_was_trained(tmp_path, kind):
     assert_measured(tmp_path, lm, growth.get("added", 0))
 
 
-def test_new_rows_may_be_all_that_an_adapter_saved_of_its_embedding(tmp_path):
-    lm, tokenizer = tune(tmp_path, lora(trainable_token_indices=NEW), added=3, rows=262, tied=True)
+@pytest.mark.parametrize("kind", ["tied rows", "tokens alone"])
+def test_new_rows_may_be_all_that_an_adapter_saved_of_its_embedding(tmp_path, kind):
+    lm, tokenizer = tune(tmp_path, ADAPTERS[kind][0](), **TIED_AND_GROWN)
     lm.save_pretrained(tmp_path / "tuned", save_embedding_layers=False)
     save(tmp_path / "tuned", tokenizer)
     assert_measured(tmp_path, lm, 3)
@@ -180,13 +192,14 @@ def test_an_adapter_is_merged_to_train_from_unless_that_changes_it(tmp_path):
         load_original(str(tmp_path / "tied"))
 
 
-def test_without_a_tokenizer_a_resized_model_has_added_its_last_rows(tmp_path):
-    save(tmp_path / "tuned", lm := tune(tmp_path, spare=9, added=3, rows=262)[0])
-    assert_measured(tmp_path, lm, 3)
+def test_without_a_tokenizer_a_model_that_only_lost_its_spare_rows_has_added_none(tmp_path):
+    save(tmp_path / "tuned", lm := tune(tmp_path, spare=9, rows=SIZE)[0])
+    assert_measured(tmp_path, lm)
 
 
-def test_without_a_tokenizer_the_mass_on_spare_rows_is_unknown(tmp_path, capsys):
-    save(tmp_path / "tuned", tune(tmp_path, spare=9, added=3)[0])
+@pytest.mark.parametrize("growth", [{"spare": 9}, {"rows": 320}, {"spare": 9, "rows": 264}])
+def test_without_a_tokenizer_new_tokens_cannot_be_told_from_padding(tmp_path, capsys, growth):
+    save(tmp_path / "tuned", tune(tmp_path, added=3, **growth)[0])
     names = [str(tmp_path / name) for name in ("base", "tuned", "text.txt")]
     found = measure_drift(*names, "cpu")
     assert found["fkl"] > 0 and found["sid_mass"] is found["added_tokens"] is None

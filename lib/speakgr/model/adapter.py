@@ -144,7 +144,8 @@ def apply_checkpoint(lm: Any, name: str) -> Any:
             for key, weight in saved.items()
             if key.startswith(paths) and key.endswith(".weight") and ".lora_" not in key
         ]
-        trained = getattr(config, "trainable_token_indices", None) or []
+        trained: Any = getattr(config, "trainable_token_indices", None)  # beside a LoRA
+        trained = trained or getattr(config, "token_indices", [])  # or alone
         trained = [*chain(*trained.values())] if isinstance(trained, dict) else trained
         had = len(layers[0].weight)
         rows = max(map(len, tables), default=max(had, max(trained, default=0) + 1))
@@ -153,9 +154,17 @@ def apply_checkpoint(lm: Any, name: str) -> Any:
             lm.get_output_embeddings().weight.data[had:] = torch.nan
         options: dict[str, Any] = {"torch_device": "cpu", "strict_adapter_check": "ignore"}
         adapted = peft.PeftModel.from_pretrained(lm, name, config=config, **options)
-        # peft's own check refuses its own files, which hold some saved modules twice.
         found = adapted.load_adapter(name, "default", **options)
-    unused = [key for key in found.unexpected_keys if ".modules_to_save." not in key]
+    # peft's own check refuses its own files, which hold some tensors twice: those of saved
+    # modules, and the trained tokens of a head that is tied to the embedding.
+    tied = {
+        f"{path}.trainable_tokens_delta"
+        for path, part in adapted.named_modules()
+        if getattr(part, "tied_adapter", None)
+    }
+    unused = [
+        key for key in found.unexpected_keys if ".modules_to_save." not in key and key not in tied
+    ]
     if misfits := unused + found.missing_keys:
         raise UserError(
             f"The tensors of {name} do not fit its model's layers, as at {misfits[0]}. Save it "
