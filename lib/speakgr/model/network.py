@@ -232,6 +232,7 @@ def _suits_onednn(states: Tensor, weight: Tensor) -> bool:
     return (
         states.is_cpu
         and states.dtype == torch.float32
+        and states.dim() > 1  # oneDNN has no backward pass for a single vector
         and states.numel() > 0
         and weight.numel() >= ONEDNN_WEIGHTS
         and torch.backends.mkldnn.is_available()
