@@ -34,7 +34,12 @@ def open_original(config: Config) -> Speaker:
 def open_embedder(config: Config) -> Embedder:
     refuse_missing_folder(config.sids.embedder)
     device = str(choose_device(config.device))
-    return load_embedder(config.sids.embedder, device, bfloat16=in_bfloat16(config))
+    return load_embedder(
+        config.sids.embedder,
+        device,
+        bfloat16=in_bfloat16(config),
+        document_prompt=config.sids.document_prompt,
+    )
 
 
 def open_reader(method: Path, config: Config) -> Retriever:

@@ -1,24 +1,29 @@
 """Texts become unit vectors, a chunk at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from speakgr.errors import loading
+from speakgr.errors import UserError, loading
 from speakgr.sids import CHUNK
 
 # (documents, queries) -> a unit vector for each of both
 Embedder = Callable[[Sequence[str], Sequence[str]], tuple[Tensor, Tensor]]
 EMBEDDED_TOKENS = 2048  # Qwen3's embedder would read 32,768, which no card holds for a batch
+DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # the names that sentence-transformers allows
 
 
-def load_embedder(name: str, device: str, *, bfloat16: bool = False) -> Embedder:
-    """A sentence-transformers model, or word counts if `hashed`.
+def load_embedder(
+    name: str, device: str, *, bfloat16: bool = False, document_prompt: str | None = None
+) -> Embedder:
+    """Return a sentence-transformers model, or word counts if `name` is `hashed`.
 
     It runs in float32; with `bfloat16`, in the precision that its makers saved it in.
+    `document_prompt` names its prompt for documents, by default the one that it declares for them.
     """
     if name == "hashed":
         from sklearn.feature_extraction.text import HashingVectorizer
@@ -36,11 +41,25 @@ def load_embedder(name: str, device: str, *, bfloat16: bool = False) -> Embedder
                 model_kwargs={} if bfloat16 else {"dtype": torch.float32},
             )
         model.max_seq_length = min(model.max_seq_length or EMBEDDED_TOKENS, EMBEDDED_TOKENS)
-        encoders = [model.encode_document, model.encode_query]
+        prompt_name = document_prompt or _declared_for_documents(model.prompts)
+        if prompt_name not in model.prompts:
+            raise UserError(
+                f"sids.document_prompt: {name} has no prompt named {prompt_name!r}. Choose one of "
+                f"{', '.join(model.prompts)}, or leave the setting out."
+            )
+        encoders = [partial(model.encode_document, prompt_name=prompt_name), model.encode_query]
     return lambda documents, queries: (
         _in_chunks(encoders[0], documents),
         _in_chunks(encoders[1], queries),
     )
+
+
+def _declared_for_documents(prompts: Mapping[str, str | None]) -> str:
+    """Return the name of the first prompt for documents that is not empty.
+
+    sentence-transformers gives every model an empty `document` prompt, which hides the other two.
+    """
+    return next((name for name in DOCUMENT_PROMPTS if prompts.get(name)), DOCUMENT_PROMPTS[0])
 
 
 def _in_chunks(encode: Callable[[list[str]], Any], texts: Sequence[str]) -> Tensor:
