@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -19,6 +20,18 @@ def test_the_papers_defaults_need_231_steps_to_reach_the_ceiling():
     controller = Controller()
     weights = [controller.update(50.0) for _ in range(300)]
     assert weights.index(1.0) + 1 == 231
+
+
+@pytest.mark.parametrize(
+    ("steps", "alpha", "eta"),
+    [(12_000, 0.95, 0.05), (3000, 0.9025, 0.1), (120, 0.598737, 0.5), (48_000, 0.974679, 0.025)],
+)
+def test_scaling_to_a_runs_length_worked_by_hand(steps, alpha, eta):
+    # k = √(12,000 / steps) is 1, 2, 10 and 1/2.
+    controller = Controller(epsilon=0.3, weight=0.2)
+    scaled = controller.scaled(12_000, steps)
+    assert (scaled.alpha, scaled.eta) == pytest.approx((alpha, eta), abs=1e-6)
+    assert replace(scaled, alpha=0.95, eta=0.05) == controller == Controller(0.3, weight=0.2)
 
 
 def test_it_settles_where_the_kl_meets_epsilon():
