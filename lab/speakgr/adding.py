@@ -51,7 +51,7 @@ BRIEF = {
 }
 FROZEN = (
     "sids.embedder", "sids.levels", "sids.codes", "model.query_template", "model.chat",
-    "lora.rank", "lora.alpha", "crn.rank", "crn.gate",
+    "lora.rank", "lora.alpha", "crn.rank", "crn.gate", "sids.document_prompt",
 )  # fmt: skip
 log = logging.getLogger(__name__)
 

@@ -107,6 +107,7 @@ class ModelSettings(Section):
 
 class SidSettings(Section):
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    document_prompt: str | None = None  # by default, the one that the embedder declares
     levels: int = Field(default=3, ge=1, le=26)  # one letter a level
     codes: int = Field(default=24, ge=2)
     collisions: Literal["resolve", "rerank"] = "resolve"

@@ -23,7 +23,9 @@ from speakgr.utils.processes import on_first, rank
 
 MOST_CODES = 1024  # that `sids.per_code` asks for; k-means and the SID rows grow with them
 SPARE_ROOM = 4  # SIDs for each passage, in a space that has to grow; a full one scatters neighbours
-EMBEDDED_FROM = ("the documents", "the passages", "the queries", "sids.embedder")
+EMBEDDED_FROM = (
+    "the documents", "the passages", "the queries", "sids.embedder", "sids.document_prompt",
+)  # fmt: skip
 log = logging.getLogger(__name__)
 
 
@@ -92,7 +94,7 @@ def build_index(
             list(collection.texts.values()),
             CHUNK,
             folder / runs.PIECES_FOLDER / "embedding",
-            [config.sids.embedder, config.model.bfloat16],
+            [config.sids.embedder, config.sids.document_prompt, config.model.bfloat16],
         )
         if rank() == 0:
             vectors = torch.cat(list(pieces))

@@ -35,6 +35,7 @@ BEFORE: FlatSettings = {
     "data.passage_words": 0,
     "model.sid_start": "noise",
     "sids.per_code": 0,
+    "sids.document_prompt": "document",
     "pseudo_queries.form": "spans",
     "pseudo_queries.max_tokens": 32,
     "train.constant_lr": None,
@@ -74,6 +75,7 @@ FORMER_DEFAULTS: dict[str, list[Any]] = {
     "crn.lr": [3e-4],
     "evaluation.beams": [10],
 }
+WITHOUT_PROMPTS = ("hashed", "sentence-transformers/all-MiniLM-L6-v2")  # the default embedders
 UNREAD_BY_BM25 = re.compile("[\u0900-\u17ff\u3040-\u9fff]")  # Indic and unspaced scripts
 # Where the modules of `model` were, as the checksum of an object that holds their classes has it.
 MOVED = {"network": "model", "distance": "measure.distance", "drift": "measure.drift"}
@@ -92,6 +94,8 @@ def manifest(stored: JsonObject, folder: Path) -> JsonObject:
         if not settings.pop("language.raw", False) and is_wikitext:
             settings["language.text"] = "wikitext-2"
         added["asked"] = [key for key, value in settings.items() if not _was_default(key, value)]
+    if settings["sids.embedder"] in WITHOUT_PROMPTS:  # so that old and new seeds can be averaged
+        settings.setdefault("sids.document_prompt", None)
     config = stored_config(BEFORE | settings)
     added["config"] = config.model_dump(mode="json")
     if "paths" not in stored:
