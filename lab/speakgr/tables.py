@@ -1,5 +1,6 @@
 """Results as tables of text, for the terminal, the report and the docs alike."""
 
+import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,7 +49,7 @@ MECHANISM = {
     "last_layer_drift": "Last layer's drift",
 }
 AVERAGE = {"average": "Average", "average_difference": "Average − base's"}
-# Any other number has three decimals.
+# Any other number has three decimals, and a difference also has its sign.
 FORMATS = {
     "steps": ",.0f",
     "train_seconds": ",.0f",
@@ -62,23 +63,22 @@ FORMATS = {
     "top1_agreement": ".1%",
     "mrr@10_ratio": ".1%",
     "fkl_reduction": ".1%",
+    "fkl_change": "+z.1%",
     "f1_ratio": ".1%",
     "shared_mass": ".1%",
     "leakage_share": ".2%",
     "sid_mass": ".1e",
-    "difference": "+z.3f",
-    "mrr@10_difference": "+z.3f",
-    "f1_difference": "+z.3f",
-    "average_difference": "+z.3f",
 }
 
 
 def ranking_columns(task: str, rows: Sequence[Row]) -> dict[str, str]:
-    return RANKING[task] | present({"ndcg@10": "NDCG@10", "reread_mrr@10": "MRR@10, reread"}, rows)
+    """Return the headings of a task's ranking metrics, and of any others that the rows have."""
+    optional = {"ndcg@10": "NDCG@10", "reread_mrr@10": "MRR@10, reranked"}
+    return RANKING[task] | present(optional, rows)
 
 
 def present(columns: dict[str, str], rows: Sequence[Row]) -> dict[str, str]:
-    """The columns for which some row has a figure."""
+    """Keep the columns in which some row has a value."""
     return {key: columns[key] for key in columns if any(row.get(key) is not None for row in rows)}
 
 
@@ -90,65 +90,69 @@ def results_table(
     intervals: bool | Collection[str] = False,
     heading: str = "Method",
 ) -> Table:
-    """`columns` of each row, or of its `part`, such as `validation`. Empty rows are left out.
+    """Tabulate `columns` of each row, or of its `part`, such as `validation`.
 
-    `intervals` may name the only columns that show theirs.
+    Empty rows are left out. `intervals` may name the only columns that show theirs.
     """
-    bounded = columns if intervals is True else intervals or ()
+    if isinstance(intervals, bool):
+        intervals = columns if intervals else ()
     table = [[heading, *columns.values()]]
     for row in rows:
-        figures = (row.get(part) if part else row) or {}
-        if present(columns, [figures]):
-            bounds = {name: figures.get("intervals", {}).get(name) for name in bounded}
-            cells = [_cell(name, figures.get(name), bounds.get(name)) for name in columns]
+        metrics = row.get(part) if part else row
+        if metrics and present(columns, [metrics]):
+            bounds = {name: metrics.get("intervals", {}).get(name) for name in intervals}
+            cells = [_cell(name, metrics.get(name), bounds.get(name)) for name in columns]
             table.append([row["method"], *cells])
     return table
 
 
 def frame_table(frame: "DataFrame") -> Table:
-    """Under its columns' own names. `fkl_low` and `fkl_high` go in brackets after `fkl`."""
+    """Tabulate a data frame, with `fkl_low` and `fkl_high` in brackets after `fkl`, and so on."""
     names = [name for name in frame if not name.endswith(("_low", "_high"))]
     table = [names]
     frame = frame.astype(dict.fromkeys(frame.select_dtypes("integer"), str))
-    for row in frame.astype(object).where(frame.notna(), None).to_dict("records"):
+    frame = frame.astype(object).where(frame.notna(), None)  # an empty cell is None, not NaN
+    for row in frame.to_dict("records"):
         bounds = {name: [row.get(f"{name}_low"), row.get(f"{name}_high")] for name in names}
         table.append([_cell(name, row[name], bounds[name]) for name in names])
     return table
 
 
 def marked(table: Table, *folders: Path) -> Table:
-    """`table`, with a mark on each method that could have merged in these runs, and never did.
+    """Mark each method in `table` that could have merged in these runs, and never did.
 
     Such a method is plain fine-tuning under another name.
     """
     rows = [row for folder in folders for row in runs.Run(folder).rows.values()]
     names = {row["method"] for row in rows if row.get("merges") == 0}
-    return [
-        [first + NEVER_MERGED * (first.partition(", ")[0] in names), *rest]
-        for first, *rest in table
-    ]
+    lines = []
+    for first, *rest in table:
+        method = first.partition(", ")[0]
+        lines.append([first + NEVER_MERGED if method in names else first, *rest])
+    return lines
 
 
 def answers_table(rows: Sequence[Row]) -> Table:
+    """Tabulate the scores of each method's answers, for each kind of passage that it was given."""
     named = [row | {"method": f"{row['method']}, {row['passage']}"} for row in rows]
     return results_table(named, ANSWERS, intervals=True, heading="Method, passage")
 
 
 def added_table(added: dict[str, Any]) -> Table:
-    """Retrieval on old and new documents, before and after `speakgr add` trains."""
-    rows = [
-        added[part][when]
-        | {"method": f"{added['method']}, {part}, {when}", "fkl": added["fkl"][when]}
-        for part in ("old", "new")
-        for when in ("before", "after")
-        if added[part]["queries"]
-    ]
+    """Tabulate retrieval on old and new documents, before and after `speakgr add` trains."""
+    rows = []
+    for part in ("old", "new"):
+        if not added[part]["queries"]:
+            continue
+        for when in ("before", "after"):
+            name = f"{added['method']}, {part}, {when}"
+            rows.append(added[part][when] | {"method": name, "fkl": added["fkl"][when]})
     columns = RETRIEVAL | {"fkl": "FKL"}
     return results_table(rows, columns, intervals=True, heading="Method, documents, training")
 
 
 def chance_table(board: dict[str, Any]) -> Table:
-    """The base model on each benchmark."""
+    """Tabulate the base model's score on each benchmark, beside that of chance."""
     table = [["Benchmark", "Items", "Chance", "Base", "In the average"]]
     for benchmark in board["benchmarks"]:
         base = board["rows"][0]["scores"][benchmark["name"]]
@@ -159,24 +163,32 @@ def chance_table(board: dict[str, Any]) -> Table:
 
 
 def benchmarks_table(board: dict[str, Any]) -> Table:
-    """A column for each benchmark that a trained model took, under a row for chance.
+    """Tabulate each benchmark that a trained model took, with a first row for chance.
 
     A star marks a score that differs from base's in a paired test, at 5%.
     """
     rows = board["rows"]
-    scored = {name for row in rows[1:] or rows for name in row["scores"]}
+    trained = rows[1:]  # the first is the base model's
+    scored = {name for row in trained or rows for name in row["scores"]}
     chance = {b["name"]: f"{b['chance']:.3f}" for b in board["benchmarks"] if b["name"] in scored}
     table = [["Method", *chance, *AVERAGE.values()], ["chance", *chance.values(), "–", "–"]]
     for row in rows:
-        found = map(row["scores"].get, chance)
-        scores = [f"{own['score']:.3f}{'*' * (own['p'] < 0.05)}" if own else "–" for own in found]
+        scores = [_benchmark_cell(row["scores"].get(name)) for name in chance]
         averages = [_cell(name, row[name], row["intervals"].get(name)) for name in AVERAGE]
         table.append([row["method"], *scores, *averages])
     return table
 
 
+def _benchmark_cell(result: Row | None) -> str:
+    """Write a benchmark's score, with a star if it differs from the base model's."""
+    if not result:
+        return "–"
+    star = "*" if result["p"] < 0.05 else ""
+    return f"{result['score']:.3f}{star}"
+
+
 def standings_table(rows: Sequence[Row]) -> Table:
-    """For the rows of `standings`. A star marks a method on that axis's Pareto front."""
+    """Tabulate the rows of `standings`. A star marks a method on that axis's Pareto front."""
     measure = rows[0]["measure"]
     columns = {
         measure: (RETRIEVAL | NEXT_ITEM)[measure],
@@ -199,40 +211,60 @@ def standings_table(rows: Sequence[Row]) -> Table:
 
 
 def corrections_table(rows: Sequence[Row]) -> Table:
-    """For each part: the share right, and how many answers were fixed and broken."""
+    """Tabulate each part's fraction of right answers, and how many were fixed and broken."""
     parts = list(rows[0]["parts"])
     header = [f"{part.capitalize()} (fixed, broken)" for part in parts]
     table = [["Method", *header, "FKL", "Trained weights"]]
     for row in rows:
-        marks = (row["parts"][part] for part in parts)
-        cells = [f"{m['right']:.1%} (+{m['fixed']}, −{m['broken']})" for m in marks]
+        cells = ["{right:.1%} (+{fixed}, −{broken})".format(**row["parts"][part]) for part in parts]
         table.append([row["method"], *cells, f"{row['fkl']:.3f}", f"{row['parameters']:,}"])
     return table
 
 
 def _cell(name: str, value: Any, interval: list[Any] | None = None) -> str:
+    """Write a value in its column's format, with its interval if that has a visible width."""
     if value is None:
         return "–"
     if isinstance(value, str):
         return value
-    style = FORMATS.get(name, ".3f")
-    low, high = interval or (None, None)
-    return f"{value:{style}}" + ("" if low is None else f" [{low:{style}}, {high:{style}}]")
+    style = _style(name)
+    text = format(value, style)
+    if not interval or interval[0] is None or math.isnan(interval[0]):
+        return text
+    low, high = (format(end, style) for end in interval)
+    return text if low == high else f"{text} [{low}, {high}]"
+
+
+def _style(name: str) -> str:
+    """Return the format of a column's numbers."""
+    if name in FORMATS:
+        return FORMATS[name]
+    if "." in name:  # a setting, such as train.lr, which keeps all its digits
+        return ""
+    return "+z.3f" if name.endswith("difference") else ".3f"
 
 
 def records_table(records: Sequence[dict[str, Any]]) -> Table:
-    """A column for each key, with numbers to three figures or to the unit."""
+    """Tabulate records, with a column for each key."""
 
     def cell(value: Any) -> str:
+        """Write a number to three significant digits, or in full if it is large or whole."""
         if isinstance(value, str):
             return value
         return f"{value:,.0f}" if abs(value) >= 100 or isinstance(value, int) else f"{value:#.3g}"
 
     header = [key.capitalize().replace("_mb", " (MiB)") for key in records[0]]
-    return [header, *([cell(value) for value in record.values()] for record in records)]
+    lines = [[cell(value) for value in record.values()] for record in records]
+    return [header, *lines]
 
 
 def markdown(table: Table) -> str:
+    """Write a table in Markdown, with its columns aligned."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [table[0], ["-" * width for width in widths], *table[1:]]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    header, *rows = table
+    rule = ["-" * width for width in widths]
+    lines = []
+    for cells in [header, rule, *rows]:
+        padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=True)]
+        lines.append(f"| {' | '.join(padded)} |")
+    return "\n".join(lines)

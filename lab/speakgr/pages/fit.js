@@ -2,15 +2,23 @@
 // wrap, panels stack, and the figure grows by its legend. Ours have `plots.TEMPLATE`.
 window.speakgrFit ??= (() => {
   const BREAK = "<br />"; // ours, to be undone at the next width; an author's is <br>
-  const PANEL = 250, PHONE = 560, GAP = 100, LINE = 19, SLIDER = 85, AROUND = 140; // pixels
+  // In pixels.
+  const PANEL = 250; // the least width of a panel that stands beside another
+  const PHONE = 560; // a narrower figure is taken to be on a phone
+  const GAP = 100; // between stacked panels
+  const LINE = 19; // the height of a line of text
+  const SLIDER = 85; // the height of a slider
+  const AROUND = 140; // as in plots.py
   const pen = document.createElement("canvas").getContext("2d");
 
+  // Break text into lines that fit the width, at spaces and before each @.
   function wrap(text, size, width) {
     pen.font = `${size}px "Open Sans", verdana, arial, sans-serif`;
     const wrapOne = (paragraph) => {
       const lines = [""];
       for (const word of paragraph.split(/(?<= )|(?=@)/)) {
-        const isFull = lines.at(-1) && pen.measureText(lines.at(-1) + word.trimEnd()).width > width;
+        const line = lines.at(-1);
+        const isFull = line && pen.measureText(line + word.trimEnd()).width > width;
         lines.push(isFull ? word : lines.pop() + word);
       }
       return lines.join(BREAK);
@@ -18,22 +26,30 @@ window.speakgrFit ??= (() => {
     return (text ?? "").replaceAll(BREAK, "").split("<br>").map(wrapOne).join("<br>");
   }
 
+  // Tell whether a figure has our template.
   const isOurs = (plot) => plot.layout?.template?.layout?.meta === "speakgr";
+
+  // Name a panel's axis as plotly does: x, x2, x3 and so on.
   const numbered = (axis, panel) => axis + (panel ? panel + 1 : "");
 
-  // What the author drew, which the first fit notes in `meta`, since fitting changes it.
+  // Return the sizes that the author gave. Fitting changes them, so the first fit saves them in `meta`.
   function asDrawn(layout) {
     const count = Object.keys(layout).filter((key) => /^xaxis\d*$/.test(key)).length || 1;
     const domains = Array.from({ length: count }, (_, panel) => layout[numbered("xaxis", panel)]?.domain);
     return { area: (layout.height ?? 400) - AROUND, domains, ...layout.meta };
   }
 
+  // Return the changes to a figure's layout that fit it to the width.
   function layoutFor(plot, width) {
-    const { title, sliders } = plot.layout, meta = asDrawn(plot.layout);
-    const count = meta.domains.length, isStacked = count > 1 && width < count * PANEL + 80;
+    const { title, sliders } = plot.layout;
+    const meta = asDrawn(plot.layout);
+    const count = meta.domains.length;
+    const isStacked = count > 1 && width < count * PANEL + 80;
     // plotly express names each facet first of all. Tied to its panel, the name moves with it.
     const isFacet = (label, index) => count > 1 && index < count && label.yanchor === "bottom" && label.xanchor === "center";
-    const places = (meta.labels?.findLast(([least]) => least <= width) ?? meta.labels?.[0])?.[1] ?? [];
+    // A trade-off holds the places of its names for several widths. Take the widest that fits.
+    const byWidth = meta.labels ?? [];
+    const [, places] = byWidth.findLast(([least]) => least <= width) ?? byWidth[0] ?? [0, []];
     const annotations = (plot.layout.annotations ?? []).map((label, index) => {
       const panel = { x: 0.5, xref: `${numbered("x", index)} domain`, yref: `${numbered("y", index)} domain` };
       return { ...label, ...(isFacet(label, index) ? panel : places[index]) };
@@ -42,7 +58,8 @@ window.speakgrFit ??= (() => {
     const heading = wrap(title?.text, 14, width - 20);
     const above = 24 + LINE * heading.split("<br").length + (sliders ? SLIDER : 0);
     const top = above + (annotations.some(isFacet) ? 24 : 0);
-    const each = isStacked ? 200 : meta.area, area = rows * each + (rows - 1) * GAP;
+    const each = isStacked ? 200 : meta.area;
+    const area = rows * each + (rows - 1) * GAP;
     const legend = Number(plot.querySelector(".legend .bg")?.getAttribute("height") ?? 0);
     const changes = { meta, annotations, width, "title.text": heading, "margin.t": top };
     changes.dragmode = width < PHONE ? false : "zoom"; // a finger should scroll the page
@@ -64,6 +81,7 @@ window.speakgrFit ??= (() => {
     return { ...changes, height: top + area + below + legend };
   }
 
+  // Redraw a figure for its present width, unless it already fits.
   function fit(plot) {
     const width = plot.clientWidth;
     if (!width || !isOurs(plot)) return;
@@ -82,6 +100,7 @@ window.speakgrFit ??= (() => {
     Plotly.update(plot, { name }, changes);
   }
 
+  // Watch each of our figures that is new on the page, and fit it whenever it changes.
   function adopt() {
     for (const plot of document.querySelectorAll(".js-plotly-plot")) {
       if (plot.adopted || !isOurs(plot) || !plot.on) continue;

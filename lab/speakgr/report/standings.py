@@ -17,7 +17,7 @@ LANGUAGE_AXES = {"fkl": -1, "average": 1}  # the sign makes more better
 
 
 def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None) -> list[Row]:
-    """Each method's row, with its average on `board`, its DTIP, and a paired test against `sft`."""
+    """Return each method's row, with its average on `board`, its DTIP, and a test against `sft`."""
     run = runs.Run(folder)
     measure = MAIN_MEASURE[run.task]
     sft = run.measures("sft") if "sft" in run.finished else None
@@ -39,5 +39,6 @@ def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None
         front = pareto_front(points)
         for row in rows:
             row[f"dtip_{axis}"] = distances.get(row["method"])
-            row["fronts"] += [axis] * (row["method"] in front)
+            if row["method"] in front:
+                row["fronts"].append(axis)
     return rows
