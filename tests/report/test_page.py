@@ -10,6 +10,7 @@ from bs4 import BeautifulSoup
 from speakgr.course import figures, reference_run, views
 from speakgr.course.run import Run
 from speakgr.report import plots, write_report
+from speakgr.report.colours import ALIKE
 from speakgr.report.figures import run_figures
 from speakgr.runs import export_results, open_run
 from speakgr.utils.files import read_json, write_json
@@ -119,14 +120,14 @@ def test_the_variants_of_a_sweep_differ_clearly(kind):
     colours = plots.method_colours(sweep).values()
     assert len(colours) > 1
     for pair in combinations(colours, 2):
-        assert math.dist(*(bytes.fromhex(colour[1:]) for colour in pair)) >= plots.ALIKE
+        assert math.dist(*(bytes.fromhex(colour[1:]) for colour in pair)) >= ALIKE
 
 
 def test_lines_of_like_colours_differ_in_their_dashes():
     steps = pd.DataFrame({"method": [f"mine@n={n}" for n in range(14)], "step": 1, "fkl": 0.5})
     lines = plots.curves(steps, "fkl").data
     for one, other in combinations([line.line for line in lines], 2):
-        if math.dist(*(bytes.fromhex(line.color[1:]) for line in (one, other))) < plots.ALIKE / 2:
+        if math.dist(*(bytes.fromhex(line.color[1:]) for line in (one, other))) < ALIKE / 2:
             assert one.dash != other.dash
     assert len({line.line.dash for line in lines}) > 1
 

@@ -1,4 +1,4 @@
-"""The figures of a run, or of the mean of several seeds, for the report and the export alike."""
+"""The figures of a run, of several seeds or of a grid, for the report and the export alike."""
 
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -7,6 +7,7 @@ import plotly.graph_objects as go
 
 from speakgr import runs
 from speakgr.report import plots
+from speakgr.report.axes import Axis, needs_log_scale
 from speakgr.tables import MAIN_MEASURE
 
 if TYPE_CHECKING:
@@ -16,31 +17,43 @@ if TYPE_CHECKING:
 
 # A history's numbers that are bookkeeping, or that say again what FKL says.
 NOT_DRAWN = (
-    *("seed", "step", "lr", "grad_norm", "seconds", "peak_memory_mb", "merged"),
+    *("seed", "seeds", "step", "lr", "grad_norm", "seconds", "peak_memory_mb", "merged"),
     *("top1_agreement", "sid_mass"),
 )
 
 
-def run_figures(results: "Results") -> dict[str, tuple[go.Figure, "DataFrame"]]:
-    """Each figure with its numbers: the trade-off, and a curve for each key that was recorded."""
-    first = results.runs[0]
+def run_figures(
+    results: "Results", names: plots.ByMethod = None, colours: plots.ByMethod = None
+) -> dict[str, tuple[go.Figure, "DataFrame"]]:
+    """Return each figure with its numbers: the trade-off, and a curve for each recorded key."""
+    grid = results.grid()
     figures = {}
-    if measure := MAIN_MEASURE.get(first.task):
-        names = ["method", *plots.with_intervals(measure, "fkl")]
-        table = results.table().reindex(columns=names).dropna(subset=measure)
-        figures["trade_off"] = plots.trade_off(table, measure, title="On the test set"), table
-    steps = results.curves()
-    for key in steps.select_dtypes("number").columns.difference(NOT_DRAWN, sort=False):
+    if measure := MAIN_MEASURE.get(results.runs[0].task):
+        table = plots.by_variant(results.table())
+        seeds = ["seeds"] if "seeds" in table else []
+        columns = ["method", *grid.varied, *seeds, *plots.with_intervals(measure, "fkl")]
+        table = table.reindex(columns=columns).dropna(subset=measure)
+        title = "On the test set"
+        figure = plots.trade_off(table, measure, title=title, names=names, colours=colours)
+        figures["trade_off"] = figure, table
+
+    steps = plots.by_variant(results.curves())
+    numbers = steps.select_dtypes("number").columns
+    for key in numbers.difference([*NOT_DRAWN, *grid.varied], sort=False):
         if key == "loss" and "retrieval_loss" in steps:  # the sum of curves that are drawn
             continue
-        # The mean is over the seeds that have reached that step, and the band spans them.
-        by_step = steps.dropna(subset=key).groupby(["method", "step"], sort=False)[key]
-        band = {f"{key}_low": "min", f"{key}_high": "max"} if results.runs[1:] else {}
-        means = by_step.agg(**{key: "mean", "seeds": "count"} | band).reset_index()
-        title = "On the tuning text" if key in ("fkl", "perplexity") else ""
-        figure = plots.curves(means, key, title=title)
+        means = plots.over_seeds(steps[["method", "step", key]], key)
+        title = "On the validation text" if key in ("fkl", "perplexity") else ""
+        figure = plots.curves(means, key, title=title, names=names, colours=colours)
+        if key == "perplexity" and needs_log_scale(means[key]):  # a collapse would hide the rest
+            values = means[plots.with_intervals(key)].to_numpy()
+            figure.update_yaxes(Axis(plots.label(key), values, is_log=True).layout, type="log")
         if key == "smoothed_kl":
-            plots.mark_targets(figure, targets(first, first.finished))
+            epsilons = {}
+            for run in results.runs:
+                for method, epsilon in targets(run, run.finished).items():
+                    epsilons[grid.variant(run, method)] = epsilon
+            plots.mark_targets(figure, epsilons)
         # A method may record any key, even one with a slash or the name of another of our files.
         name = f"{key}_curve" if key in ("results", "trade_off") else quote(key, safe="@")
         figures[name] = figure, means
@@ -48,6 +61,6 @@ def run_figures(results: "Results") -> dict[str, tuple[go.Figure, "DataFrame"]]:
 
 
 def targets(run: runs.Run, methods: list[str]) -> dict[str, float]:
-    """The ε of each of these methods that has one."""
+    """Return the ε of each of these methods that has one."""
     found = {method: run.settings(method).get("adaptive.epsilon") for method in methods}
     return {method: epsilon for method, epsilon in found.items() if epsilon}
