@@ -7,16 +7,16 @@ Start with `python sweep.py --profile smoke`. The same command resumes a stopped
 import argparse
 import re
 import sys
-from itertools import chain
 from pathlib import Path
 
 from speakgr.cli import main
 from speakgr.headless.parameters import split_methods
-from speakgr.report.claims import open_study
-from speakgr.runs import open_run
-from speakgr.runs.opened import grouped_table
+from speakgr.report.names import heading, shown_column
+from speakgr.runs import MANIFEST_FILE, Run, open_run
 from speakgr.runs.results import BASELINES
 from speakgr.tables import MAIN_MEASURE, frame_table, markdown
+
+VERSION = re.compile(r"_(\d+)(?=[+@]|$)")  # the 2 of MyLoss_2, which is MyLoss after an edit
 
 parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
 add = parser.add_argument
@@ -33,40 +33,63 @@ if "09" in given.notebooks and not any(word.startswith("--data") for word in oth
     parser.error("notebook 09 needs histories. Add --data sample-shop, or your own.")
 
 out = given.out or Path("runs", f"sweep-{given.profile}")
-methods = given.methods or ",".join(["sft", *(f"speakgr@weight={w:g}" for w in given.weights)])
+folders = {seed: str(out / f"seed-{seed}") for seed in given.seeds}
+weighted = [f"speakgr@weight={weight:g}" for weight in given.weights]
+methods = given.methods or ",".join(["sft", *weighted])
 
-# The export would refuse these only after all the training.
-rows = split_methods(re.sub("[^,+]*:", "", methods))  # my_loss.py:MyLoss is the row MyLoss
-known = {*rows, *chain(*BASELINES.values()), *grouped_table(open_study()), ""}
-for name in [given.against, *given.columns.replace("_difference", "").split(",")]:
-    if name not in known:
-        parser.error(f"{name!r} is none of {rows}, nor a figure. Mend --against or --columns.")
+
+def possible_rows(folder: str) -> list[str]:
+    """List the rows that a seed's folder has now, and those that this sweep may add to it."""
+    run = Run(folder)
+    finished = run.finished if run.has(MANIFEST_FILE) else []
+    asked = split_methods(re.sub("[^,+]*:", "", methods))  # my_loss.py:MyLoss is the row MyLoss
+    baselines = [name for names in BASELINES.values() for name in names]
+    rows = [*finished, *asked, *baselines]
+    # A method that has been edited since it was trained gets the next number.
+    if earlier_version(given.against) in finished and VERSION.sub("", given.against) in asked:
+        rows.append(given.against)
+    return list(dict.fromkeys(rows))
+
+
+def earlier_version(name: str) -> str:
+    """Return `MyLoss_2` for `MyLoss_3`, and `MyLoss` for `MyLoss_2`."""
+    return VERSION.sub(lambda found: "" if found[1] == "2" else f"_{int(found[1]) - 1}", name)
 
 
 def speakgr(*words: str) -> None:
+    """Run a `speakgr` command, and stop the sweep if it fails."""
     if status := main(words):
         sys.exit(status)
 
 
+# The export would refuse a wrong name only after all the training.
+for folder in folders.values():
+    rows = possible_rows(folder)
+    if given.against and given.against not in rows:
+        parser.error(f"--against: {given.against!r} is none of the rows of {folder}: {rows}.")
+for column in split_methods(given.columns):
+    if not heading(shown_column(column)):
+        parser.error(f"--columns: {column!r} is none of the metrics, such as mrr@10 or fkl.")
+
 # `seed` moves the pseudo-queries, the batches and the samples. Splits and SIDs have seeds of
 # their own, which stay put. Methods are variants in one folder, so they share each seed's batches.
-folders = {seed: str(out / f"seed-{seed}") for seed in given.seeds}
 for seed, folder in folders.items():
     own = ["--profile", given.profile, "--methods", methods, "--seed", seed, "--out", folder]
     speakgr("notebooks", *given.notebooks, *own, *others)
 choices = ["--against", given.against, "--columns", given.columns]
 speakgr("export", *folders.values(), "--out", str(out / "paper"), *choices)
 
-# Means over the seeds, with 95% intervals. The test figures play no part in the choice.
+# Means over the seeds, with 95% intervals. The test results play no part in the choice.
 sweep = open_run(*folders.values())
 measure = MAIN_MEASURE[sweep.runs[0].task]
 tables = {}
 for part in ("validation", "test"):
-    table = tables[part] = sweep.table(part).dropna(subset=[measure, "fkl"])
-    shown = table.filter(regex=f"^(method|{measure}|fkl)(_low|_high)?$")
+    tables[part] = sweep.table(part).dropna(subset=[measure, "fkl"])
+    shown = tables[part].filter(regex=f"^(method|{measure}|fkl)(_low|_high)?$")
     print(f"{part.capitalize()}:\n{markdown(frame_table(shown))}\n")
 
 validation = tables["validation"].set_index("method")
-if (peer := given.against or "sft") in validation.index:
+peer = given.against or "sft"
+if peer in validation.index:
     as_good = validation[validation[measure] >= 0.97 * validation.loc[peer, measure]]
     print(f"Of those with 97% of {peer}'s {measure}, {as_good['fkl'].idxmin()} drifts least.")
