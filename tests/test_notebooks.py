@@ -224,7 +224,7 @@ def test_one_command_takes_a_method_of_ones_own_to_a_paper(tmp_path, monkeypatch
     *_, last_row, _, verdict = capsys.readouterr().out.strip().split("\n")
     assert last_row.startswith("| ReverseKL") and verdict.endswith("drifts least.")
     table = (tmp_path / "runs/sweep-smoke/paper/results.tex").read_text(encoding="utf-8")
-    assert mean in last_row and f"ReverseKL & {mean}" in table and "FKL, share removed" in table
+    assert mean in last_row and f"ReverseKL & {mean}" in table and "FKL, relative" in table
 
 
 @pytest.mark.parametrize("option", [["--against", "speakgr"], ["--columns", "fkl,mrr"]])

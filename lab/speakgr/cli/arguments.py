@@ -127,11 +127,19 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     add("--methods", **LISTED, default="crn", help="crn (default), lora, or crn@inject_at=7")
     add("--benchmarks", nargs="+", default=[], metavar="FILE", help=BENCHMARKS_HELP)
 
-    add = command(commands.export, "tables and figures for a paper, over one run or several seeds")
-    add("runs", nargs="+", type=Path, metavar="RUN", help="seeds of one setting or of several")
+    add = command(commands.export, "tables and figures for a paper, from a run, seeds or a grid")
+    add("runs", nargs="+", type=Path, metavar="RUN", help="they may differ in seeds and settings")
     add("--out", type=Path, required=True, metavar="DIR", help="where to write them")
     add("--against", metavar="METHOD", help="the row to pair the others with (default: their SFT)")
     add("--columns", **LISTED, default=[], help="those of results.tex")
+    add(
+        "--name",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("METHOD", "TEXT"),
+        help="what tables and figures call a method; may repeat",
+    )
 
     add = command(commands.drift, "drift between any two checkpoints", "--device", "--json")
     add("base", metavar="BASE", help="the original: a Hugging Face name or folder")

@@ -214,7 +214,9 @@ def remove(arguments: argparse.Namespace) -> None:
 def export(arguments: argparse.Namespace) -> None:
     from speakgr.report.export import write_export
 
-    written = write_export(arguments.runs, arguments.out, arguments.against, arguments.columns)
+    written = write_export(
+        arguments.runs, arguments.out, arguments.against, arguments.columns, dict(arguments.name)
+    )
     print(
         f"Wrote {len(written)} files in {arguments.out}. The table is results.csv and results.tex."
     )

@@ -243,11 +243,11 @@ class Run:
         return manifest | {"config": without_folders(manifest["config"]), "paths": {}}
 
 
-def open_run(folder: str | Path, *other_seeds: str | Path) -> "Results":
-    """Any run as data frames, even while it trains. Several runs are averaged."""
+def open_run(folder: str | Path, *others: str | Path) -> "Results":
+    """Open runs as data frames, even while they train. Their seeds are averaged."""
     from speakgr.runs.opened import Results  # it imports pandas
 
-    return Results(folder, *other_seeds)
+    return Results(folder, *others)
 
 
 def export_results(run: str | Path, destination: str | Path) -> None:
