@@ -1,6 +1,6 @@
 """What was written against a release, or stored by one, keeps working.
 
-A release made each folder of `stored`. `surface.json` lists what the last one's manual shows,
+A release made each folder of `stored`. `surface.json` lists what the manual of bec51db shows,
 less the breaks of CHANGELOG.md.
 """
 
@@ -21,7 +21,7 @@ from speakgr.adding import add_documents
 from speakgr.cli import main
 from speakgr.config import load_config, setting_defaults
 from speakgr.errors import UserError
-from speakgr.experiment import code, run
+from speakgr.experiment import run
 from speakgr.experiment.reuse import as_made_before
 from speakgr.experiment.variants import resolve_variants
 from speakgr.recommending import recommend
@@ -29,18 +29,13 @@ from speakgr.report import write_report
 from speakgr.runs import Run, identity, open_run, upgrade
 from speakgr.serving import load_chat, load_run
 from speakgr.utils.files import bundled, notebooks_folder, read_json, write_json
+from speakgr.version import VERSION
 from support import read_records
 
 STORED = Path(__file__).parent / "stored"
 SURFACE = read_json(STORED / "bec51db/surface.json")
 PROFILES = read_json(STORED / "bec51db/profiles.json")
 BRIEF = {"train.steps": [2, 4, 2], "train.checkpoint_every": 4}
-
-
-@pytest.fixture(autouse=True)
-def as_released(monkeypatch, tmp_path):
-    """Any edit of the library since its last stamp is taken for a new release."""
-    monkeypatch.setattr(code, "STAMP", tmp_path / "no stamp")
 
 
 @pytest.fixture
@@ -184,13 +179,43 @@ def test_a_run_of_bec51db_chats_and_resumes_to_the_same_weights(last_release):
     assert resolve_variants(methods[3:4], config, Path("retrieval"))[0].name == "FromFile"
 
 
-def test_a_method_that_was_edited_since_bec51db_is_not_taken_for_the_stored_one(last_release):
-    file = Path("own_methods.py")
-    file.write_text(file.read_text().replace(".square()", ".abs()"))
+def test_a_run_of_fa00261_resumes_and_then_follows_its_code(tmp_path, monkeypatch, caplog):
+    """The release finished two versions of a file's method, and was stopped in an object's."""
+    for name in ("format-1/beir", "bec51db/lm", "fa00261"):
+        shutil.copytree(STORED / name, tmp_path / name)
+    monkeypatch.chdir(tmp_path / "fa00261")
+    before = drift(read_json(Path("run/results.json"))["rows"])
+    assert {row["version"] for row in Run("run").rows.values()} == {"0.2.0"}
+    assert load_run("run", device="cpu").method == "FromFile_2"
+
+    trained = weights_of("run")
+    steps = read_records(Path("run/Given/history.jsonl"))[:4]
+    given = BRIEF | {"data.source": "../format-1/beir", "model.name": "../bec51db/lm"}
+    config = load_config("laptop", given, STORED / "bec51db/settings.toml")
     own = runpy.run_path("own_methods.py")
-    requests = ["own_methods.py:FromFile", own["InLesson"](), own["Given"](0.7)]
-    variants = resolve_variants(requests, load_config(), Path("retrieval"))
-    assert [variant.name for variant in variants] == ["FromFile_2", "InLesson_2", "Given_2"]
+    *kept, resumed = run(config, "run", ["own_methods.py:FromFile", own["Given"](0.5)])
+    assert drift(kept) == before and trained.items() < weights_of("run").items()
+    assert {row["version"] for row in kept} == {"0.2.0"} and resumed["version"] == VERSION
+    assert read_records(Path("run/Given/history.jsonl"))[:4] == steps
+    weights = load_file("run/Given/model/model.safetensors")
+    torch.testing.assert_close(weights, load_file("unbroken.safetensors"), rtol=0, atol=1e-5)
+    assert [line.split()[0] for line in caplog.messages if "0.2.0" in line] == [
+        "FromFile_2",
+        "Given",
+    ]
+
+    requests = ["own_methods.py:FromFile", own["Given"](0.7)]
+    assert [one.name for one in resolve_variants(requests, config, Path("run"))] == [
+        "FromFile_2",
+        "Given_2",
+    ]
+    file = Path("own_methods.py")
+    file.write_text(file.read_text().replace(".square()", ".exp()"))
+    assert resolve_variants(requests[:1], config, Path("run"))[0].name == "FromFile_3"
+
+
+def test_only_a_stored_method_may_name_a_setting_that_it_never_reads(last_release):
+    assert resolve_variants(["adaptive@speak.weight=0"], load_config(), Path("retrieval"))
     with pytest.raises(UserError, match="never reads"):
         resolve_variants(["adaptive@speak.weight=2"], load_config(), Path("retrieval"))
 

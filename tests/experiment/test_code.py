@@ -1,21 +1,31 @@
 """A result follows its code: an edit is never shown the old result, and a comment is no edit."""
 
 import ast
-import os
+import importlib
 import runpy
 import shutil
 import sys
+from copy import deepcopy
+from unittest.mock import Mock
 
 import pytest
+import torch
 from IPython.core.interactiveshell import InteractiveShell
+from safetensors.torch import load_file
 
-from speakgr.config import load_config
+from speakgr.cli import main
+from speakgr.config import load_config, with_overrides
 from speakgr.course import open_lesson
 from speakgr.errors import UserError
-from speakgr.experiment import code, run
+from speakgr.experiment import code, fitting, reuse, run
 from speakgr.experiment.variants import resolve_variants
+from speakgr.runs import Run, open_run
+from speakgr.training import loop
+from speakgr.version import VERSION
+from support import read_records
 
 CONFIG = load_config("smoke", {"device": "cpu"})
+BRIEF = load_config("smoke", {"device": "cpu", "train.steps": [0, 2, 0], "data.max_documents": 8})
 HELPERS = """
 import torch
 from functools import cache, partial
@@ -84,8 +94,26 @@ NO_EDITS = [
     ("student):\n        ", 'student):\n        """Says what it is."""\n        '),
     ("(SpeakGR):\n", '(SpeakGR):\n    """Mine."""\n'),
     ("values / T", "(\n        values/T\n    )"),
-    ("square = Square()", "square = Square()\nunrelated = 1"),
+    ("def power():", "def power() -> int:"),
+    ("(self, teacher, student):", "(self, teacher: object, student: 'Tensor') -> None:"),
+    ("def tempered(values, T):", "from torch import Tensor\ndef tempered(values: Tensor, T):"),
+    ("\nsquash =", "\nsquash: object ="),
+    ("strength: float", "strength: int | float"),
 ]
+UNRELATED = ("square = Square()", "square = Square()\nunrelated = 1")
+SCALED = """
+from speakgr.methods import Method
+{}
+class Mine(Method):
+    def after_update(self, model, step):
+        {}
+        return {{"scale": helper.SCALE}}
+"""
+TWEAK = """
+from speakgr.training import loop
+plain = loop.retrieval_loss
+loop.retrieval_loss = lambda *arguments, **options: {} * plain(*arguments, **options)
+"""
 
 
 @pytest.fixture
@@ -102,7 +130,7 @@ def run_cell():
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    """Writes a module that can be imported, and that Python has not yet loaded."""
+    """Return a function that writes an importable module, which Python has not yet loaded."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     names = set()
@@ -111,6 +139,7 @@ def write(tmp_path, monkeypatch):
         names.add(name)
         sys.modules.pop(name, None)
         (tmp_path / f"{name}.py").write_text(source)
+        importlib.invalidate_caches()
         return tmp_path / f"{name}.py"
 
     yield write
@@ -119,7 +148,7 @@ def write(tmp_path, monkeypatch):
 
 
 def code_of(request):
-    return resolve_variants([request], CONFIG)[0].code
+    return resolve_variants([request], CONFIG)[0].own_code
 
 
 @pytest.mark.parametrize("form", ["cells", "file", "object", "from", "module", "lazy"])
@@ -141,20 +170,95 @@ def test_every_edit_that_a_method_reaches_is_seen_and_nothing_else(form, run_cel
 
     first = seen()
     assert [edit for edit in EDITS if seen(*edit) == first] == []
-    whole_module = form in ("module", "lazy")
-    assert [edit for edit in NO_EDITS if seen(*edit) != first] == NO_EDITS[-1:] * whole_module
+    assert all(old in HELPERS + METHOD for old, _ in NO_EDITS)
+    assert [edit for edit in NO_EDITS if seen(*edit) != first] == []
+    assert (seen(*UNRELATED) == first) == (form == "cells")  # a file counts whole
 
 
-def test_code_without_a_source_and_a_files_other_effects_are_followed(write):
+def test_code_without_a_source_is_followed():
     def executed(source):
         exec(source, names := {"__name__": "__main__"})
         return code_of(names["Mine"]())
 
     source = HELPERS + METHOD
     assert executed(source) == executed(f"\n{source}") != executed(source.replace("/ T", "* T"))
-    patched = METHOD + "import helpers\ndef mine(): return {}\nhelpers.patched = mine"
-    write("helpers", "")
-    assert len({str(code_of(f"{write('my', patched.format(n))}:Mine")) for n in (1, 2)}) == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_edit"),
+    [
+        ("@dataclass\nclass A:\n a: int = 1", "@dataclass\nclass A:\n a = 1", True),
+        ("@dataclass\nclass A:\n a: int = 1", "@dataclass\nclass A:\n a: ClassVar = 1", True),
+        ("class A(NamedTuple):\n a: int\n b: int", "class A(NamedTuple):\n b: int\n a: int", True),
+        ("class A(BaseModel):\n a: int", "class A(BaseModel):\n b: int", True),
+        ("class A(BaseModel):\n a: int = 1", "class A(BaseModel):\n a: int = 2", True),
+        ("from a import f", "from b import f", True),
+        ("class A(Method):\n a = 1", "class A(Method):\n a: int = 1", False),
+        ("class A(BaseModel):\n a: int", "class A(BaseModel):\n a: float", False),
+        ("def f(*a, **b): pass", "from t import T\ndef f(*a: T, **b: T) -> T: pass", False),
+        ("a = 1", "from __future__ import annotations\nb: int\na: int = 1", False),
+    ],
+)
+def test_an_annotation_counts_only_where_it_makes_a_field(old, new, is_edit):
+    assert (code.tree_checksum(ast.parse(old)) != code.tree_checksum(ast.parse(new))) == is_edit
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "from pydantic import BaseModel\nclass Settings(BaseModel):\n    scale: float = {}",
+        "from dataclasses import dataclass, field\n@dataclass\nclass Settings:\n"
+        "    scale: float = field(default_factory=lambda: {})",
+    ],
+)
+def test_the_default_of_a_field_in_a_cell_counts(settings, run_cell):
+    method = run_cell(SCALED.format("", "helper = Settings()"))["Mine"]()
+
+    def seen(scale):
+        run_cell(settings.format(scale))
+        return code_of(method)
+
+    assert seen(1) == seen(1) != seen(2)
+
+
+def test_an_objects_values_count_and_its_identity_does_not(run_cell):
+    cls = run_cell(HELPERS + METHOD)["Mine"]
+    values = [0.5, 0.7, [0.5], {"a": 0.5}, torch.ones(2), torch.zeros(2), torch.nn.Linear(2, 2)]
+    found = [code_of(cls(value)) for value in values]
+    assert len(set(found)) == len(values)
+    assert [code_of(cls(deepcopy(value))) for value in values] == found
+
+
+def test_a_cell_that_replaces_a_function_of_speakgr_counts(run_cell, monkeypatch):
+    monkeypatch.setattr(loop, "retrieval_loss", loop.retrieval_loss)  # so that it is put back
+    method = run_cell(HELPERS + METHOD)["Mine"]()
+    found = [code_of(method)]
+    for factor in (2, 3):
+        run_cell(TWEAK.format(factor))
+        found.append(code_of(method))
+    assert len(set(found)) == 3
+
+
+def test_a_script_may_grow_but_its_imports_count(write):
+    def seen(more, flip):
+        write("tweak", f"FLIP = {flip}")
+        script = write("script", f"import tweak\n{HELPERS}{METHOD}{more}")
+        return code_of(runpy.run_path(script, run_name="__main__")["Mine"]())
+
+    assert seen("", False) == seen("methods = ['sft', 'Mine_2']", False) != seen("", True)
+
+
+def test_the_modules_of_a_package_count_without_being_run(tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/first.py").write_text("from . import second\nraise SystemExit")
+    (tmp_path / "my.py").write_text(SCALED.format("", "from parts.first import helper"))
+
+    def seen(second, unused):
+        (tmp_path / "parts/second.py").write_text(f"SCALE = {second}")
+        (tmp_path / "parts/unused.py").write_text(f"SCALE = {unused}")
+        return code_of(f"{tmp_path / 'my.py'}:Mine")
+
+    assert seen(1, 1) == seen(1, 2) != seen(2, 1)
 
 
 def test_a_newer_pythons_empty_fields_change_nothing(write, monkeypatch):
@@ -165,77 +269,210 @@ def test_a_newer_pythons_empty_fields_change_nothing(write, monkeypatch):
     assert code_of(request) == before
 
 
-def test_an_edit_that_python_has_not_loaded_is_refused(write):
+@pytest.mark.parametrize("edit", [("/ T", "* T"), ("= 1.0, torch", "= 2.0, torch")])
+def test_an_edit_that_python_has_not_loaded_is_refused_until_it_has(edit, write, run_cell):
     helpers = write("helpers", HELPERS)
-    request = f"{write('my', f'from helpers import divergence, squash{METHOD}')}:Mine"
-    before = code_of(request)
+    cell = f"from helpers import divergence, squash{METHOD}"
+    method = run_cell(cell)["Mine"]()
+    before = code_of(method)
     helpers.write_text(f"# A comment moves every line.\n{HELPERS}")
-    assert code_of(request) == before
-    helpers.write_text(HELPERS.replace("/ T", "* T"))
+    assert code_of(method) == before
+    helpers.write_text(HELPERS.replace(*edit))
     with pytest.raises(UserError, match=r"helpers\.py was edited after Python had loaded it"):
-        code_of(request)
+        code_of(method)
+    importlib.reload(sys.modules["helpers"])
+    assert code_of(run_cell(cell)["Mine"]()) != before
+
+
+def test_an_edit_between_the_import_and_the_first_run_is_refused(write, run_cell):
+    helpers = write("helpers", HELPERS)
+    method = run_cell(f"from helpers import divergence, squash{METHOD}")["Mine"]()
+    helpers.write_text(HELPERS.replace("/ T", "* T"))
+    with pytest.raises(UserError, match="Restart Python"):
+        code_of(method)
 
 
 def test_two_versions_of_a_loss_stand_in_one_table(run_cell, tmp_path, caplog):
+    def lesson(*methods):
+        caplog.clear()
+        overrides = {"train.steps": [0, 3, 0], "data.max_documents": 8}
+        found = open_lesson("smoke", out=tmp_path, methods=methods, overrides=overrides)
+        return found, caplog.text.count("has changed since it was trained")
+
     method = run_cell(HELPERS + METHOD)["Mine"]()
-    given = {"out": tmp_path, "methods": [method], "overrides": {"train.steps": [0, 3, 0]}}
-    first = open_lesson("smoke", **given).rows["Mine"]
+    first, warnings = lesson(method)
+    row = first.rows["Mine"]
+    assert warnings == 0
     run_cell("SCALE = 30.0")  # the class's own cell is not run again
-    second = open_lesson("smoke", **given)
-    assert second.methods == ["Mine_2"] and second.rows["Mine_2"]["fkl"] != first["fkl"]
-    assert first in second.read("results.json")["rows"] and "This is Mine_2" in caplog.text
+    second, warnings = lesson("Mine", method)
+    assert (second.methods, warnings) == (["Mine", "Mine_2"], 1)
+    assert second.rows["Mine"] == row and second.rows["Mine_2"]["fkl"] != row["fkl"]
+    again, warnings = lesson(run_cell(METHOD)["Mine"](), "Mine_2")
+    assert (again.methods, warnings) == (["Mine_2"], 0)
     run_cell("SCALE = 1.0")
-    assert open_lesson("smoke", **given).rows["Mine"] == first
+    back, warnings = lesson("Mine_2", method)
+    assert (back.methods, warnings) == (["Mine_2", "Mine"], 0)
+    assert Run(tmp_path).finished == ["Mine", "Mine_2"]
 
 
-def test_a_file_is_trained_again_only_when_it_is_edited(smoke_run, tmp_path, write):
-    folder = shutil.copytree(smoke_run, tmp_path / "run")
+def test_a_file_is_trained_again_only_when_it_is_edited_and_its_newest_is_searched(
+    tmp_path, write, capsys
+):
+    folder = tmp_path / "run"
     source = "from speakgr.methods import Method\nclass Mine(Method):\n    scale = 1\n"
     for text in (source, f"# A comment.\n{source}", source.replace("1", "2"), source):
-        rows = run(CONFIG, folder, [f"lora+{write('my', text)}:Mine@steps=[0,1,0]"])
-    names = ["adaptive", "lora+Mine@steps=[0,1,0]", "lora+Mine_2@steps=[0,1,0]"]
-    assert [row["method"] for row in rows[-3:]] == names
+        rows = run(BRIEF, folder, [f"lora+{write('my', text)}:Mine@rank=2"])
+    names = ["lora+Mine@rank=2", "lora+Mine_2@rank=2"]
+    assert Run(folder).finished == names and run(BRIEF, folder, names) == rows
+    with pytest.raises(UserError, match="no method 'Mine_3"):
+        run(BRIEF, folder, ["lora+Mine_3@rank=2"])
+    for options, used in [([], names[1]), (["--method", names[0]], names[0])]:
+        capsys.readouterr()
+        assert main(["search", str(folder), "bees", *options]) == 0
+        said = capsys.readouterr().err
+        assert [name for name in names if name in said] == [used]
+
+
+def test_a_patch_follows_its_file_and_reaches_no_other_method(tmp_path):
+    def first_losses(flip, factor):
+        (tmp_path / "tweak.py").write_text(TWEAK.format(factor))
+        top = f"FLIP = {flip}\nif FLIP:\n    import tweak"
+        (tmp_path / "my.py").write_text(SCALED.format(top, "return {}"))
+        run(BRIEF, tmp_path / "run", [f"{tmp_path / 'my.py'}:Mine", "sft"])
+        stored = Run(tmp_path / "run")
+        return {name: stored.history(name)[0]["loss"] for name in stored.finished}
+
+    first_losses(True, 2)
+    first_losses(True, 3)
+    losses = first_losses(False, 3)
+    plain = losses["sft"]
+    expected = {"sft": plain, "Mine": 2 * plain, "Mine_2": 3 * plain, "Mine_3": plain}
+    assert losses == pytest.approx(expected)
+
+
+def test_files_of_one_name_each_import_the_helper_beside_them(tmp_path, write):
+    write("helper", "SCALE = 0")
+    loaded = importlib.import_module("helper")
+    requests = []
+    for scale, imports in enumerate([("import helper", ""), ("", "import helper")], start=1):
+        (folder := tmp_path / str(scale)).mkdir()
+        (folder / "helper.py").write_text(f"SCALE = {scale}")
+        (folder / "my.py").write_text(SCALED.format(*imports).replace("Mine", f"Mine{scale}"))
+        requests.append(f"{folder / 'my.py'}:Mine{scale}")
+    run(BRIEF, tmp_path / "run", requests)
+    scales = [Run(tmp_path / "run").history(name)[0]["scale"] for name in ("Mine1", "Mine2")]
+    assert scales == [1, 2] and sys.modules["helper"] is loaded
 
 
 @pytest.fixture
-def edit(tmp_path, monkeypatch):
-    """Edits a released copy of the package, as it would be found by a new process."""
-    ignore = shutil.ignore_patterns("__pycache__")
-    package = shutil.copytree(code.PACKAGE, tmp_path / "speakgr", ignore=ignore)
-    monkeypatch.setattr(code, "PACKAGE", package)
-    monkeypatch.setattr(code, "STAMP", package / "released.json")
-    monkeypatch.setattr(code, "LOADED", dict(code.LOADED))
-    code.stamp()
+def stop(monkeypatch):
+    """Return a function that runs `methods` until just after the first step's checkpoint."""
 
-    def edit(module, line):
-        path = package / f"{module.replace('.', os.sep)}.py"
-        path.write_bytes(path.read_bytes() + line.encode())
-        code.LOADED[f"speakgr.{module}"] = path.read_bytes()
+    def stop(folder, methods):
+        def save_and_stop(*arguments):
+            save(*arguments)
+            raise KeyboardInterrupt
 
-    return edit
+        save = fitting.save_checkpoint
+        config = with_overrides(BRIEF, {"train.checkpoint_every": 1})
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(fitting, "save_checkpoint", Mock(side_effect=save_and_stop))
+            run(config, folder, methods)
+
+    return stop
 
 
-def test_an_edit_of_the_library_is_refused_but_a_comment_and_a_release_are_not(edit, tmp_path):
-    config = load_config("smoke", {"device": "cpu", "train.steps": [0, 1, 0]})
+def test_a_checkpoint_is_resumed_only_by_the_code_that_made_it(tmp_path, stop, monkeypatch):
+    def request(scale):
+        (tmp_path / "helper.py").write_text(f"SCALE = {scale}")
+        (tmp_path / "my.py").write_text(SCALED.format("import helper", ""))
+        return [f"{tmp_path / 'my.py'}:Mine"]
+
     folder = tmp_path / "run"
-    rows = run(config, folder, ["sft", "adaptive"])
-    edit("losses", "\n# A comment.\n")
-    edit("methods.orbit", "OTHER_METHOD = 1\n")
-    assert run(config, folder, ["sft", "adaptive"]) == rows
+    stop(folder, request(1))
+    first_step = read_records(folder / "Mine/history.jsonl")
+    with pytest.raises(UserError, match="Mine is not finished"):
+        run(BRIEF, folder, ["Mine"])
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="has been edited"):
+        patch.setattr(reuse, "library_checksum", lambda: "edited")
+        run(BRIEF, folder, request(1))
+    run(BRIEF, folder, request(2))
+    run(BRIEF, folder, request(1))
+    assert [step["scale"] for step in Run(folder).history("Mine_2")] == [2, 2]
+    assert Run(folder).history("Mine")[:1] == first_step
 
-    edit("methods.speakgr", "EDITED = 1\n")
-    assert run(config, folder, ["sft"]) == rows
-    with pytest.raises(UserError, match=r"adaptive was trained.*methods\.speakgr changed"):
-        run(config, folder, ["adaptive"])
-    edit("losses", "EDITED = 1\n")
-    with pytest.raises(UserError, match=r"sft was trained differently: speakgr\.losses changed"):
-        run(config, folder, ["sft"])
-    edit("sids", "EDITED = 1\n")
-    with pytest.raises(UserError, match=r"a different run: the code of speakgr\.sids changed"):
-        run(config, folder, ["lora"])
 
-    code.stamp()
-    assert run(config, folder, ["sft", "adaptive"]) == rows
-    (code.PACKAGE / "losses.py").write_text("NOT_LOADED = 1\n")
-    with pytest.raises(UserError, match="Restart Python"):
-        run(config, folder, ["sft"])
+@pytest.fixture
+def wheel(tmp_path):
+    """Both halves of the package in one folder, with the data and notebooks that a wheel has."""
+    package = tmp_path / "speakgr"
+    for half in code.HALVES:
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(half, package, ignore=ignore, dirs_exist_ok=True)
+    for extra in ("bundled/reference/a.py", "notebooks/b.py", ".ipynb_checkpoints/losses.py"):
+        (package / extra).parent.mkdir(parents=True)
+        (package / extra).write_text("A = 1")
+    return package
+
+
+def test_the_checksum_of_speakgr_covers_all_that_can_change_a_result(wheel, monkeypatch):
+    def changes(module, line="\nEDITED = 1"):
+        before = code.library_checksum()
+        with (wheel / module).open("a") as file:
+            file.write(line)
+        return code.library_checksum() != before
+
+    editable = code.library_checksum()
+    monkeypatch.setattr(code, "HALVES", {wheel})
+    assert code.library_checksum() == editable
+    counted = ["losses.py", "experiment/fitting.py", "data/stages.py", "measure/retrieval.py"]
+    assert all(map(changes, [*counted, "new.py"]))
+    assert not any(map(changes, ["report/plots.py", "tables.py"]))
+    assert not changes("losses.py", "\n# A comment.")
+
+
+def test_an_edit_of_speakgr_is_refused_and_another_versions_result_is_reused(tmp_path, monkeypatch):
+    def becomes(version, checksum):
+        monkeypatch.setattr(reuse, "VERSION", version)
+        monkeypatch.setattr(reuse, "library_checksum", lambda: checksum)
+
+    first, second = tmp_path / "first", tmp_path / "second"
+    rows = run(BRIEF, first, ["sft"])
+    becomes(VERSION, "edited")
+    for methods in (["sft"], ["lora"]):
+        with pytest.raises(UserError, match=r"has been edited since it made .*first\."):
+            run(BRIEF, first, methods)
+    run(with_overrides(BRIEF, {"seed": 1}), second, [])
+    with pytest.raises(UserError, match=f"the code of speakgr {VERSION} changed"):
+        open_run(first, second).table()
+
+    becomes("9.0", "released")
+    *kept, new = run(BRIEF, first, ["sft", "lora"])
+    assert kept == rows and (kept[-1]["version"], new["version"]) == (VERSION, "9.0")
+    assert new["versus_sft"]["method"] == "sft"
+    becomes("9.0", "edited")
+    with pytest.raises(UserError, match=r"has been edited since it made .*lora\."):
+        run(BRIEF, first, ["sft"])
+    shutil.rmtree(first / "lora")
+    assert run(BRIEF, first, ["sft"]) == rows
+
+
+def test_a_deleted_model_is_trained_again(tmp_path, stop):
+    rows = run(BRIEF, tmp_path, ["sft"])
+    weights = load_file(path := tmp_path / "sft/model/model.safetensors")
+    shutil.rmtree(tmp_path / "sft/model")
+    assert run(BRIEF, tmp_path, []) == rows  # its row stays while it is not asked for
+    stop(tmp_path, ["sft"])
+    assert Run(tmp_path).finished == []
+    run(BRIEF, tmp_path, ["sft"])
+    torch.testing.assert_close(load_file(path), weights, rtol=0, atol=0)
+
+
+def test_a_deleted_adapter_is_trained_again(tmp_path):
+    command = ["correct", "sample", "--profile=smoke", "--items=1", f"--out={tmp_path}"]
+    assert main(command) == 0
+    weights = load_file(path := tmp_path / "crn/adapter/correction.safetensors")
+    shutil.rmtree(tmp_path / "crn/adapter")
+    assert main(command) == 0
+    torch.testing.assert_close(load_file(path), weights, rtol=0, atol=0)
+    assert {row["version"] for row in Run(tmp_path).rows.values()} == {VERSION}

@@ -3,6 +3,7 @@
 import argparse
 import io
 import json
+import logging
 import re
 import sys
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from speakgr.data.readers.places import find_file
 from speakgr.errors import UserError
 
 GREETING = "Type a message. An empty line starts a new conversation, and Ctrl-D ends."
+log = logging.getLogger(__name__)
 
 
 def _load(arguments: argparse.Namespace) -> Any:
@@ -63,6 +65,7 @@ def recommend(arguments: argparse.Namespace) -> None:
     from speakgr.recommending import recommend_many
 
     method = runs.Run(arguments.run).choose_method(arguments.method)
+    log.info("Using %s.", arguments.run / method)
     results = recommend_many(
         arguments.run, histories, arguments.k, method, arguments.device, unseen=arguments.unseen
     )

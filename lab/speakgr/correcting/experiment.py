@@ -19,7 +19,7 @@ from speakgr.data.pairs import Pair, read_pairs, with_unseen
 from speakgr.data.prose import load_prose
 from speakgr.data.readers.benchmarks import read_benchmarks
 from speakgr.errors import UserError, intact
-from speakgr.experiment.reuse import as_made_before, claim
+from speakgr.experiment.reuse import as_made_before, begin_training, claim
 from speakgr.experiment.variants import Variant, assigned, distinct
 from speakgr.measure.answers import says
 from speakgr.measure.benchmarks import check_lengths, replies
@@ -27,12 +27,14 @@ from speakgr.measure.intervals import mean_interval
 from speakgr.methods import Method
 from speakgr.model import Retriever, Rollout, SidModel, adapter
 from speakgr.model.drift import DriftText, cut_blocks
+from speakgr.runs import upgrade
 from speakgr.runs.models import model_checksums, open_original
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.stopping import holding_signals
 from speakgr.utils import processes
 from speakgr.utils.files import JsonObject, checksum, replacing, write_jsonl
 from speakgr.utils.templates import Template, encode_within
+from speakgr.version import VERSION
 
 KINDS = ("crn", "lora")  # each is also the name of its own config section
 TRAINED = (runs.ADAPTER_FOLDER, runs.MEASURES_FILE)  # either shows that training is over
@@ -89,10 +91,11 @@ def correct(
         "prose": checksum(exam.text.blocks),
     }
     with nullcontext() if runs.is_read_only(run.folder) else runs.locked(run.folder):
-        claim(run.folder, config, variants, checksums)
+        records = claim(run.folder, config, variants, checksums)
         base_said = _measures(exam, run, "base")["said"]
         for variant in variants:
-            if variant.name not in run.methods_with(*TRAINED):
+            if variant.name in records and not run.has(variant.name, runs.ADAPTER_FOLDER):
+                begin_training(run, variant.name, records[variant.name])
                 _train(exam, run, variant, base_said)
         names = run.methods_with(*TRAINED)
         rows = [_row(exam, run, name, base_said) for name in ["base", *names]]
@@ -122,7 +125,7 @@ def _variant(name: str, config: Config) -> Variant:
     own = with_overrides(config, values)
     if kind == "lora" and ("@inject_at=" in name or "@also_reads=" in name):
         raise UserError(f"methods: {name} places a correction, and LoRA has none. Leave that out.")
-    return Variant(name, Method(), own, (*sections, *{"seed"} & values.keys()))
+    return Variant(name, Method(), own, (*sections, "seed") if "seed" in values else sections)
 
 
 def _room(pair: Pair, template: Template, limit: int) -> int:
@@ -135,8 +138,7 @@ def _room(pair: Pair, template: Template, limit: int) -> int:
 
 
 def _train(exam: Exam, run: runs.Run, variant: Variant, base_said: list[str]) -> None:
-    """From the checkpoint, or from the start."""
-    run.forget(variant.name)
+    """Train a variant from its checkpoint, or from the start, and save what it has learnt."""
     folder = run.folder / variant.name
     right: list[Rollout] = []
     wrong = {}
@@ -183,6 +185,7 @@ def _measures(exam: Exam, run: runs.Run, name: str) -> JsonObject:
         steps = [] if name == "base" else run.history(name)
         row = {
             "method": name,
+            "version": VERSION,
             "parameters": _size(model) - _size(exam.base),
             "train_seconds": sum(step["seconds"] for step in steps) or None,
             **drift.figures(),
@@ -202,10 +205,11 @@ def _size(model: SidModel) -> int:
 
 
 def _row(exam: Exam, run: runs.Run, name: str, base_said: list[str]) -> JsonObject:
-    """A model's figures. Each answer that it changed is listed in its folder."""
+    """Return a model's row, and list each answer that it changed in its folder."""
     measures = _measures(exam, run, name)
     with intact(run.folder / name / runs.MEASURES_FILE, runs.AGAIN):
         marks = mark(exam.pairs, measures["said"], base_said)
         if name != "base" and not runs.is_read_only(run.folder):
             write_jsonl(run.folder / name / runs.CHANGES_FILE, changes(marks))
-        return measures["row"] | {"parts": marks_by_part(marks)}
+        row = upgrade.row(measures["row"], run) | {"parts": marks_by_part(marks)}
+        return row if name == "base" else row | {"version": run.record(name)["version"]}

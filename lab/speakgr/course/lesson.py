@@ -52,7 +52,7 @@ def open_lesson(
         )
 
     from speakgr.experiment import run
-    from speakgr.experiment.variants import resolve_variants
+    from speakgr.experiment.variants import row_names
 
     hide_progress_bars()
     if config.model.name == "tiny":
@@ -63,7 +63,7 @@ def open_lesson(
             "corpus, use the laptop profile, whose steps follow its size."
         )
     folder = lesson_folder(config, out)
-    names = [variant.name for variant in resolve_variants(requests, config, folder)]
+    names = row_names(requests, config, folder)
     plain = [name for name in names if kind_of(name) == "sft"]
     # Snapshots are slow, and the close ones are for watching SFT forget.
     if plain != names and not all((folder / name / MEASURES_FILE).exists() for name in plain):
@@ -138,7 +138,7 @@ def lesson_folder(config: Config, out: str | Path | None, beside: str = "") -> P
     places = [given]
     # JupyterLab starts a kernel in the notebook's own folder, and `make run` one above it.
     if Path.cwd().name == "notebooks" and ".." not in given.parts:
-        places = [*places * bool(out), ".." / given]
+        places = [given, ".." / given] if out else [".." / given]
         if len(given.parts) == 1:
             places.append(".." / default.parent / given)
     if beside:

@@ -1,232 +1,180 @@
-"""Checksums of the code that a result comes from: the user's own, and any edit of ours.
+"""Checksums of whole modules, and of those of speakgr that can change a result.
 
-They are taken of syntax trees, so comments, docstrings, layout and Python's version play no part.
+They are taken of syntax trees, so comments, docstrings, annotations, layout and Python's version
+play no part.
 """
 
 import ast
-import hashlib
-import importlib
+import dis
 import inspect
 import linecache
-import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import cache, cached_property
+from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from types import CodeType, FunctionType, ModuleType
 
 import psutil
-import torch
 
+from speakgr import losses
 from speakgr.errors import UserError
-from speakgr.utils.bytecode import instructions, nested_code
-from speakgr.utils.files import Checksums, checksum, read_json, write_json
+from speakgr.utils.files import checksum
 
-OWN = "its own code"
-PACKAGE = Path(__file__).parents[1]
-STAMP = PACKAGE / "released.json"  # each module's checksum at the release
-LOADED = {
-    ".".join(path.relative_to(PACKAGE.parent).parts).removesuffix(".py"): path.read_bytes()
-    for path in PACKAGE.rglob("*.py")
-}
-# Settings are compared by their values, and the registry would lead to every method.
-NOT_FOLLOWED = {"speakgr.__init__", "speakgr.config", "speakgr.errors", "speakgr.methods.__init__"}
+# The library's half of the package and the lab's. A wheel installs both into one folder.
+HALVES = {Path(losses.__file__).parent, Path(__file__).parents[1]}
+# These only start a run or show one, and the last two are a wheel's data. All else counts.
+CANNOT_CHANGE_A_RESULT = {
+    "cli", "course", "headless", "pages", "report", "serving", "tables", "bundled", "notebooks",
+}  # fmt: skip
+# In a field's annotation, these change what its class does.
+FIELD_KINDS = {"Annotated", "ClassVar", "InitVar", "KW_ONLY"}
 RESTART = "{} was edited after Python had loaded it. Restart Python, or the notebook's kernel."
+STARTED = psutil.Process().create_time()
+
+# By the id of a loaded module's spec: the spec, so that the id stays its own, and the checksum
+# that its file had at first. Reloading a module gives it a new spec.
+_first_seen: dict[int, tuple[object, str]] = {}
 
 
-def code_of(own: Sequence[object], modules: Iterable[str]) -> Checksums:
-    """A checksum of all that a user's classes or objects reach, and one of each edited module.
+def library_checksum() -> str:
+    """Return one checksum of all the modules of speakgr that can change a result."""
+    files = {}
+    for half in HALVES:
+        for path in half.rglob("*.py"):
+            name = path.relative_to(half).with_suffix("")
+            is_module = all(map(str.isidentifier, name.parts))  # and not an editor's backup
+            if is_module and name.parts[0] not in CANNOT_CHANGE_A_RESULT:
+                files[name.as_posix()] = str(path)
+    counted = set(files.values())
+    for owner in speakgr_namespaces():
+        for value in vars(owner).values():
+            if isinstance(value, FunctionType) and value.__code__.co_filename in counted:
+                first_line(value.__code__)  # refuses a function that its file no longer holds
+    found = file_checksums(counted)
+    return checksum([[name, found[files[name]]] for name in sorted(files)])
 
-    Those are the modules of ours that `own` or `modules` use, and that differ from the release's.
-    """
-    reach = _Reach({getattr(one, "__module__", "__main__").partition(".")[0] for one in own})
-    code = {OWN: reach.checksum(own)} if own else {}
-    return code | _edits([*modules, *reach.modules])
+
+def speakgr_namespaces() -> Iterator[ModuleType | type]:
+    """Yield each loaded module of speakgr, and each class that one of them defines."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("speakgr."):
+            yield module
+            values = list(vars(module).values())
+            yield from (one for one in values if inspect.isclass(one) and one.__module__ == name)
 
 
-def effects(source: str, names: Mapping[str, object]) -> list[object]:
-    """A file's statements that change something outside it, and the values that they name."""
-    found: list[object] = []
-    for statement in ast.parse(source).body:
-        is_patch = isinstance(statement, ast.Assign) and type(statement.targets[0]) is not ast.Name
-        if is_patch or (isinstance(statement, ast.Expr) and not _is_docstring(statement)):
-            read = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
-            found.append([statement, *map(names.get, read)])
+def file_checksums(files: Iterable[str]) -> dict[str, str]:
+    """Return each file's checksum. Refuse a loaded module whose checksum has changed."""
+    found = {file: _source_checksum(Path(file).read_bytes(), file) for file in files}
+    for module in list(sys.modules.values()):
+        spec = getattr(module, "__spec__", None)
+        if (file := getattr(spec, "origin", None)) in found:
+            _, first = _first_seen.setdefault(id(spec), (spec, found[file]))
+            if first != found[file]:
+                raise UserError(RESTART.format(file))
     return found
 
 
-def stamp() -> None:
-    """Declare the package to be a release: results from it, as from any other, stay valid."""
-    write_json(STAMP, {name: _module(LOADED[name])[0] for name in sorted(LOADED)})
+def first_line(code: CodeType) -> int:
+    """Return the line on which a function now begins. Refuse one that has been edited."""
+    file = code.co_filename
+    linecache.checkcache(file)
+    source = "".join(linecache.getlines(file))
+    entry: tuple = linecache.cache.get(file, (0, None))  # a size and a time, which a cell lacks
+    if (entry[1] or 0) <= STARTED:
+        return code.co_firstlineno
+    running = instructions(code)
+    lines = [line for line, compiled in _compiled(source, file) if compiled == running]
+    if not lines:
+        raise UserError(RESTART.format(file))
+    return min(lines, key=lambda line: abs(line - code.co_firstlineno))
 
 
-def _edits(waiting: list[str]) -> Checksums:
-    if not STAMP.exists():
-        return {}
-    released = read_json(STAMP)
-    found: Checksums = {}
-    for module in waiting:  # which grows
-        for name in {module, f"{module}.__init__"} & LOADED.keys() - NOT_FOLLOWED - found.keys():
-            found[name], imports = _module(LOADED[name])
-            waiting += imports
-            path = PACKAGE.parent / f"{name.replace('.', '/')}.py"
-            if _module(path.read_bytes())[0] != found[name]:
-                raise UserError(RESTART.format(path))
-    return {name: found[name] for name in sorted(found) if found[name] != released.get(name)}
+def instructions(code: CodeType) -> list[tuple[str, str]]:
+    """Return each operation of a function, and of the functions within it, with its argument."""
+    return [
+        (step.opname, step.argval if step.opcode in dis.hasname else step.argrepr)
+        for one in _nested(code)
+        for step in dis.get_instructions(one)
+        if not isinstance(step.argval, CodeType)
+    ]
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
 
 
 @cache
-def _module(source: bytes) -> tuple[str, list[str]]:
-    """Its checksum, and the names that it imports."""
-    tree = ast.parse(source)
-    return checksum(str(_plain(tree))), list(_imports(tree))
+def _compiled(source: str, file: str) -> list[tuple[int, list[tuple[str, str]]]]:
+    module = compile(source, file, "exec", dont_inherit=True)
+    return [(code.co_firstlineno, instructions(code)) for code in _nested(module)]
 
 
-def _imports(tree: ast.AST) -> Iterator[str]:
-    """`from a import b` gives both a and a.b, which may be a module."""
+@cache
+def _source_checksum(source: bytes, file: str) -> str:
+    return tree_checksum(ast.parse(source, file))
+
+
+def tree_checksum(tree: ast.AST) -> str:
+    """Return the checksum of a module or a definition. Its annotations are removed in place."""
+    named = _names(tree)
+    _WithoutAnnotations().visit(tree)
+    only_for_annotations = (named - _names(tree)) | {"annotations"}
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield (module := "." * node.level + (node.module or ""))
-            yield from (f"{module}.{alias.name}" for alias in node.names)
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            node.names = [a for a in node.names if (a.asname or a.name) not in only_for_annotations]
+    return checksum(str(_as_lists(tree)))
 
 
-def _plain(node: object) -> object:
-    """A syntax tree as JSON, without docstrings, or the empty fields that a newer Python adds."""
+def _names(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+class _WithoutAnnotations(ast.NodeTransformer):
+    """Removes annotations, but leaves a mark on each name that one makes a field."""
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        return ast.arg(node.arg)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.returns = None
+        return self.generic_visit(node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST | None:
+        return ast.Assign([node.target], node.value) if node.value else None
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        fields = []
+        for line in node.body:
+            if isinstance(line, ast.AnnAssign):
+                if FIELD_KINDS & _names(line.annotation):
+                    fields.append(line.annotation)
+                # Under @dataclass, `a: int = 1` is a field and `a = 1` is not.
+                if node.decorator_list or not line.value:
+                    fields.append(line.target)
+        node.bases += fields
+        return self.generic_visit(node)
+
+
+def _as_lists(node: object) -> object:
+    """Return a syntax tree as lists and dicts, without the empty fields of a newer Python."""
     if isinstance(node, list):
-        return [_plain(one) for one in node if not _is_docstring(one)]
+        return [_as_lists(one) for one in node if not _does_nothing(one)]
     if isinstance(node, ast.JoinedStr):  # Python 3.12 may add empty text to an f-string
-        return ["f", _plain([one for one in node.values if getattr(one, "value", None) != ""])]
+        return ["f", _as_lists([one for one in node.values if getattr(one, "value", None) != ""])]
     if isinstance(node, ast.AST):
-        fields = {key: _plain(value) for key, value in ast.iter_fields(node) if value is not None}
+        fields = {
+            key: _as_lists(value) for key, value in ast.iter_fields(node) if value is not None
+        }
         return [type(node).__name__, {key: value for key, value in fields.items() if value}]
     return ascii(node)
 
 
-def _is_docstring(node: object) -> bool:
+def _does_nothing(node: object) -> bool:
+    """Return whether this is a docstring, or an import that has no name left."""
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return not node.names
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-
-
-class _Reach:
-    """Follows a value through its attributes, and through the names that a user's code reads.
-
-    Another package's function or class counts by its name alone.
-    """
-
-    def __init__(self, packages: set[str]) -> None:
-        self.packages = {"__main__", *packages}  # the user's, wherever they are installed
-        self.modules: set[str] = set()  # those of ours that it has come to
-        self.known: dict[int, tuple[object, str]] = {}  # holds each value, so that its id is its
-
-    def checksum(self, value: object) -> str:
-        if isinstance(value, None | int | float | complex | str | bytes):
-            return ascii(value)
-        if id(value) not in self.known:
-            self.known[id(value)] = value, "a cycle"
-            self.known[id(value)] = value, checksum([*map(self.checksum, self._parts(value))])
-        return self.known[id(value)][1]
-
-    def _parts(self, value: Any) -> Iterable[object]:
-        match value:
-            case os.PathLike():
-                return [os.fspath(value)]
-            case torch.Tensor():
-                content = value.detach().cpu().contiguous().flatten().view(torch.uint8)
-                digest = hashlib.sha256(content.numpy().data).hexdigest()
-                return [str(value.dtype), *value.shape, digest]
-            case set() | frozenset():
-                return sorted(map(self.checksum, value))
-            case dict() if type(value) is dict:  # torch's modules hold empty ones that come and go
-                return [pair for pair in value.items() if not _is_empty(pair[1])]
-            case list() | tuple() if type(value) in (list, tuple):
-                return value
-            case ast.AST():
-                return [checksum(_plain(value))]
-            case ModuleType():
-                return _members(value) if self._is_own(value.__name__) else [value.__name__]
-            case type() if self._is_own(value.__module__):
-                return [value.__bases__, *_members(value)]
-            case type():
-                return [value.__qualname__]
-            case FunctionType():
-                return self._function(value)
-            case MethodType():
-                return [value.__func__, value.__self__]
-            case property():
-                return [value.fget, value.fset]
-            case cached_property():
-                return [value.func]
-        if inspect.getattr_static(value, "__wrapped__", None):
-            return [type(value), value.__wrapped__, *_members(value)]
-        try:
-            saved = value.__reduce_ex__(4)  # as pickle would: how to make it again, and its state
-        except Exception:  # such as an open file, or a lock
-            return [type(value), getattr(value, "__name__", None), getattr(value, "__dict__", None)]
-        return [list(one) if isinstance(one, Iterator) else one for one in saved]
-
-    def _function(self, function: FunctionType) -> list[object]:
-        closure = []
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # it has no value yet
-                closure.append(cell.cell_contents)
-        if not self._is_own(function.__globals__.get("__name__", "")):
-            return [function.__qualname__, getattr(function, "__wrapped__", closure)]
-        steps = instructions(function.__code__)
-        names = [name for kind, name in steps if kind in ("LOAD_GLOBAL", "LOAD_NAME")]
-        outer = {name: function.__globals__.get(name) for name in sorted(names)}
-        definitions = _definitions(function)
-        for name in (name for tree in definitions for name in _imports(tree)):
-            with suppress(ImportError):
-                outer[name] = importlib.import_module(name, function.__globals__.get("__package__"))
-        code = checksum(_plain(definitions) or steps)
-        return [code, function.__defaults__, function.__kwdefaults__, closure, outer]
-
-    def _is_own(self, module: str) -> bool:
-        package = module.partition(".")[0]
-        if package == "speakgr":
-            self.modules.add(module)
-            return False
-        place = Path(getattr(sys.modules.get(package), "__file__", None) or "")
-        is_installed = {"site-packages", "dist-packages"} & set(place.parts)
-        return package in self.packages or not (is_installed or package in sys.stdlib_module_names)
-
-
-def _is_empty(value: object) -> bool:
-    return value is None or (isinstance(value, Mapping | set) and not value)
-
-
-def _members(owner: object) -> list[tuple[str, object]]:
-    """Those of a class or a module, without what Python, a dataclass or an enum adds to it."""
-    found = []
-    for name, member in sorted(vars(owner).items()):
-        place = inspect.unwrap(member).__code__.co_qualname if inspect.isfunction(member) else ""
-        is_written = place.endswith(f"{getattr(owner, '__name__', '')}.{name}")
-        if is_written or not (name.startswith("_") and name.endswith("_")):
-            found.append((name, member))
-    return found
-
-
-def _definitions(function: FunctionType) -> list[ast.AST]:
-    """The `def` or the lambdas where it begins. Code from `exec` or `python -c` has none."""
-    code = function.__code__
-    file = code.co_filename
-    line = code.co_firstlineno
-    linecache.checkcache(file)
-    source = "".join(linecache.getlines(file))
-    entry: Any = linecache.cache.get(file)  # its size and its time, which a notebook's cell lacks
-    if entry and (entry[1] or 0) > psutil.Process().create_time():
-        # The file may no longer say what is running, or say it on other lines.
-        now = nested_code(compile(source, file, "exec", dont_inherit=True))
-        same = [one.co_firstlineno for one in now if instructions(one) == instructions(code)]
-        if not same:
-            raise UserError(RESTART.format(file))
-        line = line if line in same else same[0]
-    return [
-        node
-        for node in ast.walk(ast.parse(source))
-        if isinstance(node, ast.FunctionDef | ast.Lambda)
-        and line == min(one.lineno for one in [node, *getattr(node, "decorator_list", [])])
-    ]

@@ -17,8 +17,8 @@ from speakgr.data.stages import Batches
 from speakgr.experiment.evaluation import measure_baseline, measure_method
 from speakgr.experiment.fitting import fit
 from speakgr.experiment.inputs import Inputs, read_inputs
-from speakgr.experiment.reuse import as_made_before, claim
-from speakgr.experiment.variants import Request, Variant, resolve_variants
+from speakgr.experiment.reuse import as_made_before, begin_training, claim
+from speakgr.experiment.variants import Request, Variant, resolve_variants, to_train
 from speakgr.model import Retriever
 from speakgr.report import write_report
 from speakgr.runs import upgrade
@@ -26,8 +26,9 @@ from speakgr.runs.indexing import build_index
 from speakgr.runs.results import BASELINES, Row, sft_peer, write_results
 from speakgr.search import Search
 from speakgr.stored import erase_removed, read_removed, write_collection, write_queries
-from speakgr.utils.files import Checksums, read_json
+from speakgr.utils.files import Checksums, JsonObject, read_json
 from speakgr.utils.processes import on_first
+from speakgr.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,11 @@ def run(
     """Do whatever `out` does not hold yet, and return the rows of `results.json`."""
     folder = Path(out)
     config = as_made_before(config, folder)
-    variants = resolve_variants(methods, config, folder)
+    variants = resolve_variants(to_train(methods, folder), config, folder)
     inputs = read_inputs(config, folder)
     for variant in variants:
-        variant.method.check(inputs.teacher, inputs.template.tokenizer)
+        with variant.active():
+            variant.method.check(inputs.teacher, inputs.template.tokenizer)
     recipe = Recipe(
         inputs.checksums(),
         partial(build_index, folder, inputs.collection, inputs.config, inputs.given_rows),
@@ -68,7 +70,7 @@ def run(
 
 
 def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Path) -> None:
-    """The caller holds the folder's lock."""
+    """Train and evaluate the unfinished methods. The caller holds the folder's lock."""
     run = runs.Run(folder)
     untrained = on_first(_prepare, inputs, recipe, variants, run)
     if not on_first(run.has, runs.SIDS_FILE):
@@ -86,26 +88,38 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
         if variant.name not in untrained:
             continue
         own = folder / variant.name
-        on_first(run.forget, variant.name)  # any recordings or scores were another model's
+        on_first(begin_training, run, variant.name, untrained[variant.name])
         gc.collect()  # the last method's model and optimiser must not count against this one
-        # An SFT model may have learnt documents that were removed since.
-        can_take_over = variant.method.only_finishes and not read_removed(folder)
-        peer = sft_peer(run, variant.name) if can_take_over else None
-        peer = peer if peer in run.trained else None
-        fit(inputs, recipe.new_student, search, recipe.batches(variant.config), variant, own, peer)
-        measure_method(inputs, search, own)
+        peer = _model_to_take_over(run, variant)
+        with variant.active():
+            batches = recipe.batches(variant.config)
+            fit(inputs, recipe.new_student, search, batches, variant, own, peer)
+            measure_method(inputs, search, own)
         on_first(_publish, run)
     on_first(shutil.rmtree, folder / runs.PIECES_FOLDER, ignore_errors=True)
 
 
-def _prepare(inputs: Inputs, recipe: Recipe, variants: list[Variant], run: runs.Run) -> set[str]:
-    """Make the folder ready, and return the names of the methods to train."""
+def _model_to_take_over(run: runs.Run, variant: Variant) -> str | None:
+    """Return the SFT whose trained model the variant can finish in place of training its own."""
+    # An SFT model may have learnt documents that were removed since.
+    if not variant.method.only_finishes or read_removed(run.folder):
+        return None
+    peer = sft_peer(run, variant.name)
+    if peer and peer in run.trained and run.record(peer)["version"] == VERSION:
+        return peer
+    return None
+
+
+def _prepare(
+    inputs: Inputs, recipe: Recipe, variants: list[Variant], run: runs.Run
+) -> dict[str, JsonObject]:
+    """Make the folder ready, and return the records of the methods that lack a model, by name."""
     folder = run.folder
-    claim(folder, inputs.config, variants, recipe.checksums)
+    records = claim(folder, inputs.config, variants, recipe.checksums)
     erase_removed(folder)
     _set_aside_outdated(folder)
     upgrade.mend(run, inputs.collection)
-    untrained = {variant.name for variant in variants} - {*run.trained, *run.finished}
+    untrained = {name: record for name, record in records.items() if name not in run.trained}
     model_bytes = sum(weight.nbytes for weight in inputs.teacher.parameters())
     runs.check_disk(folder, model_bytes, len(untrained))
     write_queries(folder, inputs.collection)  # every time, since answers may be given later

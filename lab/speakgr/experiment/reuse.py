@@ -9,7 +9,7 @@ from pathlib import Path
 from speakgr import runs
 from speakgr.config import Config, with_defaults, with_overrides
 from speakgr.errors import UserError
-from speakgr.experiment.code import code_of
+from speakgr.experiment.code import library_checksum
 from speakgr.experiment.variants import Variant, named_settings, require_distinct
 from speakgr.measure.machine import choose_device, describe_hardware
 from speakgr.runs import Run, identity, upgrade
@@ -47,24 +47,26 @@ def claim(
     config: Config,
     variants: Sequence[Variant],
     checksums: Checksums,
-) -> None:
+) -> dict[str, JsonObject]:
     """Record what is to be done, unless the folder holds work that was done otherwise.
 
+    Return the record that each variant gets if it is trained now, for `begin_training`.
     A read-only folder is only checked, and must have finished all the variants.
     """
     run = Run(folder)
-    edits = {f"code of {name}": sum_ for name, sum_ in code_of([], ["speakgr.sids"]).items()}
     wanted = {
         "config": config.model_dump(mode="json"),
         "asked": config.asked,
-        "checksums": checksums | edits,
+        "checksums": checksums,
         "paths": places_of(config, folder),
     }
+    library = {f"{identity.LIBRARY_CODE} {VERSION}": library_checksum()}
     hardware = describe_hardware(choose_device(config.device))
     versions = {"speakgr": VERSION, "python": platform.python_version()}
     manifest: JsonObject = {
         "format_version": upgrade.FORMAT_VERSION,
         "versions": versions | {name: version(name) for name in LIBRARIES},
+        "code": library,
         "hardware": hardware,
         "methods": [],
     }
@@ -73,19 +75,75 @@ def claim(
     if _has_work(run):
         manifest = run.manifest
         begun = run.begun
+        _check_library(run, library)
         _check_shared(run, wanted)
         for method in begun:  # those that were not asked for too, since they share the table
             _check_method(run, method, config, by_name.get(method))
+            if method in by_name:
+                _say_if_of_another_version(run, method)
         if runs.is_read_only(folder) and by_name.keys() <= set(run.finished):
-            return
+            return {}
     runs.require_writable(folder)
 
     methods = list(dict.fromkeys([*manifest["methods"], *by_name]))
     require_distinct(methods)
     write_json(folder / runs.MANIFEST_FILE, manifest | wanted | {"methods": methods})
+    records = {}
+    today = {"version": VERSION, "code": library, "hardware": hardware}
     for name, variant in by_name.items():
-        trained_on = run.record(name)["hardware"] if name in begun else hardware
-        write_json(folder / name / runs.SETTINGS_FILE, variant.record | {"hardware": trained_on})
+        made_by = run.record(name) if name in begun else today
+        write_json(folder / name / runs.SETTINGS_FILE, _record(variant, made_by))
+        records[name] = _record(variant, today)
+        if run.has(name, runs.CHECKPOINT_FILE):
+            records[name]["hardware"] = made_by["hardware"]
+    return records
+
+
+def begin_training(run: Run, name: str, record: JsonObject) -> None:
+    """Delete what was measured on an earlier model of this name, and store the new one's record."""
+    run.forget(name)
+    (run.folder / name / runs.MEASURES_FILE).unlink(missing_ok=True)
+    write_json(run.folder / name / runs.SETTINGS_FILE, record)
+
+
+def _record(variant: Variant, made_by: JsonObject) -> JsonObject:
+    """Return a variant's `settings.json`, with the speakgr and the hardware of `made_by`."""
+    code = {k: v for k, v in made_by["code"].items() if k.startswith(identity.LIBRARY_CODE)}
+    if variant.own_code:
+        code[identity.OWN_CODE] = variant.own_code
+    return {
+        "sections": variant.sections,
+        "settings": identity.binding(variant.config.values(), variant.sections),
+        "version": made_by["version"],
+        "code": code,
+        "hardware": made_by["hardware"],
+    }
+
+
+def _check_library(run: Run, library: Checksums) -> None:
+    """Refuse a folder whose SIDs, baselines or methods this version made with other code."""
+    [(key, today)] = library.items()
+    edited = f"The code of speakgr {VERSION} has been edited since it made"
+    remedy = "Nothing was changed. Choose another --out, or undo the edit"
+    if run.manifest.get("code", {}).get(key, today) != today:
+        raise UserError(f"{edited} {run.folder}. {remedy}.")
+    for name in run.begun:  # in a folder that another version began
+        if run.record(name)["code"].get(key, today) != today:
+            raise UserError(f"{edited} {run.folder / name}. {remedy}, or delete that folder.")
+
+
+def _say_if_of_another_version(run: Run, name: str) -> None:
+    record = run.record(name)
+    if upgrade.has_unknown_code(record):
+        log.warning(
+            "%s comes from speakgr %s, whose checksum of your code cannot be compared with "
+            "today's. It is taken to be unchanged. If you have edited it, delete %s.",
+            name,
+            record["version"],
+            run.folder / name,
+        )
+    elif record["version"] != VERSION:
+        log.info("%s comes from speakgr %s.", name, record["version"])
 
 
 def _has_work(run: Run) -> bool:
@@ -116,11 +174,12 @@ def _check_shared(run: Run, wanted: JsonObject) -> None:
 
 
 def _check_method(run: Run, name: str, config: Config, variant: Variant | None) -> None:
-    """Against the `variant` that is asked for, or else against `config` under the same name."""
+    """Refuse a method that differs from `variant`, or else from `config` under the same name."""
     old = run.record(name)
     if variant:
-        old["code"] = variant.code_in(old)
-        new = variant.record
+        new = _record(variant, old)
+        if variant.own_code and upgrade.has_unknown_code(old):
+            old["code"] = new["code"]
     else:
         named = named_settings(name, old["sections"])
         own = with_overrides(config, {k: v for k, v in old["settings"].items() if k in named})

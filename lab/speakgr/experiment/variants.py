@@ -3,11 +3,9 @@
 import inspect
 import logging
 import re
-import runpy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +22,14 @@ from speakgr.config import (
     with_overrides,
 )
 from speakgr.errors import UserError
-from speakgr.experiment.code import OWN, code_of, effects
+from speakgr.experiment.method_file import MethodFile
+from speakgr.experiment.own_code import own_checksum
 from speakgr.methods import BUILT_IN, Method
 from speakgr.methods.combined import Combined, parts_of
 from speakgr.runs import identity, upgrade
 from speakgr.runs.results import BASELINES
 from speakgr.training.tracking import require_tracker
-from speakgr.utils.files import Checksums, JsonObject, read_text
+from speakgr.utils.files import JsonObject, checksum
 
 PART = re.compile(rf"(?:({'|'.join(BUILT_IN)})|(.+?\.py):(\w+))(\+(?=.)|(?=@)|$)")
 Request = str | Method | tuple[str | Method, ...]  # a tuple's parts train together
@@ -43,8 +42,8 @@ class Part:
 
     name: str
     makers: Sequence[Method | type[Method]]  # an object, or classes that wait for their settings
-    origin: Method | Path | None = None  # if it is the user's own
-    effects: Sequence[object] = ()  # of running its file
+    code: str | None = None  # its checksum, if it is the user's own
+    file: MethodFile | None = None
 
 
 @dataclass(frozen=True)
@@ -54,53 +53,92 @@ class Variant:
     config: Config
     sections: tuple[str, ...]  # of the config: those that its result depends on
     parts: Sequence[Part] = ()
+    follows: str | None = None  # the stored version that its code has changed from
 
     @property
-    def own(self) -> list[Part]:
-        return [part for part in self.parts if part.origin is not None]
+    def own_code(self) -> str | None:
+        """The checksum of the user's own code, or None for a built-in method."""
+        own = [part.code for part in self.parts if part.code]
+        return checksum(own) if own else None
 
-    @cached_property
-    def code(self) -> Checksums:
-        """Checksums of the user's own code, and of the edited modules of ours that train it."""
-        own = [one for part in self.own for one in (*part.makers, *part.effects)]
-        is_correction = self.config.task == "correction"
-        loop = "speakgr.correcting.tuition" if is_correction else "speakgr.training.loop"
-        methods = [self.method, *parts_of(self.method)]
-        return code_of(own, [loop, *(type(method).__module__ for method in methods)])
-
-    @property
-    def record(self) -> JsonObject:
-        """What its `settings.json` holds, but for the hardware."""
-        settings = identity.binding(self.config.values(), self.sections)
-        return {"sections": self.sections, "settings": settings, "code": self.code}
-
-    def code_in(self, record: JsonObject) -> Checksums:
-        """A stored method's checksums, in a form that can be compared with `code`."""
-        if upgrade.is_source_of(record, [(part.name, part.origin) for part in self.own]):
-            return {OWN: self.code[OWN]}
-        return record["code"]
+    def active(self) -> AbstractContextManager[None]:
+        """Return the context for calling its hooks, in which its files' helpers can be imported."""
+        return _active(self.parts)
 
 
 def resolve_variants(
     requests: Sequence[Request], config: Config, folder: Path | None = None
 ) -> list[Variant]:
-    """Each is `sft`, `lora+speakgr@lr=1e-3`, `my.py:Mine@strength=2`, an object or a tuple.
+    """Return a variant for each request: `sft`, `my.py:Mine@strength=2`, an object or a tuple.
 
-    `Mine` becomes `Mine_2`, and so on, while the run in `folder` has that name for other code.
+    `Mine` becomes `Mine_2`, and so on, if the run in `folder` has that name for other code.
     """
+    variants = _variants(requests, config, folder)
+    for variant in variants:
+        if variant.follows:
+            log.warning(
+                "%s has changed since it was trained. This is %s.", variant.follows, variant.name
+            )
+    return variants
+
+
+def to_train(requests: Sequence[Request], folder: Path) -> list[Request]:
+    """Return the requests but those, such as `Mine_2`, that name a stored method of the user's."""
+    run = runs.Run(folder)
+    own = (name for name, record in _records(folder).items() if _is_own(record))
+    stored = [name for name in own if runs.kind_of(name) not in BUILT_IN]
+    for name in stored:
+        if name in requests and name not in [*run.trained, *run.finished]:
+            raise UserError(
+                f"methods: {name} is not finished, and its name alone cannot train it. Give the "
+                "file or the object that it was begun with."
+            )
+    return [request for request in requests if request not in stored]
+
+
+def row_names(requests: Sequence[Request], config: Config, folder: Path) -> list[str]:
+    """Return the names of the rows that `requests` ask for, in their order and each once."""
+    trained = to_train(requests, folder)
+    variants = iter(_variants(trained, config, folder))
+    names = []
+    for request in requests:
+        is_stored = isinstance(request, str) and request not in trained
+        names.append(str(request) if is_stored else next(variants).name)
+    return list(dict.fromkeys(names))
+
+
+def _variants(requests: Sequence[Request], config: Config, folder: Path | None) -> list[Variant]:
     if config.task == "correction":
         raise UserError("task: a correction is trained by `speakgr correct`. Give that instead.")
     variants = [_resolve(request, config) for request in requests]
     names = [variant.name for variant in variants]
     # Objects of one class are told apart by their settings; a lone one keeps its class's name.
     variants = [_with_settings(v) if names.count(v.name) > 1 else v for v in variants]
-    records = {}
-    if folder and (run := runs.Run(folder)).has(runs.MANIFEST_FILE):
-        records = {name: run.record(name) for name in run.begun}
+    records = _records(folder)
     for variant in variants:
         if variant.name not in records:  # what has been trained can still be resumed and shown
             _refuse_unread(variant)
     return distinct([_version(variant, records) for variant in variants])
+
+
+def _records(folder: Path | None) -> dict[str, JsonObject]:
+    """Return the record of each method that the folder has begun, in the order of request."""
+    if folder and (run := runs.Run(folder)).has(runs.MANIFEST_FILE):
+        return {name: run.record(name) for name in run.begun}
+    return {}
+
+
+def _is_own(record: JsonObject) -> bool:
+    return identity.OWN_CODE in record["code"] or upgrade.has_unknown_code(record)
+
+
+@contextmanager
+def _active(parts: Sequence[Part]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for part in parts:
+            if part.file:
+                stack.enter_context(part.file.active())
+        yield
 
 
 def distinct(variants: list[Variant]) -> list[Variant]:
@@ -150,18 +188,19 @@ def _resolve(request: Request, config: Config) -> Variant:
     suffix = ""
     for piece in request if isinstance(request, tuple) else [request]:
         if isinstance(piece, Method):
-            parts.append(Part(type(piece).__name__, [piece], piece))
+            parts.append(Part(type(piece).__name__, [piece], own_checksum(piece)))
         else:
             suffix += _parse(str(piece), parts)
     # Only names that other code looks for, so that a user's own `Replay` keeps its name.
     reserved = {*BASELINES[config.task], "sft", "speakgr", "adaptive"}
-    if taken := reserved & {part.name.casefold() for part in parts if part.origin is not None}:
+    if taken := reserved & {part.name.casefold() for part in parts if part.code}:
         raise UserError(f"methods: the name {min(taken)} is built in. Rename your class.")
     name = "+".join(part.name for part in parts) + suffix
     makers = [maker for part in parts for maker in part.makers]
     own = [key for maker in makers if not isinstance(maker, Method) for key in _arguments(maker)]
     values = assigned(name, [*(s for maker in makers for s in maker.sections), "train"], own)
-    methods = [one if isinstance(one, Method) else _construct(one, values) for one in makers]
+    with _active(parts):
+        methods = [one if isinstance(one, Method) else _construct(one, values) for one in makers]
     method = Combined(*methods) if len(methods) > 1 else methods[0]
     config = with_overrides(config, {key: values[key] for key in values if key not in own})
     require_tracker(config.train.tracker)
@@ -169,7 +208,9 @@ def _resolve(request: Request, config: Config) -> Variant:
         raise UserError(f"train.fsdp: {name} needs whole weights. Ask for {name}@fsdp=false.")
     if config.recommends and method.converses:
         raise UserError(f"methods: {name} answers from documents, not histories. Choose nullspace.")
-    sections = (*method.sections, "train", *{"seed"} & values.keys())
+    sections = (*method.sections, "train")
+    if "seed" in values:
+        sections += ("seed",)
     return Variant(name, method, config, sections, parts)
 
 
@@ -178,7 +219,8 @@ def _parse(request: str, parts: list[Part]) -> str:
     if not (match := PART.match(request)):
         raise UserError(
             f"methods: there is no method {request!r}. Choose from {', '.join(BUILT_IN)}, "
-            "or give your own as my_loss.py:MyLoss."
+            "or give your own as my_loss.py:MyLoss. One that the run folder holds goes by the "
+            "name of its row."
         )
     built_in, file, name, plus = match.groups()
     parts.append(Part(built_in, BUILT_IN[built_in]) if built_in else _load(Path(file), name))
@@ -186,12 +228,11 @@ def _parse(request: str, parts: list[Part]) -> str:
 
 
 def _load(path: Path, name: str) -> Part:
-    source = read_text(path)
-    names = runpy.run_path(str(path))
-    found = names.get(name)
+    file = MethodFile(path)
+    found = file.names.get(name)
     if not (inspect.isclass(found) and issubclass(found, Method)):
         raise UserError(f"{path} has no class {name} that extends speakgr.methods.Method. Add it.")
-    return Part(name, [found], path, effects(source, names))
+    return Part(name, [found], file.checksum(found), file)
 
 
 def _arguments(cls: type[Method]) -> dict[str, inspect.Parameter]:
@@ -255,20 +296,25 @@ def _refuse_unread(variant: Variant) -> None:
 
 
 def _version(variant: Variant, records: dict[str, JsonObject]) -> Variant:
-    """The variant under the name that its code has among `records`, or else the next free one."""
-    if not variant.own:
+    """Return the variant under the name that its code has among `records`, or else the next one."""
+    if not variant.own_code:
         return variant
-    suffix = variant.name.removeprefix(runs.kind_of(variant.name))
-    numbered = variant
-    for number in count(2):
-        record = records.get(numbered.name)
-        if not record or numbered.code_in(record).get(OWN) == variant.code[OWN]:
-            break
-        parts = [
-            part if part.origin is None else replace(part, name=f"{part.name}_{number}")
-            for part in variant.parts
-        ]
-        numbered = replace(variant, name="+".join(p.name for p in parts) + suffix, parts=parts)
-    if numbered is not variant:
-        log.warning("%s has changed since it was trained. This is %s.", variant.name, numbered.name)
-    return numbered
+    found = (int(number) for name in records for number in re.findall(r"_(\d+)", name))
+    numbers = [n for n in sorted({1, *found}) if _numbered(variant, n) in records]
+    if not numbers:
+        return variant
+    stored = [_numbered(variant, number) for number in numbers]
+    for name in stored:
+        if records[name]["code"].get(identity.OWN_CODE) == variant.own_code:
+            return replace(variant, name=name)
+    if upgrade.has_unknown_code(records[stored[-1]]):
+        return replace(variant, name=stored[-1])
+    return replace(variant, name=_numbered(variant, numbers[-1] + 1), follows=stored[-1])
+
+
+def _numbered(variant: Variant, number: int) -> str:
+    """Return the name of one of a variant's versions: `lora+Mine_2@lr=1e-3` for the second."""
+    if number == 1:
+        return variant.name
+    names = (f"{part.name}_{number}" if part.code else part.name for part in variant.parts)
+    return "+".join(names) + variant.name.removeprefix(runs.kind_of(variant.name))

@@ -24,6 +24,7 @@ from speakgr.utils.files import (
     replacing,
     write_json,
 )
+from speakgr.utils.sequences import grouped
 
 if TYPE_CHECKING:
     from speakgr.runs.opened import Results
@@ -145,15 +146,22 @@ class Run:
     def finished(self) -> list[str]:
         return self.methods_with(MEASURES_FILE)
 
+    @property
+    def preferred(self) -> list[str]:
+        """The trained methods, those most likely to speak first, and `Mine_2` before `Mine`."""
+        order = {"speakgr": 0, "adaptive": 1, "gated_lora": 2, "weight_decay": 4, "sft": 4}
+        names = sorted(self.trained, key=lambda name: (order.get(kind_of(name), 3), "@" in name))
+        versions = grouped((re.sub(r"_\d+(?=[+@]|$)", "", name), name) for name in names)
+        return [name for oldest_first in versions.values() for name in reversed(oldest_first)]
+
     def choose_method(self, method: str | None = None) -> str:
-        """By default, the trained method that is most likely to speak."""
+        """Return `method` if it has a model, and by default the first of `preferred`."""
         if not (trained := self.trained):
             raise UserError(
                 f"{self.folder} holds no trained model. Give `speakgr run` again to finish one."
             )
         if method is None:
-            order = {"speakgr": 0, "adaptive": 1, "gated_lora": 2, "weight_decay": 4, "sft": 4}
-            return min(trained, key=lambda name: (order.get(kind_of(name), 3), "@" in name))
+            return self.preferred[0]
         if method not in trained:
             raise UserError(
                 f"{self.folder} has no trained {method!r}. Choose from {', '.join(trained)}."
@@ -176,10 +184,10 @@ class Run:
             return measures | {"row": upgrade.row(measures["row"], self)}
 
     def record(self, method: str) -> JsonObject:
-        """What a method was trained with: its `sections`, `settings`, code and `hardware`."""
+        """Return a method's `sections`, `settings`, `version`, `code` and `hardware`."""
         path = self.folder / method / SETTINGS_FILE
         with intact(path, f"Delete {path.parent} to train it again."):
-            return upgrade.record(read_json(path))
+            return upgrade.record(read_json(path), self)
 
     def settings(self, method: str) -> FlatSettings:
         return self.record(method)["settings"]

@@ -12,6 +12,9 @@ SHARED_SECTIONS = (
     "task", "seed", "data", "language", "model", "sids", "pseudo_queries",
     "recommend", "evaluation",
 )  # fmt: skip
+# The names of a result's checksums of code. speakgr's is followed by its version.
+OWN_CODE = "your code"
+LIBRARY_CODE = "the code of speakgr"
 FREE_SETTINGS = {
     # These cannot change a result.
     "train.checkpoint_every", "train.micro_batch_size", "train.gradient_checkpointing",
@@ -36,8 +39,9 @@ def binding(settings: Mapping[str, Any], sections: Collection[str]) -> Identity:
 
 
 def of_run(manifest: Mapping[str, Any], sections: Collection[str] = SHARED_SECTIONS) -> Identity:
+    """Return what all of a run's results depend on."""
     checksums = {f"the {name}": value for name, value in manifest["checksums"].items()}
-    return binding(manifest["config"], sections) | checksums
+    return binding(manifest["config"], sections) | checksums | manifest.get("code", {})
 
 
 def of_method(record: Mapping[str, Any]) -> Identity:
@@ -46,12 +50,18 @@ def of_method(record: Mapping[str, Any]) -> Identity:
 
 
 def differences(old: Identity, new: Identity) -> str:
-    """In words, and empty if there are none."""
+    """Return the differences in words, or an empty string if there are none.
+
+    The code of speakgr is compared within a version only, so another version's results stay valid.
+    """
     settings = setting_defaults()
-    return "; ".join(
-        f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
-        if key in settings
-        else f"{key} changed"
-        for key in old | new
-        if old.get(key) != new.get(key)
-    )
+    found = []
+    for key in old | new:
+        is_in_one_only = key.startswith(LIBRARY_CODE) and not (key in old and key in new)
+        if old.get(key) == new.get(key) or is_in_one_only:
+            continue
+        if key in settings:
+            found.append(f"{key} was {old.get(key)!r} and is now {new.get(key)!r}")
+        else:
+            found.append(f"{key} changed")
+    return "; ".join(found)

@@ -12,6 +12,7 @@ from speakgr.measure.intervals import bootstrap
 from speakgr.runs import Row as Row
 from speakgr.runs import Run, identity
 from speakgr.utils.files import write_json
+from speakgr.version import VERSION
 
 BASELINES = {
     "retrieval": ("base", "bm25", "dense"),
@@ -31,13 +32,14 @@ COMPARISONS: Comparisons = {
     "fkl_reduction": ("fkl", reduction),
 }
 # How the names begin of what a method has in common with the SFT that it is compared with.
-TRAINING = ("train.", "seed", "speakgr.training.", "speakgr.losses")
+TRAINING = ("train.", "seed")
 
 
 def empty_row(method: str) -> Row:
-    """A figure that does not apply stays null."""
+    """Return a row to fill in. A metric that does not apply stays null."""
     return {
         "method": method,
+        "version": VERSION,
         **dict.fromkeys((*FIGURES, "train_seconds", "peak_memory_mb", "steps")),
         "intervals": {},
         "validation": dict.fromkeys(FIGURES),
@@ -49,6 +51,8 @@ def write_results(run: Run) -> None:
     rows = []
     for name in [*BASELINES[run.task], *run.finished]:
         measures = run.measures(name)
+        if name in run.finished:  # a later version may have measured it again
+            measures["row"]["version"] = run.record(name)["version"]
         if name in run.finished and (peer := sft_peer(run, name)):
             comparison = compare(measures["items"], run.measures(peer)["items"])
             measures["row"]["versus_sft"] = {"method": peer} | comparison

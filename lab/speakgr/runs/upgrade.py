@@ -4,9 +4,7 @@ All but `mend` works in memory, so a read-only folder opens as it is. The files'
 here as they were then.
 """
 
-import inspect
 import re
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -15,8 +13,7 @@ from speakgr.config import SAMPLES, FlatSettings, flatten, setting_defaults, sto
 from speakgr.errors import UserError, intact
 from speakgr.runs.identity import binding
 from speakgr.runs.paths import absolute, input_names, located
-from speakgr.utils.bytecode import instructions
-from speakgr.utils.files import JsonObject, checksum, read_jsonl, read_lines, read_text, write_text
+from speakgr.utils.files import JsonObject, read_jsonl, read_lines, read_text, write_text
 
 if TYPE_CHECKING:
     from speakgr.data.collection import Collection
@@ -77,8 +74,8 @@ FORMER_DEFAULTS: dict[str, list[Any]] = {
 }
 WITHOUT_PROMPTS = ("hashed", "sentence-transformers/all-MiniLM-L6-v2")  # the default embedders
 UNREAD_BY_BM25 = re.compile("[\u0900-\u17ff\u3040-\u9fff]")  # Indic and unspaced scripts
-# Where the modules of `model` were, as the checksum of an object that holds their classes has it.
-MOVED = {"network": "model", "distance": "measure.distance", "drift": "measure.drift"}
+# Up to version 0.2, the checksum of a user's code had this name, and was taken in other ways.
+FORMER_OWN_CODE = "its own code"
 
 
 def manifest(stored: JsonObject, folder: Path) -> JsonObject:
@@ -98,6 +95,8 @@ def manifest(stored: JsonObject, folder: Path) -> JsonObject:
         settings.setdefault("sids.document_prompt", None)
     config = stored_config(BEFORE | settings)
     added["config"] = config.model_dump(mode="json")
+    checksums = stored["checksums"].items()  # version 0.2 listed its edited modules among them
+    added["checksums"] = {name: sum_ for name, sum_ in checksums if not name.startswith("code of ")}
     if "paths" not in stored:
         added["paths"] = {key: _places(name, folder) for key, name in input_names(config).items()}
     return stored | added
@@ -114,11 +113,24 @@ def _places(name: str, folder: Path) -> list[str]:
     return [str(root / name) for root in folder.resolve().parents]
 
 
-def record(stored: JsonObject) -> JsonObject:
-    """A method's `settings.json`. Only `is_source_of` can tell whose code its `source` is."""
+def record(stored: JsonObject, run: "Run") -> JsonObject:
+    """Return a method's `settings.json` in today's format."""
     settings = binding(setting_defaults() | BEFORE, stored["sections"]) | stored["settings"]
-    code = {"its own code": stored["source"]} if stored.get("source") else {}
-    return {"hardware": {}, "code": code} | stored | {"settings": settings}
+    added: JsonObject = {"settings": settings}
+    if "version" not in stored:
+        own = stored.get("source") or stored.get("code", {}).get(FORMER_OWN_CODE)
+        added["code"] = {FORMER_OWN_CODE: own} if own else {}
+        added["version"] = _first_version(run)
+    return {"hardware": {}} | stored | added
+
+
+def _first_version(run: "Run") -> str:
+    return run.read("manifest.json")["versions"]["speakgr"]
+
+
+def has_unknown_code(record: JsonObject) -> bool:
+    """Return whether a user's method has only a checksum that today's cannot be compared with."""
+    return FORMER_OWN_CODE in record["code"]
 
 
 def same_hardware(*records: JsonObject) -> bool:
@@ -136,6 +148,9 @@ def source_name(run: "Run", path: Path) -> str:
 
 
 def row(stored: "Row", run: "Run") -> "Row":
+    """Return a row of results in today's format."""
+    if "version" not in stored:
+        stored["version"] = _first_version(run)
     if "unreranked" in stored or "validation" not in stored:  # today's, or a correction's
         return stored
     stored["unreranked"] = None
@@ -208,76 +223,3 @@ def add_test_queries(run: "Run", corpus: "Corpus") -> list[str]:
 def _spelt(id_: str) -> str:
     """As TREC files once had it: `a b` and `a%20b` alike."""
     return re.sub(r"\s", lambda space: quote(space[0]), id_)
-
-
-def is_source_of(record: JsonObject, own: Sequence[Any]) -> bool:
-    """Whether version 0.2, or an earlier one, made `record` from a user's files and objects."""
-    if not record.get("source") or len(sources := record["source"].split("+")) != len(own):
-        return False
-    return all(
-        source in _sources(one, name) for source, (name, one) in zip(sources, own, strict=True)
-    )
-
-
-def _sources(own: Any, name: str) -> Iterator[str]:
-    """Those of a file; or of an object, as `run` took it and as `open_lesson` did."""
-    if isinstance(own, Path):
-        yield checksum(read_text(own))
-        return
-    members = dict(vars(own))
-    for cls in type(own).__mro__[:-1]:
-        if not cls.__module__.startswith("speakgr."):
-            for key, member in vars(cls).items():
-                function = getattr(member, "__func__", None) or getattr(member, "fget", member)
-                if inspect.isfunction(function) or not key.endswith("__"):
-                    members[f"{cls.__name__}.{key}"] = function
-    reads = {f"{name}._reads_{key}_": value for key, value in _reads(own).items()}
-    for found in (members, members | reads):
-        yield checksum({key: _described(found[key]) for key in sorted(found)})
-
-
-def _described(value: Any) -> object:
-    if _is_tensor(value):
-        return value.tolist()
-    if not inspect.isfunction(value):
-        text = re.sub(r" at 0x\w+", "", repr(value))
-        return re.sub(
-            r"speakgr\.model\.(\w+)", lambda at: f"speakgr.{MOVED.get(at[1], at[1])}", text
-        )
-    try:
-        code = inspect.getsource(value)
-    except OSError:
-        return value.__code__.co_code.hex()
-    outer = inspect.getclosurevars(value)
-    read = sorted({**outer.globals, **outer.nonlocals}.items())
-    return [code, [pair for pair in read if isinstance(pair[1], int | float | str)]]
-
-
-def _is_tensor(value: object) -> bool:
-    return hasattr(type(value), "requires_grad")
-
-
-def _reads(method: object) -> dict[str, Any]:
-    module = type(method).__module__
-    found: dict[str, Any] = {}
-    waiting = _functions(method, module)
-    for function in waiting:  # which grows
-        steps = instructions(function.__code__)
-        for name in (name for kind, name in steps if kind == "LOAD_GLOBAL"):
-            value = function.__globals__.get(name)
-            if isinstance(value, int | float | str | list | tuple | dict) or _is_tensor(value):
-                found[name] = value
-            elif getattr(value, "__module__", None) == module:
-                new = [one for one in _functions(value, module) if one not in waiting]
-                found |= {f"{name}.{one.__name__}": one for one in new}
-                waiting += new
-    return found
-
-
-def _functions(value: Any, module: str) -> list[Any]:
-    members = [value]
-    for owner in (value, *inspect.getmro(value if inspect.isclass(value) else type(value))):
-        own = getattr(owner, "__dict__", {})
-        members += [own[name] for name in own if name == "__call__" or not name.endswith("__")]
-    plain = (inspect.unwrap(getattr(one, "fget", None) or one) for one in members)
-    return [one for one in plain if inspect.isfunction(one) and one.__module__ == module]

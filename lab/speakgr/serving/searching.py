@@ -1,5 +1,6 @@
 """A trained run put to use: it finds documents, and answers from them."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from speakgr.utils.templates import encode_within
 SNIPPET_CHARACTERS = 200
 ANSWER_TOKENS = 256
 WITHOUT_MODEL = ("bm25", "dense")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,17 @@ def check_k(k: int) -> None:
 
 
 class LoadedRun:
-    """`method` may be `bm25` or `dense`. By default it is the one most likely to speak."""
+    """Searches a run with one of its methods, or with `bm25` or `dense`.
+
+    The default is the newest version of the method that is most likely to speak.
+    """
 
     def __init__(self, run: str | Path, method: str | None = None, device: str = "auto") -> None:
         opened = runs.Run(run, device)
         opened.require_task("retrieval")
         self.folder = opened.folder
         self.method = method if method in WITHOUT_MODEL else opened.choose_method(method)
+        log.info("Using %s.", self.folder / self.method)
         config = serving_config(opened)
         self._search = Search(self.folder, config, read_stored(self.folder, with_queries=False))
         self._model = (
