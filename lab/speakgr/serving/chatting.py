@@ -122,7 +122,7 @@ class Conversation(LoadedRun):
 
 def _choose_method(run: runs.Run, method: str | None) -> str:
     run.require_task("retrieval")
-    for name in [run.choose_method(method)] if method else run.trained:
+    for name in [run.choose_method(method)] if method else run.preferred:
         if "search_id" in run.read(f"{name}/{runs.MODEL_FOLDER}/{runs.DESCRIPTION_FILE}"):
             return name
     config = run.config
