@@ -12,6 +12,7 @@ from speakgr.measure.benchmarks import check_lengths, fingerprint, score_items
 from speakgr.measure.scoreboard import Scores, counts, scoreboard
 from speakgr.model import Retriever
 from speakgr.runs.models import Speaker, open_reader
+from speakgr.runs.paths import named_encoding
 from speakgr.utils.files import JsonObject
 
 Load = Callable[[Path], Retriever]  # opens a model, given its folder
@@ -27,10 +28,11 @@ def measure_benchmarks(
     *,
     everything: bool = False,
 ) -> JsonObject:
-    """Returns what `benchmarks.json` holds. Only base takes those on which it is near chance."""
+    """Return what `benchmarks.json` holds. Only base takes those on which it is near chance."""
     opened = runs.Run(run, device)
     names = list(map(opened.choose_method, methods or opened.trained))
-    benchmarks = read_benchmarks(files, items, opened.config.data.split_seed)
+    encoding = named_encoding(opened.manifest)
+    benchmarks = read_benchmarks(files, items, opened.config.data.split_seed, encoding)
     load = partial(open_reader, config=opened.config)
     return score_models(opened, names, load, benchmarks, everything)
 

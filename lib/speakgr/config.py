@@ -77,8 +77,21 @@ class DataSettings(Section):
     passage_words: NonNegativeInt | None = None
     passage_overlap: float = Field(default=0.2, ge=0, le=0.5)
     markdown: bool = True
-    encoding: str | None = None  # by default UTF-8, or what a byte order mark declares
+    encoding: str | None = None  # of files that are not UTF-8 and have no byte order mark
     held_out: Literal["sentences", "spans"] = "sentences"
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str | None) -> str | None:
+        if name is None:
+            return None
+        try:
+            encoded = "é日".encode(name, errors="ignore")
+        except LookupError as error:
+            raise ValueError("Python has no such encoding; docs/data.md lists some") from error
+        if encoded and encoded.isascii():  # as in ISO-2022-JP and UTF-7
+            raise ValueError("its files cannot be told from UTF-8; save them as UTF-8")
+        return name
 
 
 class LanguageSettings(Section):

@@ -1,6 +1,4 @@
-import bz2
 import gzip
-import lzma
 import os
 import sys
 from pathlib import Path
@@ -16,7 +14,6 @@ from speakgr.utils.files import (
     read_bytes,
     read_jsonl,
     read_tensors,
-    read_text,
     replacing,
     write_tensors,
     write_text,
@@ -50,53 +47,19 @@ def test_what_is_saved_has_the_users_umask(tmp_path, umask, mode):
     assert modes == [mode, mode]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize(
-    ("suffix", "pack"),
-    [("", bytes), (".gz", gzip.compress), (".bz2", bz2.compress), (".xz", lzma.compress)],
-)
-def test_text_is_the_same_however_it_was_saved(tmp_path, caplog, encoding, suffix, pack):
-    text = "plain\n" * 2000 + "Crème brûlée – 5 €\n"
-    (path := tmp_path / f"a.txt{suffix}").write_bytes(
-        pack(text.replace("\n", "\r\n").encode(encoding))
-    )
-    assert read_text(path) == text
-    assert ("read as Windows-1252" in caplog.text) == (encoding == "cp1252")
-
-
-@pytest.mark.parametrize("text", ["é", "<meta charset=windows-1252> né", "a§¤×÷¶b", "x́́́ ±±±"])
-def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path, text):
-    (tmp_path / "a.txt").write_bytes(text.encode())
-    assert read_text(tmp_path / "a.txt") == text
-
-
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("cut.gz", gzip.compress(b"bees" * 20)[:-9], "cannot be decompressed"),
         ("plain.gz", b"bees and wasps", "cannot be decompressed"),
         ("large.gz", gzip.compress(b"bees" * 26), "holds more than 100 bytes"),
-        (
-            "stray.txt",
-            "Le café était très animé, et les élèves aussi.".encode() + b" It\x92s so.",
-            "is not text",
-        ),
-        (
-            "one accent.txt",
-            "We met at the café by the old mill.".encode() + b" \x92",
-            "is not text",
-        ),
-        ("russian.txt", "Пчёлы собирают нектар.".encode("cp1251"), "is not text"),
-        ("unmarked.txt", "Bees hum.".encode("utf-16-le"), "is not text"),
-        ("picture.txt", b"\x89PNG\0\0", "is not text"),
-        ("other.txt", b"\x81\x8d", "is not text"),
     ],
     ids=lambda value: str(value)[:12],
 )
 def test_what_cannot_be_read_is_named(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=f"{name} {message}"):
-        read_text(tmp_path / name, most=100)
+        read_bytes(tmp_path / name, most=100)
 
 
 def test_a_key_that_is_used_twice_is_refused(tmp_path):

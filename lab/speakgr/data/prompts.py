@@ -81,14 +81,14 @@ def passage_prompts(
         yield Prompt(reading_turn(*reading()), chat=True)
 
 
-def read_pool(name: str) -> list[Prompt]:
-    """A user's own: an instruction on each line, or a table of `text` and optionally `chat`."""
+def read_pool(name: str, encoding: str | None = None) -> list[Prompt]:
+    """Read a user's prompts: an instruction on each line, or a table of `text` and `chat`."""
     path = find_file(name, "language.prompts")
     if suffix_of(path) not in SUFFIXES and not has_tabbed_header(path, POOL_COLUMNS["text"]):
-        pool = [Prompt(line.strip(), chat=True) for _, line in read_lines(path)]
+        pool = [Prompt(line.strip(), chat=True) for _, line in read_lines(path, encoding)]
     else:
         pool = []
-        for place, row in select(read_records(path, POOL_COLUMNS), POOL_COLUMNS):
+        for place, row in select(read_records(path, encoding, POOL_COLUMNS), POOL_COLUMNS):
             text = as_text(row["text"], "text", place)
             chat = as_words(row.get("chat"), "chat", place).lower() or "true"
             if not text.strip() or chat not in ("true", "false"):

@@ -8,7 +8,7 @@ from speakgr.config import LanguageSettings
 from speakgr.data.readers.corpus import required
 from speakgr.data.readers.places import download, find_file, or_packed
 from speakgr.errors import UserError
-from speakgr.utils.files import SAMPLE_FOLDER, locate, read_jsonl, read_text, suffix_of
+from speakgr.utils.files import SAMPLE_FOLDER, locate, read_data_text, read_jsonl, suffix_of
 from speakgr.utils.spans import paragraphs
 
 # WikiText's layout. A section has more = signs, and a formula that looks like a title has no
@@ -24,11 +24,11 @@ class Prose:
     other: str  # the reported drift, on text of another kind
 
 
-def load_prose(name: str, settings: LanguageSettings) -> Prose:
-    """`name` is a folder, `sample`, or a release of WikiText-2, which is downloaded if need be."""
+def load_prose(name: str, settings: LanguageSettings, encoding: str | None = None) -> Prose:
+    """Return the text of a folder, of `sample`, or of WikiText-2, downloading that if need be."""
     if folder := SAMPLE_FOLDER if name == "sample" else locate(name):
-        prompts, tuning = _cut(_read_split(folder, "valid"), name, settings)
-        test = _read_split(folder, "test")
+        prompts, tuning = _cut(_read_split(folder, "valid", encoding), name, settings)
+        test = _read_split(folder, "test", encoding)
     elif name == "wikitext-2":
         prompts, tuning = _cut(_wikitext(name, "validation"), name, settings)
         test = _wikitext(name, "test")
@@ -42,8 +42,9 @@ def load_prose(name: str, settings: LanguageSettings) -> Prose:
             "a folder that holds valid.txt and test.txt."
         )
     if settings.drift_text:
-        test = read_prose(settings.drift_text, "language.drift_text")
-    return Prose(prompts, tuning, test, read_prose(settings.other_text, "language.other_text"))
+        test = read_prose(settings.drift_text, "language.drift_text", encoding)
+    other = read_prose(settings.other_text, "language.other_text", encoding)
+    return Prose(prompts, tuning, test, other)
 
 
 def _cut(valid: str, name: str, settings: LanguageSettings) -> tuple[str, str]:
@@ -61,10 +62,10 @@ def _cut(valid: str, name: str, settings: LanguageSettings) -> tuple[str, str]:
     return valid[:cut], valid[cut:]
 
 
-def _read_split(folder: Path, split: str) -> str:
+def _read_split(folder: Path, split: str, encoding: str | None) -> str:
     names = (f"{split}.txt", f"wiki.{split}.raw", f"wiki.{split}.tokens")  # ours, and WikiText's
     paths = [or_packed(folder / name) for name in names]
-    return read_text(next(filter(Path.exists, paths), paths[0]))
+    return read_data_text(next(filter(Path.exists, paths), paths[0]), encoding)
 
 
 def _wikitext(name: str, split: str) -> str:
@@ -76,13 +77,13 @@ def _wikitext(name: str, split: str) -> str:
     return "".join(row["text"].rstrip("\n") + "\n" for row in rows)
 
 
-def read_prose(name: str, setting: str) -> str:
-    """Plain text, or JSON Lines with `text`, or with LAMBADA's `context` and `continuation`."""
+def read_prose(name: str, setting: str, encoding: str | None = None) -> str:
+    """Read plain text, or JSON Lines with `text` or with LAMBADA's `context` and `continuation`."""
     path = SAMPLE_FOLDER / "stories.txt" if name == "sample" else find_file(name, setting)
     if suffix_of(path) != ".jsonl":
-        return read_text(path)
+        return read_data_text(path, encoding)
     passages = []
-    for place, record in read_jsonl(path):
+    for place, record in read_jsonl(path, encoding):
         is_lambada = isinstance(record, dict) and "continuation" in record
         fields = ("context", "continuation") if is_lambada else ("text",)
         passages.append(" ".join(required(record, field, str, place) for field in fields))

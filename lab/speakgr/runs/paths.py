@@ -1,4 +1,4 @@
-"""Where a run's inputs lie, whatever the working folder, and wherever the run has been moved."""
+"""Where a run's inputs lie, from any working folder and after any move, and how to read them."""
 
 import os
 from contextlib import suppress
@@ -64,6 +64,11 @@ def leads_to(name: str | None, path: str) -> bool:
     """Whether a setting's value means that file, from this working folder."""
     here = located(name) if name else None
     return here is not None and here.samefile(path)
+
+
+def named_encoding(manifest: JsonObject) -> str | None:
+    """Return the encoding in which to read further files for a run, if its user named one."""
+    return manifest["config"]["data"]["encoding"] if "data.encoding" in manifest["asked"] else None
 
 
 def without_folders(config: JsonObject) -> JsonObject:

@@ -10,6 +10,7 @@ from speakgr.data.readers.sources import with_queries
 from speakgr.data.splits import wording
 from speakgr.measure.retrieval import DEPTH, own_documents, score_queries, summarise
 from speakgr.runs import Run
+from speakgr.runs.paths import named_encoding
 from speakgr.serving.searching import Found, LoadedRun, check_k
 from speakgr.stored import GIVEN_PSEUDO_QUERIES, read_stored
 from speakgr.utils.files import JsonObject, read_jsonl
@@ -20,13 +21,15 @@ log = logging.getLogger(__name__)
 def search_file(
     run: LoadedRun, settings: DataSettings, k: int, reread: int
 ) -> tuple[dict[str, list[Found]], JsonObject | None]:
-    """By query id, what was found; and the mean scores, if any query can be scored.
+    """Return what was found for each query id, and the mean scores if any query can be scored.
 
     `settings` name the files. As in a run's own rows, a query that is a document does not find
     it, and one that the run trained on is not scored, whatever the method.
     """
     check_k(k)
     stored = read_stored(run.folder)
+    opened = Run(run.folder)
+    settings = settings.model_copy(update={"encoding": named_encoding(opened.manifest)})
     corpus = with_queries(Corpus(stored.corpus.documents, titles=stored.corpus.titles), settings)
     ids = list(corpus.queries)
     texts = list(corpus.queries.values())
@@ -34,7 +37,7 @@ def search_file(
     found = dict(zip(ids, searched, strict=True))
     results = {id_: found[id_][:k] for id_ in ids}
 
-    trained = _trained_on(Run(run.folder), stored)
+    trained = _trained_on(opened, stored)
     judged = list(filter(corpus.relevant, ids))
     unseen = [id_ for id_ in judged if wording(corpus.queries[id_]) not in trained]
     if seen := len(judged) - len(unseen):
@@ -53,6 +56,7 @@ def _trained_on(run: Run, stored: Collection) -> set[str]:
     texts = [stored.corpus.queries[id_] for id_ in stored.splits.train]
     texts += [text for text, _ in stored.given_pseudo_queries]
     if (name := run.config.pseudo_queries.file) and not run.has(GIVEN_PSEUDO_QUERIES):
-        for _, record in read_jsonl(find_file(name, "pseudo_queries.file")):
+        path = find_file(name, "pseudo_queries.file")
+        for _, record in read_jsonl(path, run.config.data.encoding):
             texts += record["queries"]
     return set(map(wording, texts)) - set(map(wording, stored.held_out_texts))

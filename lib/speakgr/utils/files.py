@@ -1,19 +1,17 @@
 """Read files with errors that name the line, and write them whole or not at all."""
 
+import codecs
 import hashlib
 import io
 import json
-import logging
-import math
 import os
-import re
 import shutil
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
@@ -26,19 +24,23 @@ if TYPE_CHECKING:
 
 PARTIAL = ".partial"  # ends the name of a folder in which something is being written
 PACKED = (".gz", ".bz2", ".xz", ".zst")
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that can decode a file is taken
+BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "UTF-8-sig",
+    codecs.BOM_UTF32_LE: "UTF-32",  # before UTF-16's mark, with which it begins
+    codecs.BOM_UTF32_BE: "UTF-32",
+    codecs.BOM_UTF16_LE: "UTF-16",
+    codecs.BOM_UTF16_BE: "UTF-16",
+}
+SHOWN_CHARACTERS = 40  # on each side of a byte that cannot be decoded
 MOST_FILE_BYTES = 8 * 2**30  # a file is held in memory
 CHECKSUM = "crc32"  # in the header of a file of tensors
-MOST_MESS = 0.3  # by charset-normalizer's score: French has 0.15, and garbled German 0.4
-GARBLED = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80")  # UTF-8 read as Windows-1252: Ã©, â€™
 MOST_PACKING = 100  # ordinary text is packed to a third or a tenth
 Checksums = dict[str, str]  # by the name of what each was taken of
 JsonObject = dict[str, Any]
-log = logging.getLogger(__name__)
 
 
 def bundled(name: str) -> Path:
-    """An entry of the repository's `data/` folder, which a wheel carries inside the package."""
+    """Return an entry of the repository's `data/` folder, which a wheel carries in the package."""
     package = Path(__file__).parents[1]
     installed = package / "bundled"
     return (installed if installed.is_dir() else package.parents[1] / "data") / name
@@ -48,12 +50,12 @@ SAMPLE_FOLDER = bundled("sample")
 
 
 def notebooks_folder() -> Path:
-    """The course, which a wheel carries inside the package too."""
+    """Return the folder of the course, which a wheel carries inside the package too."""
     return bundled("").parent / "notebooks"
 
 
 def checksum(value: object) -> str:
-    """SHA-256 of anything that fits in JSON."""
+    """Return the SHA-256 of anything that fits in JSON."""
     digest = hashlib.sha256()
     for piece in json.JSONEncoder().iterencode(value):
         digest.update(piece.encode())
@@ -61,17 +63,17 @@ def checksum(value: object) -> str:
 
 
 def unpacked(path: Path) -> Path:
-    """Its name without any suffix of compression."""
+    """Return the path without any suffix of compression."""
     return path.with_suffix("") if path.suffix.lower() in PACKED else path
 
 
 def suffix_of(path: Path) -> str:
-    """`.csv` for a.csv and for A.CSV.gz."""
+    """Return the suffix that names the format: `.csv` for a.csv and for A.CSV.gz."""
     return unpacked(path).suffix.lower()
 
 
 def read_bytes(path: Path, most: int = MOST_FILE_BYTES) -> bytes:
-    """The file's content, decompressed, if that is no more than `most` bytes."""
+    """Return the file's content, decompressed, if that is no more than `most` bytes."""
     from xopen import xopen
 
     too_large = UserError(f"{path} holds more than {most:,} bytes. Split it, or give a part of it.")
@@ -99,46 +101,74 @@ def read_bytes(path: Path, most: int = MOST_FILE_BYTES) -> bytes:
     return content.getvalue()
 
 
-def reading(path: Path, most: int = MOST_FILE_BYTES) -> TextIO:
-    """The file as text. Any bytes pass for Windows-1252, so that must also read as a language."""
-    from charset_normalizer import from_bytes
+def decode(content: bytes, path: Path, encoding: str = "UTF-8") -> str:
+    """Return the text of a file's bytes, with Unix line ends.
 
-    content = read_bytes(path, most)
-    # No threshold, or valid UTF-8 that looks untidy, as JSON can, would be taken for another.
-    matches = from_bytes(
-        content, threshold=math.inf, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    A byte order mark takes precedence over `encoding`. No text holds a NUL, so one is refused.
+    """
+    declared = (name for mark, name in BYTE_ORDER_MARKS.items() if content.startswith(mark))
+    encoding = next(declared, encoding)
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(encoding)
+        text = error.object.decode(encoding, errors="replace")
+        raise _not_text(path, encoding, before, text[len(before) :]) from error
+    if (position := text.find("\0")) >= 0:
+        raise _not_text(path, encoding, text[:position], text[position:])
+    return _with_unix_line_ends(text)
+
+
+def _with_unix_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _not_text(path: Path, encoding: str, before: str, after: str) -> UserError:
+    """Return an error that shows the line in which `before` ends and `after` begins."""
+    lines = _with_unix_line_ends(before).split("\n")
+    shown = lines[-1][-SHOWN_CHARACTERS:] + after[:SHOWN_CHARACTERS].splitlines()[0]
+    return UserError(
+        f"{path}, line {len(lines)}: {shown!r} is not text in {encoding.removesuffix('-sig')}. "
+        "If the file is damaged, repair that line. Otherwise save it as UTF-8."
     )
-    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
-    if (
-        match is None
-        or "\0" in str(match)
-        or (match.encoding == "cp1252" and (match.chaos > MOST_MESS or GARBLED.search(content)))
-    ):
+
+
+def read_text(path: Path) -> str:
+    """Return the text of a file that `data.encoding` does not apply to, such as one of ours."""
+    try:
+        return decode(path.read_bytes(), path)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}. Check the path.") from error
+
+
+def read_data_text(path: Path, encoding: str | None, most: int = MOST_FILE_BYTES) -> str:
+    """Return the text of a data file, which may be compressed.
+
+    `encoding` is the setting `data.encoding`. It applies only to a file that is not UTF-8, since
+    one run reads many files, and a user's old spreadsheet seldom shares its encoding with the rest.
+    """
+    content = read_bytes(path, most)
+    if encoding:
+        with suppress(UserError):
+            return decode(content, path)
+    try:
+        return decode(content, path, encoding or "UTF-8")
+    except UserError as error:
         raise UserError(
-            f"{path} is not text in one of UTF-8, UTF-16 with a byte-order mark, and "
-            "Windows-1252, or it holds NULs. Save all of it as UTF-8."
-        )
-    if match.encoding == "cp1252":
-        log.warning(
-            "%s is not UTF-8, and is read as Windows-1252. If it is neither, save it as UTF-8.",
-            path,
-        )
-    return io.TextIOWrapper(io.BytesIO(content), match.encoding.replace("utf_8", "utf_8_sig"))
+            f"{error} A command that takes settings can instead be told the file's encoding, as in "
+            "--set data.encoding=cp1252 for Western European Windows; docs/data.md lists others."
+        ) from error
 
 
-def read_text(path: Path, most: int = MOST_FILE_BYTES) -> str:
-    return reading(path, most).read()
-
-
-def read_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Each line that is not blank, after its place, `path, line N`, for use in messages."""
-    for number, line in enumerate(reading(path), start=1):
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[str, str]]:
+    """Yield each line that is not blank, after its place, `path, line N`, for use in messages."""
+    for number, line in enumerate(read_data_text(path, encoding).split("\n"), start=1):
         if line.strip():
-            yield f"{path}, line {number}", line.removesuffix("\n")
+            yield f"{path}, line {number}", line
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Python's reader would keep the last of two equal keys, and so could lose a document."""
+    """Return the pairs as a dict, refusing a repeated key, of which Python would keep the last."""
     if len(found := dict(pairs)) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {key!r} is used twice in one object")
@@ -149,7 +179,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def parse_json(text: str, path: Path, place: str = "") -> Any:
-    """`text` is all of `path`, or its one line at `place`."""
+    """Return the value of `text`, which is all of `path`, or its one line at `place`."""
     try:
         return _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
@@ -161,7 +191,7 @@ def parse_json(text: str, path: Path, place: str = "") -> Any:
 
 
 def read_json(path: Path, has: str | int | None = None) -> Any:
-    """`has` is a key that a file of ours holds unless it is damaged."""
+    """Return the value in a JSON file of ours, which holds the key `has` unless it is damaged."""
     content = parse_json(read_text(path), path)
     with intact(path):
         if has is not None and content[has] is None:
@@ -169,9 +199,9 @@ def read_json(path: Path, has: str | int | None = None) -> Any:
     return content
 
 
-def read_jsonl(path: Path) -> Iterator[tuple[str, Any]]:
-    """Each record, after its place."""
-    for place, line in read_lines(path):
+def read_jsonl(path: Path, encoding: str | None = None) -> Iterator[tuple[str, Any]]:
+    """Yield each record of a JSON Lines file, after its place."""
+    for place, line in read_lines(path, encoding):
         yield place, parse_json(line.strip(), path, place)
 
 
@@ -188,7 +218,7 @@ def _tensors_checksum(tensors: "dict[str, Tensor]", header: dict[str, str]) -> s
 def read_tensors(
     path: Path, remedy: str = "Restore it from a copy.", *, copies: bool = True
 ) -> "tuple[dict[str, Tensor], dict[str, str]]":
-    """The tensors and the header of a safetensors file, which must fit any checksum that it has.
+    """Return the tensors and the header of a safetensors file, after checking any checksum in it.
 
     Without `copies` they are mapped, so processes share them; but on Windows nothing can replace
     the file while one is alive.
@@ -278,7 +308,7 @@ def write_tensors(
 
 
 def locate(name: str) -> Path | None:
-    """`name` as a path, or else under the folder that SPEAKGR_DATA names."""
+    """Return the path `name` if it exists, or else look under the folder in SPEAKGR_DATA."""
     for root in ("", os.environ.get("SPEAKGR_DATA", "")):
         if (path := Path(root).expanduser() / Path(name).expanduser()).exists():
             return path

@@ -216,11 +216,12 @@ def test_a_json_file_may_be_one_document(tmp_path):
 def test_what_excel_saves(tmp_path, encoding, name, delimiter):
     content = f"id{delimiter}text\r\né{delimiter}Señor’s café\r\n"
     (path := tmp_path / name).write_bytes(content.encode(encoding))
-    assert load_corpus(str(path)).documents == {"é": "Señor’s café"}
+    corpus = load_corpus(str(path), DataSettings(encoding="cp1252"))
+    assert corpus.documents == {"é": "Señor’s café"}
     path.write_bytes(
         f"prompt{delimiter}chat\r\nOlé{delimiter}FALSE\r\nHi{delimiter}".encode(encoding)
     )
-    assert read_pool(str(path)) == [Prompt("Olé", chat=False), Prompt("Hi", chat=True)]
+    assert read_pool(str(path), "cp1252") == [Prompt("Olé", chat=False), Prompt("Hi", chat=True)]
 
 
 @pytest.mark.parametrize(

@@ -24,13 +24,14 @@ def read_beir(folder: Path, settings: DataSettings) -> Corpus:
     qrels = files_under(folder, "qrels/*")
     queries = or_packed(folder / "queries.jsonl")
     if qrels or queries.exists():
-        add_queries(query_records(queries), corpus, settings.query_ids)
+        add_queries(query_records(queries, settings.encoding), corpus, settings.query_ids)
     if qrels:
         corpus.given_splits.clear()  # the files' names decide
     for path in qrels:
         if not (split := SPLIT_NAMES.get(unpacked(path).stem)):
             raise UserError(f"{path}: unknown split. Name it train, dev or test, or move it.")
-        judged = add_judgments(judgment_records(path), corpus, settings.query_ids)
+        records = judgment_records(path, settings.encoding)
+        judged = add_judgments(records, corpus, settings.query_ids)
         corpus.given_splits.setdefault(split, []).extend(judged)
     if qrels and not corpus.judgments:
         raise UserError(f"{folder / 'qrels'} holds no judgments. Add some, or remove that folder.")

@@ -51,8 +51,13 @@ class Benchmark:
     chance: float  # the better of guessing evenly and always giving the file's commonest answer
 
 
-def read_benchmarks(names: Sequence[str | Path], count: int, seed: int = 0) -> list[Benchmark]:
-    """Each name is a file or a folder. With none: `benchmarks` if it exists, or the sample's."""
+def read_benchmarks(
+    names: Sequence[str | Path], count: int, seed: int = 0, encoding: str | None = None
+) -> list[Benchmark]:
+    """Return up to `count` items of each benchmark in the files and folders `names`.
+
+    With no names, it reads the folder `benchmarks` if that exists, or else the sample's.
+    """
     if count < 1:
         raise UserError(f"--items is {count}. Ask for 1 or more.")
     paths = []
@@ -68,7 +73,7 @@ def read_benchmarks(names: Sequence[str | Path], count: int, seed: int = 0) -> l
     for path in paths:
         if (name := unpacked(path).stem) in benchmarks:
             raise UserError(f"Two benchmark files are called {name}. Rename one.")
-        items = _read_items(path)
+        items = _read_items(path, encoding)
         even = fmean(1 / len(item.answers) for item in items) if items[0].kind == "choice" else 0
         commonest = max(Counter(item.answers[item.gold] for item in items).values()) / len(items)
         random.Random(seed).shuffle(items)  # so that a smaller subset is the start of a larger
@@ -76,8 +81,8 @@ def read_benchmarks(names: Sequence[str | Path], count: int, seed: int = 0) -> l
     return list(benchmarks.values())
 
 
-def _read_items(path: Path) -> list[Item]:
-    first, records = peek(read_records(path, COLUMNS, MMLU))
+def _read_items(path: Path, encoding: str | None) -> list[Item]:
+    first, records = peek(read_records(path, encoding, COLUMNS, MMLU))
     rows = list(select(records, COLUMNS))
     items = [_item(row, place) for place, row in rows]
     if not items:

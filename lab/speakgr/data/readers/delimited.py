@@ -9,7 +9,7 @@ from pathlib import Path
 
 from speakgr.data.readers.columns import Columns, Records, count_known
 from speakgr.errors import UserError
-from speakgr.utils.files import read_text, suffix_of
+from speakgr.utils.files import read_data_text, suffix_of
 
 DELIMITERS = ",;\t|"
 HEADER_LINES = 20  # the header is looked for among this many
@@ -24,9 +24,11 @@ class NoHeaderError(UserError):
     """The file has no line that names the columns which are needed."""
 
 
-def read_delimited(path: Path, columns: Columns, headless: Headless) -> Records:
-    """Each row by the names in its header, which `columns` help to find."""
-    text = read_text(path).removesuffix("\n") + "\n"
+def read_delimited(
+    path: Path, encoding: str | None, columns: Columns, headless: Headless
+) -> Records:
+    """Yield each row by the names in its header, which `columns` help to find."""
+    text = read_data_text(path, encoding).removesuffix("\n") + "\n"
     delimiters = DELIMITERS if suffix_of(path) == ".csv" else "\t,;|"
     for delimiter, (names, pattern) in product(delimiters, headless.items()):
         if _begins_with_data(_rows(text, delimiter, path), pattern, columns):

@@ -18,9 +18,10 @@ from speakgr.data.readers.records import (
     read_records,
 )
 from speakgr.errors import UserError
-from speakgr.utils.files import read_text, suffix_of, unpacked
+from speakgr.utils.files import read_data_text, suffix_of, unpacked
 
 TEXT_SUFFIXES = (".txt", ".md")
+MOST_DOCUMENT_BYTES = 4 * MOST_CHARACTERS  # the most that UTF-8 could take
 DOCUMENT_IDS = ("id", "doc_id", "document_id", "docno", "pid", "passage_id", "corpus_id", "key")
 USUAL_NAMES = {
     "id": (*DOCUMENT_IDS, "text_id"),
@@ -59,7 +60,8 @@ def document_columns(settings: DataSettings) -> Columns:
 
 def read_table(path: Path, settings: DataSettings) -> Corpus:
     headless = None if settings.text_column or settings.id_column else HEADLESS_DOCUMENTS
-    return read_documents(read_records(path, document_columns(settings), headless), settings)
+    records = read_records(path, settings.encoding, document_columns(settings), headless)
+    return read_documents(records, settings)
 
 
 def read_documents(records: Records, settings: DataSettings) -> Corpus:
@@ -108,21 +110,21 @@ def is_table(path: Path, settings: DataSettings) -> bool:
     return has_ids or has_tabbed_header(path, document_columns(settings)["text"])
 
 
-def read_text_files(source: Path, *, markdown: bool = True) -> Corpus:
-    """A file's id is its path within the folder.
+def read_text_files(source: Path, settings: DataSettings) -> Corpus:
+    """Make a document of each text file, whose id is its path within the folder.
 
     Its title is that of its front matter, or a first heading, or else its name.
     """
     root = source if source.is_dir() else source.parent
-    corpus = Corpus(in_markdown=markdown)
+    corpus = Corpus(in_markdown=settings.markdown)
     others = []
     for path in files_under(source) if source.is_dir() else [source]:
         name = unpacked(path.relative_to(root))
         if suffix_of(path) not in TEXT_SUFFIXES:
             others.append(str(path))
             continue
-        text = read_text(path, 4 * MOST_CHARACTERS)  # the most that UTF-8 could take
-        title, text = split_front_matter(text) if markdown else ("", text)
+        text = read_data_text(path, settings.encoding, MOST_DOCUMENT_BYTES)
+        title, text = split_front_matter(text) if settings.markdown else ("", text)
         heading = HEADING.match(text)
         title = title or (heading[1] if heading else re.sub("[_-]", " ", name.stem))
         corpus.add_document(name.as_posix(), text, f"{path}, line 1", title)

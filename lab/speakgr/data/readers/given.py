@@ -26,15 +26,18 @@ EMBEDDING_COLUMNS = {
 }
 
 
-def read_embeddings(name: str, documents: Sequence[str]) -> np.ndarray:
-    """(documents, dimensions), from a .npy file in corpus order or a table of id and embedding."""
+def read_embeddings(name: str, documents: Sequence[str], encoding: str | None = None) -> np.ndarray:
+    """Return the embeddings, of shape (documents, dimensions).
+
+    They come from a .npy file in the corpus's order, or from a table of id and embedding.
+    """
     path = find_file(name, "sids.embeddings")
     try:
         if suffix_of(path) == ".npy":
             _check_row_order(path, documents)
             table = np.load(io.BytesIO(read_bytes(path)), allow_pickle=False).astype(np.float32)
         else:
-            table = np.array(_in_order(_vectors(path), documents, path), dtype=np.float32)
+            table = np.array(_in_order(_vectors(path, encoding), documents, path), dtype=np.float32)
     except (ValueError, TypeError, EOFError, AttributeError) as error:
         raise UserError(f"{path}: {error}. Give equally many numbers for each document.") from error
     if table.ndim != 2 or len(table) != len(documents) or not table.size:
@@ -61,22 +64,23 @@ def _check_row_order(path: Path, ids: Sequence[str]) -> None:
         )
 
 
-def _vectors(path: Path) -> dict[str, Any]:
+def _vectors(path: Path, encoding: str | None) -> dict[str, Any]:
     vectors = {}
-    for place, row in select(read_records(path, EMBEDDING_COLUMNS), EMBEDDING_COLUMNS):
+    for place, row in select(read_records(path, encoding, EMBEDDING_COLUMNS), EMBEDDING_COLUMNS):
         if (id_ := as_id(row["id"], place)) in vectors:
             raise UserError(f"{place}: the id {id_!r} is used twice. Keep one.")
         vectors[id_] = parsed(row["embedding"])
     return vectors
 
 
-def read_sids(name: str, documents: Sequence[str]) -> np.ndarray:
-    """(documents, levels), from JSON such as {"id": ["<a_3>", "<b_0>"]} or {"id": [3, 0]}.
+def read_sids(name: str, documents: Sequence[str], encoding: str | None = None) -> np.ndarray:
+    """Return the SIDs, of shape (documents, levels).
 
-    Shorter SIDs are padded with a code that none has, so those that differ still do.
+    They come from JSON such as {"id": ["<a_3>", "<b_0>"]} or {"id": [3, 0]}. Shorter SIDs are
+    padded with a code that none has, so those that differ still do.
     """
     path = find_file(name, "sids.file")
-    index = read_index(path)
+    index = read_index(path, encoding)
     sids = [
         _codes(sid, f"{path}: {document!r} has the SID {sid!r:.60}", len(index))
         for document, sid in zip(documents, _in_order(index, documents, path), strict=True)
@@ -86,11 +90,11 @@ def read_sids(name: str, documents: Sequence[str]) -> np.ndarray:
     return np.array([sid + [padding] * (levels - len(sid)) for sid in sids])
 
 
-def read_index(path: Path) -> dict[str, Any]:
-    """Each id's SID, unchecked: from JSON, or from MiniOneRec's table of steps."""
+def read_index(path: Path, encoding: str | None) -> dict[str, Any]:
+    """Return each id's SID, unchecked: from JSON, or from MiniOneRec's table of steps."""
     if suffix_of(path) in (*DELIMITED, ".parquet") or "history_item_id" in beginning(path):
-        return read_steps(read_records(path, STEP_COLUMNS)).sids
-    content = read_whole_json(path)
+        return read_steps(read_records(path, encoding, STEP_COLUMNS)).sids
+    content = read_whole_json(path, encoding)
     if not isinstance(content, dict):
         raise UserError(f'{path}: expected an object such as {{"id": ["<a_3>", "<b_0>"]}}.')
     return content

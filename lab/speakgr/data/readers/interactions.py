@@ -60,16 +60,16 @@ def read_interactions(
         found = or_packed(path.with_name(name.removesuffix(own) + other))
         return str(found) if name.endswith(own) and found.is_file() else None
 
-    steps = read_histories(path)
+    steps = read_histories(path, data.encoding)
     items = recommend.items or beside(HISTORIES_SUFFIX, ".item.json") or beside(".inter", ".item")
     index = sids.file
     if not index and recommend.use_index and not sids.embeddings:
         index = str(path) if steps.sids else beside(HISTORIES_SUFFIX, ".index.json")
-    indexed = (
-        steps.sids if index in (None, str(path)) else read_index(find_file(index, "sids.file"))
-    )
+    indexed = steps.sids
+    if index and index != str(path):
+        indexed = read_index(find_file(index, "sids.file"), data.encoding)
     if items:
-        records = read_records(find_file(items, "recommend.items"), ITEM_COLUMNS)
+        records = read_records(find_file(items, "recommend.items"), data.encoding, ITEM_COLUMNS)
     elif steps.titles:  # numbers in their own order, as the rows of embeddings are
         ids = sorted(steps.titles, key=lambda id_: (len(id_), id_))
         records = ((steps.places[id_], {"id": id_, "title": steps.titles[id_]}) for id_ in ids)
@@ -98,9 +98,9 @@ def read_interactions(
     return Interactions(histories, catalogue, index)
 
 
-def read_histories(path: Path) -> Steps:
+def read_histories(path: Path, encoding: str | None = None) -> Steps:
     is_by_user = unpacked(path).name.endswith(HISTORIES_SUFFIX)
-    steps = _read_by_user(path) if is_by_user else _read_table(path)
+    steps = _read_by_user(path, encoding) if is_by_user else _read_table(path, encoding)
     if not steps.histories:
         raise UserError(f"{path} holds no events. Add some; see docs/recommendation.md.")
     return steps
@@ -122,8 +122,8 @@ def _find_histories(source: str) -> Path:
     return found[0]
 
 
-def _read_by_user(path: Path) -> Steps:
-    content = read_whole_json(path)
+def _read_by_user(path: Path, encoding: str | None) -> Steps:
+    content = read_whole_json(path, encoding)
     remedy = 'Write it as {"user": [first item, second, …]}.'
     if not isinstance(content, dict):
         raise UserError(f"{path} holds no object. {remedy}")
@@ -136,11 +136,11 @@ def _read_by_user(path: Path) -> Steps:
     return steps
 
 
-def _read_table(path: Path) -> Steps:
-    """A user's events of the same time keep the file's order, and one that repeats counts once."""
+def _read_table(path: Path, encoding: str | None) -> Steps:
+    """Read a table of events. Those of one time keep the file's order, and a repeat counts once."""
     if suffix_of(path) == ".txt" and not USER.find(re.split(r"[,;\t|\n]", beginning(path))):
-        return _read_spaced(path)
-    first, records = peek(read_records(path, EVENT_COLUMNS, USER_AND_ITEM))
+        return _read_spaced(path, encoding)
+    first, records = peek(read_records(path, encoding, EVENT_COLUMNS, USER_AND_ITEM))
     if STEP_COLUMNS["history_id"].find(first):
         return read_steps(records)
     rows = list(select(records, EVENT_COLUMNS | time_columns(first)))
@@ -161,9 +161,10 @@ def _read_table(path: Path) -> Steps:
     return steps
 
 
-def _read_spaced(path: Path) -> Steps:
-    """A line has a user and one item, as in SASRec's files, or a user and all of theirs."""
-    lines = [(place, words) for place, line in read_lines(path) if (words := SPACED.findall(line))]
+def _read_spaced(path: Path, encoding: str | None) -> Steps:
+    """Read lines of a user and one item, as in SASRec's files, or of a user and all their items."""
+    split = ((place, SPACED.findall(line)) for place, line in read_lines(path, encoding))
+    lines = [(place, words) for place, words in split if words]
     if lines and len(lines[0][1]) == 2 and USER.find(lines[0][1][:1]):
         del lines[0]
     has_pairs = len({words[0] for _, words in lines}) < len(lines)  # since a user recurs

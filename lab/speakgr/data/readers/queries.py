@@ -62,16 +62,16 @@ JUDGMENT_COLUMNS = {
 }
 
 
-def query_records(path: Path) -> Records:
-    """TREC's topics, a table's rows, or the lines of a .txt file that is no table."""
+def query_records(path: Path, encoding: str | None) -> Records:
+    """Return TREC's topics, a table's rows, or the lines of a .txt file that is no table."""
     if trec.kind_of(path) == "topics":
-        return trec.read_topics(path)
+        return trec.read_topics(path, encoding)
     try:
-        return peek(read_records(path, QUERY_COLUMNS, ID_AND_TEXT))[1]
+        return peek(read_records(path, encoding, QUERY_COLUMNS, ID_AND_TEXT))[1]
     except NoHeaderError:
         if suffix_of(path) != ".txt" or "\t" in beginning(path):
             raise
-    return ((place, {"text": line}) for place, line in read_lines(path))
+    return ((place, {"text": line}) for place, line in read_lines(path, encoding))
 
 
 def add_queries(records: Records, corpus: Corpus, query_ids: str) -> None:
@@ -123,18 +123,18 @@ def _refuse_unread_grades(records: list[tuple[str, Cells]]) -> None:
                 )
 
 
-def judgment_records(path: Path) -> Records:
-    """A table's rows, JSON such as {"query": {"document": 1}}, or qrels with no header."""
-    if suffix_of(path) == ".json" and _is_by_query(content := read_whole_json(path)):
+def judgment_records(path: Path, encoding: str | None) -> Records:
+    """Return a table's rows, JSON such as {"query": {"document": 1}}, or qrels with no header."""
+    if suffix_of(path) == ".json" and _is_by_query(content := read_whole_json(path, encoding)):
         return (
             (f"{path}, key {query!r}", {"query": query, "document": document, "relevance": grade})
             for query, grades in content.items()
             for document, grade in grades.items()
         )
     try:
-        first, records = peek(read_records(path, JUDGMENT_COLUMNS))
+        first, records = peek(read_records(path, encoding, JUDGMENT_COLUMNS))
     except NoHeaderError:
-        return _qrels(path)
+        return _qrels(path, encoding)
     if len(first) > 2 and not RELEVANCE.find(first):
         place, _ = next(records)
         raise UserError(f"{place}: found no relevance among {list(first)}. {RELEVANCE.remedy}")
@@ -149,10 +149,10 @@ def _is_by_query(content: Any) -> bool:
     )
 
 
-def _qrels(path: Path) -> Records:
-    """BEIR's three columns or TREC's four. A first line without a grade is a header."""
+def _qrels(path: Path, encoding: str | None) -> Records:
+    """Read BEIR's three columns or TREC's four. A first line without a grade is a header."""
     delimiters = DELIMITERS if suffix_of(path) == ".csv" else "\t"
-    for row, (place, line) in enumerate(read_lines(path)):
+    for row, (place, line) in enumerate(read_lines(path, encoding)):
         # Some of TREC's lines have one tab, among spaces.
         delimiter = next((mark for mark in delimiters if line.strip().count(mark) > 1), None)
         cells = next(csv.reader([line.strip()], delimiter=delimiter)) if delimiter else line.split()

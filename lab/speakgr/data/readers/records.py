@@ -14,7 +14,14 @@ from speakgr.data.readers.corpus import checked_text
 from speakgr.data.readers.delimited import HEADER_LINES, Headless, read_delimited
 from speakgr.data.readers.places import beginning
 from speakgr.errors import UserError
-from speakgr.utils.files import parse_json, read_bytes, read_jsonl, read_lines, read_text, suffix_of
+from speakgr.utils.files import (
+    parse_json,
+    read_bytes,
+    read_data_text,
+    read_jsonl,
+    read_lines,
+    suffix_of,
+)
 
 DELIMITED = (".csv", ".tsv", ".inter", ".item")  # the last two are RecBole's
 JSON_LINES = (".jsonl", ".ndjson")
@@ -106,18 +113,20 @@ def filled(value: Any, name: str, place: str) -> str:
     return text
 
 
-def read_records(path: Path, columns: Columns, headless: Headless | None = None) -> Records:
-    """`columns` help to find the header of a CSV or TSV file."""
+def read_records(
+    path: Path, encoding: str | None, columns: Columns, headless: Headless | None = None
+) -> Records:
+    """Return a table's records. `columns` help to find the header of a CSV or TSV file."""
     suffix = suffix_of(path)
     if suffix in DELIMITED or (suffix not in SUFFIXES and not begins_as_json(path)):
-        return read_delimited(path, columns, headless or {})
+        return read_delimited(path, encoding, columns, headless or {})
     if beginning(path).startswith("{'"):
-        return _read_literals(path)
+        return _read_literals(path, encoding)
     if suffix in JSON_LINES:
-        return read_jsonl(path)
+        return read_jsonl(path, encoding)
     if suffix == ".parquet":
         return _read_parquet(path)
-    return json_records(read_whole_json(path), path, columns)
+    return json_records(read_whole_json(path, encoding), path, columns)
 
 
 def begins_as_json(path: Path) -> bool:
@@ -131,9 +140,9 @@ def has_tabbed_header(path: Path, column: Column) -> bool:
     return any(column.find(row) and max(map(len, row)) < 40 for row in rows)
 
 
-def read_whole_json(path: Path) -> Any:
-    """A JSON file; or a list of objects, if it proves to have one a line."""
-    text = read_text(path)
+def read_whole_json(path: Path, encoding: str | None) -> Any:
+    """Return the value in a JSON file, or a list of objects if it proves to have one a line."""
+    text = read_data_text(path, encoding)
     if re.match(r"\s*\{.*\}[ \t]*\n\s*\{", text):  # as `Dataset.to_json` writes
         text = "[" + re.sub(r"(?<=\})[ \t]*(?=\n\s*\S)", ",", text) + "]"
     return parse_json(text, path)
@@ -170,9 +179,9 @@ def json_records(content: Any, path: Path, columns: Columns) -> Records:
     yield from numbered(f"{path}, record", content)
 
 
-def _read_literals(path: Path) -> Records:
-    """Amazon's metadata of 2014 is named .json, but has a Python dictionary on each line."""
-    for place, line in read_lines(path):
+def _read_literals(path: Path, encoding: str | None) -> Records:
+    """Yield the Python dictionary on each line, as Amazon's .json metadata of 2014 has them."""
+    for place, line in read_lines(path, encoding):
         try:
             yield place, ast.literal_eval(line.strip())
         except NOT_A_LITERAL as error:

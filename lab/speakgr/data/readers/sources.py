@@ -73,18 +73,19 @@ def load_corpus(source: str, settings: DataSettings | None = None) -> Corpus:
 
 
 def with_queries(corpus: Corpus, settings: DataSettings) -> Corpus:
-    """With the queries and judgments of the files that `settings` name, if any."""
+    """Return the corpus with the queries and judgments of any files that `settings` name."""
     if settings.queries:  # in place of any that the source has
         corpus = replace(corpus, queries={}, judgments={}, given_splits={}, answers={})
         path = find_file(settings.queries, "data.queries")
-        add_queries(query_records(path), corpus, settings.query_ids)
+        add_queries(query_records(path, settings.encoding), corpus, settings.query_ids)
         if not corpus.queries:
             raise UserError(f"{path} holds no queries. Add some, or unset data.queries.")
     if settings.judgments:
         path = find_file(settings.judgments, "data.judgments")
         if not corpus.queries:
             raise UserError(f"{path} has no queries to judge. Give them as data.queries.")
-        if not add_judgments(judgment_records(path), corpus, settings.query_ids):
+        records = judgment_records(path, settings.encoding)
+        if not add_judgments(records, corpus, settings.query_ids):
             raise UserError(f"{path} holds no judgments. Add some, or unset data.judgments.")
     return corpus
 
@@ -118,20 +119,22 @@ def _read_path(path: Path, settings: DataSettings) -> Corpus:
     if path.is_file() and suffix != ".json" and is_table(path, settings):
         return read_table(path, settings)
     if path.is_dir() or suffix in TEXT_SUFFIXES:
-        return read_text_files(path, markdown=settings.markdown)
+        return read_text_files(path, settings)
     if suffix != ".json" and not begins_as_json(path):
         raise UserError(f"{path}: speakgr does not read this kind of file. Give {FORMATS}.")
-    content = read_whole_json(path)
+    content = read_whole_json(path, settings.encoding)
     if is_squad(content):
         return parse_squad(content["data"], str(path))
     return read_documents(json_records(content, path, document_columns(settings)), settings)
 
 
 def _read_trec(kinds: dict[Path, str | None], settings: DataSettings) -> Corpus:
-    """A folder may hold topics and judgments too, among its files of documents."""
+    """Read a TREC collection, whose folder may hold topics and judgments among its documents."""
 
-    def records(kind: str, read: Callable[[Path], Records]) -> Records:
-        return (record for path in kinds if kinds[path] == kind for record in read(path))
+    def records(kind: str, read: Callable[[Path, str | None], Records]) -> Records:
+        for path in kinds:
+            if kinds[path] == kind:
+                yield from read(path, settings.encoding)
 
     warn_left_out("file(s) of no TREC format", [str(path) for path in kinds if not kinds[path]])
     corpus = read_documents(records("documents", trec.read_documents), settings)

@@ -12,7 +12,7 @@ from typing import Any
 from speakgr.data.readers.columns import Records
 from speakgr.data.readers.places import beginning
 from speakgr.errors import UserError
-from speakgr.utils.files import read_text
+from speakgr.utils.files import read_data_text
 
 STARTS = {
     "documents": r"(<[^<>]*>\s*)*?<doc[\s>][\s\S]*<docno",
@@ -44,30 +44,32 @@ def kind_of(path: Path) -> str | None:
     return next((kind for kind in STARTS if re.match(STARTS[kind], start, re.IGNORECASE)), None)
 
 
-def read_documents(path: Path) -> Records:
-    """Text outside any field counts where a document has no field of text."""
-    for place, found in _entries(path, "doc", DOCUMENT_TAGS):
+def read_documents(path: Path, encoding: str | None) -> Records:
+    """Yield each document. Text outside any field counts where there is no field of text."""
+    for place, found in _entries(path, encoding, "doc", DOCUMENT_TAGS):
         text = found["text"] or f"{found['after_id']} {found['rest']}".strip()
         text = text.removeprefix(found["title"] + " ")  # some collections repeat it there
         yield place, {"id": found["id"], "title": found["title"], "text": text}
 
 
-def read_topics(path: Path) -> Records:
-    """A topic is a test query: its title, or else its description."""
-    for place, found in _entries(path, "top|topic", TOPIC_TAGS):
+def read_topics(path: Path, encoding: str | None) -> Records:
+    """Yield each topic as a test query: its title, or else its description."""
+    for place, found in _entries(path, encoding, "top|topic", TOPIC_TAGS):
         text = LABEL.sub("", found["title"]) or LABEL.sub("", found["text"])
         yield place, {"id": found["id"], "text": text, "split": "test"}
 
 
-def _entries(path: Path, entry: str, tags: dict[str, str]) -> Iterator[tuple[str, dict[str, str]]]:
-    """The words of each entry's fields, after its place."""
+def _entries(
+    path: Path, encoding: str | None, entry: str, tags: dict[str, str]
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield the words of each entry's fields, after its place."""
     from lxml import etree
 
     # HTML has rules of its own for <title>, <head> and <body>, so the parser sees <x-title>.
     fields = {f"x-{tag}": field for field, names in tags.items() for tag in names.split()}
     either = "|".join(tag.removeprefix("x-") for tag in fields)
     named = re.compile(rf"(</?)(?=(html|{either})[\s/>])", re.IGNORECASE)
-    text = read_text(path)
+    text = read_data_text(path, encoding)
     for markup, plain in NOT_HTML.items():
         text = text.replace(markup, plain)
     before, *pieces = re.split(rf"(?i)(?=<(?:{entry})[\s>])", text)
