@@ -5,14 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from speakgr.data.readers.columns import Column, select
+from speakgr.data.readers.delimited import has_tabbed_header
 from speakgr.data.readers.places import find_file
-from speakgr.data.readers.records import (
-    SUFFIXES,
-    as_text,
-    as_words,
-    has_tabbed_header,
-    read_records,
-)
+from speakgr.data.readers.records import SUFFIXES, as_text, as_words, read_records
 from speakgr.errors import UserError
 from speakgr.utils.files import read_lines, suffix_of
 from speakgr.utils.prompts import (
@@ -84,7 +79,9 @@ def passage_prompts(
 def read_pool(name: str, encoding: str | None = None) -> list[Prompt]:
     """Read a user's prompts: an instruction on each line, or a table of `text` and `chat`."""
     path = find_file(name, "language.prompts")
-    if suffix_of(path) not in SUFFIXES and not has_tabbed_header(path, POOL_COLUMNS["text"]):
+    if suffix_of(path) not in SUFFIXES and not has_tabbed_header(
+        path, encoding, POOL_COLUMNS["text"]
+    ):
         pool = [Prompt(line.strip(), chat=True) for _, line in read_lines(path, encoding)]
     else:
         pool = []

@@ -48,6 +48,8 @@ def load(folder, name, content, **settings):
         ("lone-quotes.tsv", TSV),
         ("headless.tsv", "\n" + TSV.removeprefix("id\ttext\n") + "  \n"),
         ("tabs.txt", "Our notes\t\n\t\n" + TSV),
+        ("titled.txt", "Our notes\n" + TSV),
+        ("subtitled.txt", "Заметки\nExported on 3 May 2024\n\n" + TSV),
         ("headless.txt", TSV.removeprefix("id\ttext\n")),
         ("headless.csv", CSV.removeprefix("id,text\n")),
         ("dated.csv", "2024,Our notes\n" + CSV),
@@ -226,10 +228,36 @@ def test_what_excel_saves(tmp_path, encoding, name, delimiter):
 
 @pytest.mark.parametrize(
     "text",
-    ["Bees\n\nName\tDescription\nA\tB", "1.\tHum.\n2.\tDance.", "Text", "Abstract\t" + "Hum" * 20],
+    [
+        "Bees\nThey hum.\n\nName\tDescription\nA\tB\n\nThey also dance.",
+        "Bees hum. " * 30 + "\nName\tDescription\nA\tB\nC\tD",
+        "1.\tHum.\n2.\tDance.",
+        "Text",
+        "Abstract\t" + "Hum" * 20,
+    ],
 )
 def test_prose_with_tabs_is_one_document(tmp_path, text):
     assert load(tmp_path, "a.txt", text + "\n").documents == {"a.txt": text}
+
+
+@pytest.mark.parametrize(
+    ("table", "settings"),
+    [
+        ('id\ttext\na\t"One\ntwo\nthree\nfour"\n', {}),
+        ("id\ttext\na\tOne\nb\tTwo\nEnd of report\n", {}),
+        ("id\ttext\na\t" + "Bees hum. " * 900 + "\nb\tTwo\n", {}),
+        ("id\tтекст\na\tПчёлы\n", {"text_column": "текст"}),
+    ],
+    ids=["tall cell", "footer", "long row", "own column"],
+)
+def test_a_table_under_a_title_is_read_alike_as_txt_and_as_tsv(tmp_path, table, settings):
+    txt, tsv = (load(tmp_path, name, "Notes\n" + table, **settings) for name in ("a.txt", "a.tsv"))
+    assert "a" in txt.documents and txt.documents == tsv.documents
+
+
+def test_a_table_of_prompts_may_have_a_title(tmp_path):
+    (tmp_path / "a.txt").write_text("Our prompts\n\nprompt\tchat\nOnce upon\tfalse\n")
+    assert read_pool(str(tmp_path / "a.txt")) == [Prompt("Once upon", chat=False)]
 
 
 def test_ms_marcos_files_have_no_header(tmp_path):

@@ -7,14 +7,18 @@ from contextlib import suppress
 from itertools import islice, product, zip_longest
 from pathlib import Path
 
-from speakgr.data.readers.columns import Columns, Records, count_known
+from speakgr.data.readers.columns import Column, Columns, Records, count_known
+from speakgr.data.readers.places import beginning
 from speakgr.errors import UserError
 from speakgr.utils.files import read_data_text, suffix_of
 
 DELIMITERS = ",;\t|"
 HEADER_LINES = 20  # the header is looked for among this many
 HEADER_WIDTH = 4000  # and below the first line, in this many characters of each
+LONGEST_NAME = 40  # characters in a column's name, in a .txt file
+LONGEST_TITLE = 200  # a longer line above the header of a .txt file is a paragraph
 QUOTED = re.compile(r' *"([^"]*+(?:""[^"]*+)*+)("?)')
+QUOTED_TSV_CELL = re.compile(r'(?<![^\t\n])"[^"]*+(?:""[^"]*+)*+"(?![^\t\n])')
 # Tables that are published with no header: their columns, and a pattern for a tab-joined row.
 Headless = Mapping[str, str]
 log = logging.getLogger(__name__)
@@ -53,6 +57,33 @@ def read_delimited(
             raise UserError(f"{place}: the header stands here again. Remove this line.")
         if any(cells):
             yield place, dict(zip_longest(header[:width], cells[:width], fillvalue=""))
+
+
+def has_tabbed_header(path: Path, encoding: str | None, column: Column) -> bool:
+    """Return whether a text file is a tab-separated table whose header names `column`.
+
+    A title may stand above the header. Prose can hold a table too, so a file with such lines
+    counts only if they are short, and at least half of its lines have tabs.
+    """
+    if "\t" not in beginning(path):
+        return False
+    start = read_data_text(path, encoding)[: HEADER_LINES * HEADER_WIDTH]
+    lines = start.split("\n")[:HEADER_LINES]
+    header = next((number for number, line in enumerate(lines) if _is_header(line, column)), None)
+    if header is None:
+        return False
+    titles = [line for line in lines[:header] if line.strip() and "\t" not in line]
+    if not titles:
+        return True
+    # A quoted cell may run over several lines, which count as one.
+    rows = list(filter(str.strip, QUOTED_TSV_CELL.sub("cell", start).split("\n")))
+    rows_with_tabs = sum("\t" in row for row in rows)
+    return max(map(len, titles)) <= LONGEST_TITLE and rows_with_tabs >= len(rows) / 2
+
+
+def _is_header(line: str, column: Column) -> bool:
+    names = line.split("\t")
+    return len(names) > 1 and bool(column.find(names)) and max(map(len, names)) < LONGEST_NAME
 
 
 def _begins_with_data(rows: Records, pattern: str, columns: Columns) -> bool:

@@ -7,13 +7,13 @@ from pathlib import Path
 from speakgr.config import DataSettings
 from speakgr.data.readers.columns import Column, Columns, Records, select
 from speakgr.data.readers.corpus import MOST_CHARACTERS, Corpus, warn_left_out, with_title
+from speakgr.data.readers.delimited import has_tabbed_header
 from speakgr.data.readers.markdown import split_front_matter
 from speakgr.data.readers.places import beginning, files_under
 from speakgr.data.readers.records import (
     SUFFIXES,
     as_id,
     as_text,
-    has_tabbed_header,
     peek,
     read_records,
 )
@@ -101,13 +101,14 @@ def read_documents(records: Records, settings: DataSettings) -> Corpus:
 
 
 def is_table(path: Path, settings: DataSettings) -> bool:
-    """A .txt file is, if it has a header, or if each line begins with an id and a tab."""
+    """Return whether a file is a table. A .txt file needs a header, or an id on each line."""
     if suffix_of(path) != ".txt":
         return suffix_of(path) in SUFFIXES
     first, *others = beginning(path).split("\n")
     lines = [first, *filter(str.strip, others[:-1])]  # the last may be cut short
     has_ids = all(re.match(r"[\w-]*\d[\w-]*\t", line) for line in lines)
-    return has_ids or has_tabbed_header(path, document_columns(settings)["text"])
+    text_column = document_columns(settings)["text"]
+    return has_ids or has_tabbed_header(path, settings.encoding, text_column)
 
 
 def read_text_files(source: Path, settings: DataSettings) -> Corpus:

@@ -5,13 +5,13 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain, takewhile
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from speakgr.data.readers.columns import Column, Columns, Records, count_known, plain
+from speakgr.data.readers.columns import Columns, Records, count_known, plain
 from speakgr.data.readers.corpus import checked_text
-from speakgr.data.readers.delimited import HEADER_LINES, Headless, read_delimited
+from speakgr.data.readers.delimited import Headless, read_delimited
 from speakgr.data.readers.places import beginning
 from speakgr.errors import UserError
 from speakgr.utils.files import (
@@ -131,13 +131,6 @@ def read_records(
 
 def begins_as_json(path: Path) -> bool:
     return beginning(path).startswith(("{", "["))
-
-
-def has_tabbed_header(path: Path, column: Column) -> bool:
-    """Excel's text is a table that is named .txt. It pads any rows above the header with tabs."""
-    lines = takewhile(lambda line: "\t" in line, beginning(path).splitlines()[:HEADER_LINES])
-    rows = (line.split("\t") for line in lines)
-    return any(column.find(row) and max(map(len, row)) < 40 for row in rows)
 
 
 def read_whole_json(path: Path, encoding: str | None) -> Any:
