@@ -83,6 +83,51 @@ def test_judgments_that_may_count_the_queries_are_refused_until_the_user_says(tm
     }
 
 
+def judge_by_numbers(folder, ids, judged, query_ids="checked"):
+    """Return the position, from 1, of the query that each judged number is taken for."""
+    numbers = judged.split()
+    documents = [{"id": f"d{number}", "text": "Bees."} for number in numbers]
+    queries = [{"id": id_, "text": str(position)} for position, id_ in enumerate(ids.split(), 1)]
+    (folder / "qrels").write_text("".join(f"{number} 0 d{number} 1\n" for number in numbers))
+    settings = DataSettings(
+        queries=str(write_records(folder / "q.jsonl", queries)),
+        judgments=str(folder / "qrels"),
+        query_ids=query_ids,
+    )
+    corpus = load_corpus(str(write_records(folder / "d.jsonl", documents)), settings)
+    return [int(corpus.queries[query]) for query in corpus.judgments]
+
+
+@pytest.mark.parametrize(
+    ("ids", "as_written"),
+    [
+        ("2 1 3 7 9", [2, 1, 3]),
+        ("0 1 2 3", [2, 3, 4]),
+        ("001 010 002 003", [1, 3, 4]),
+        ("1 extra 2 3", [1, 3, 4]),
+    ],
+)
+def test_positions_that_are_all_ids_too_are_refused_until_the_user_says(tmp_path, ids, as_written):
+    with pytest.raises(UserError, match=r"qrels, line \d: .*data\.query_ids=by_position"):
+        judge_by_numbers(tmp_path, ids, "1 2 3")
+    assert judge_by_numbers(tmp_path, ids, "1 2 3", "as_written") == as_written
+    assert judge_by_numbers(tmp_path, ids, "1 2 3", "by_position") == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("ids", "judged", "positions"),
+    [
+        ("1 2 3 7 9", "1 2 3", [1, 2, 3]),  # both readings agree
+        ("3 1 2", "1 2 3", [2, 3, 1]),  # the queries are only out of order
+        ("0 1 2", "0 1 2", [1, 2, 3]),
+        ("1 2 4 8 9", "1 2 4", [1, 2, 3]),  # the judgments have the ids' own gap
+        ("9 1 2", "1 2 9", [2, 3, 1]),
+    ],
+)
+def test_judgments_with_no_sign_of_positions_give_ids(tmp_path, ids, judged, positions):
+    assert judge_by_numbers(tmp_path, ids, judged) == positions
+
+
 def test_a_document_without_an_id_is_named_by_its_line(tmp_path):
     (tmp_path / "a.trec").write_text("<DOC>\n<DOCNO>a</DOCNO>x\n</DOC>\n<DOC>y</DOC>")
     with pytest.raises(UserError, match="line 4: this entry has no <docno>"):

@@ -178,19 +178,41 @@ def add_judgments(records: Records, corpus: Corpus, query_ids: str) -> list[str]
         query: id_ if id_ in corpus.queries else spelling.get(id_, id_)
         for query, id_ in respelt((query for query, *_ in written), corpus.queries).items()
     }
-    count = len(corpus.queries)
-    are_positions = all(query.isdecimal() and int(query) <= count for query in ids)
-    judgments = []
-    for query, document, grade, place in written:
-        if are_positions and query_ids == "checked" and ids[query] not in corpus.queries:
-            raise UserError(
-                f"{place}: no query has the id {query!r}, and no judged id is above {count}, the "
-                "number of queries. If the judgments count the queries from 1, set "
-                "data.query_ids=by_position. If they do give ids, set data.query_ids=as_written."
-            )
-        judgments.append((ids[query], document, grade, place))
+    judgments = [(ids[query], document, grade, place) for query, document, grade, place in written]
+    if query_ids == "checked":
+        _refuse_possible_positions(judgments, list(corpus.queries))
     corpus.judge_known(judgments)
     return [id_ for id_ in ids.values() if id_ in corpus.queries]
+
+
+def _refuse_possible_positions(judgments: list[Judgment], queries: list[str]) -> None:
+    """Refuse judgments that may number the queries by position, where that changes their meaning.
+
+    There are two signs of it. A judged number is no query's id; or the judged numbers run from 1
+    to N, while the ids are not simply the numbers from 1 in some order.
+    """
+    judged = {query for query, *_ in judgments}
+    if not all(query.isdecimal() and int(query) <= len(queries) for query in judged):
+        return
+    known = set(queries)
+    is_sequence_suspect = _count_from_one(judged) and not _count_from_one(known)
+    for query, _, _, place in judgments:
+        if query not in known:
+            doubt = f"no query has the id {query!r}, and no judged id is above {len(queries)}"
+        elif is_sequence_suspect and (other := queries[int(query) - 1]) != query:
+            doubt = f"{query!r} could be an id, or the position of the query whose id is {other!r}"
+        else:
+            continue
+        raise UserError(
+            f"{place}: {doubt}. If the judgments count the {len(queries)} queries from 1, set "
+            "data.query_ids=by_position. If they do give ids, set data.query_ids=as_written."
+        )
+
+
+def _count_from_one(ids: set[str]) -> bool:
+    """Return whether these ids are the numbers from 1 to N, with no gap."""
+    numbers = {int(id_) for id_ in ids if id_.isdecimal()}
+    return numbers == set(range(1, len(ids) + 1))
 
 
 def _grade(row: Cells, place: str) -> int:
