@@ -8,7 +8,7 @@ from pathlib import Path
 
 from speakgr import runs
 from speakgr.errors import UserError, intact
-from speakgr.measure.answers import exact_match, f1
+from speakgr.measure.answers import SCORER_VERSION, exact_match, f1
 from speakgr.measure.rankers import bm25_search
 from speakgr.measure.retrieval import DEPTH, PerQuery, own_documents, summarise
 from speakgr.model import Retriever
@@ -83,7 +83,7 @@ def measure_answers(
         )
     own = filter(None, own_documents(collection.corpus, queries))
     asked = [[query, answers[query]] for query in queries]
-    key = [answer_prompt("", "."), asked, *own, *read_removed(folder)]
+    key = [SCORER_VERSION, answer_prompt("", "."), asked, *own, *read_removed(folder)]
     search = Search(folder, opened.config, collection)
 
     def examine(name: str) -> JsonObject:
@@ -97,6 +97,9 @@ def measure_answers(
     held = {name: opened.stored(name, runs.ANSWERS_FILE, key) for name in ["base", *opened.trained]}
     with intact(folder / "*" / runs.ANSWERS_FILE, runs.AGAIN):
         scores = {name: found["scores"] for name, found in held.items() if found}
+    for name in held:
+        if name not in scores and opened.has(name, runs.ANSWERS_FILE):
+            log.warning("%s leaves the table: its scores are out of date. Score it again.", name)
     rows = [_row(name, kind, scores) for kind in PASSAGES for name in scores]
     opened.write_table(runs.ANSWERS_FILE, {"questions": len(queries), "rows": rows})
     return rows

@@ -6,7 +6,7 @@ import torch
 
 from speakgr.data.readers.benchmarks import Item
 from speakgr.errors import UserError
-from speakgr.measure.answers import opens_with
+from speakgr.measure.answers import SCORER_VERSION, opens_with
 from speakgr.model import SidModel
 from speakgr.model.answering import ANSWER_TOKENS, continuations
 from speakgr.model.drift import CHUNK
@@ -18,9 +18,9 @@ BATCH_SIZE = 8  # items
 
 
 def fingerprint(items: Sequence[Item]) -> list[object]:
-    """The items and the rule that marks them, to store their scores under."""
+    """Return the items and the rule that scores them, to store their scores under."""
     described = [[item.kind, item.prompt, item.answers, item.gold] for item in items]
-    return [*described, "opens_with"] if items[0].kind == "answer" else [*described]
+    return [*described, SCORER_VERSION] if items[0].kind == "answer" else [*described]
 
 
 def score_items(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) -> list[int]:
