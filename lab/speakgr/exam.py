@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 def take_exam(
     search: Search, reader: Retriever, queries: Sequence[str], kinds: Sequence[str] = PASSAGES
 ) -> JsonObject:
-    """The passage that a model finds for each query id, and its answers from each kind of passage.
+    """Return the passage that a model finds for each query id, and its answer from each kind.
 
     The base model cannot retrieve, so BM25 finds its passage: the usual two-part system.
     """
@@ -81,6 +81,14 @@ def measure_answers(
             f"{folder / QUERIES} has no test query with an answer. Give `speakgr run` again, with "
             "SQuAD JSON or with an answer column in data.queries; finished models are reused."
         )
+    if left_out := len(collection.splits.test) - len(queries):
+        log.warning(
+            "Left out %d of the %d test queries, since they have no answer to compare with, like "
+            "SQuAD 2's unanswerable questions. The scores are for the other %d.",
+            left_out,
+            len(collection.splits.test),
+            len(queries),
+        )
     own = filter(None, own_documents(collection.corpus, queries))
     asked = [[query, answers[query]] for query in queries]
     key = [SCORER_VERSION, answer_prompt("", "."), asked, *own, *read_removed(folder)]
@@ -101,7 +109,8 @@ def measure_answers(
         if name not in scores and opened.has(name, runs.ANSWERS_FILE):
             log.warning("%s leaves the table: its scores are out of date. Score it again.", name)
     rows = [_row(name, kind, scores) for kind in PASSAGES for name in scores]
-    opened.write_table(runs.ANSWERS_FILE, {"questions": len(queries), "rows": rows})
+    table = {"questions": len(queries), "left_out": left_out, "rows": rows}
+    opened.write_table(runs.ANSWERS_FILE, table)
     return rows
 
 
@@ -110,7 +119,7 @@ def _score(said: list[str], answers: list[list[str]]) -> PerQuery:
 
 
 def _row(method: str, kind: str, scores: JsonObject) -> JsonObject:
-    """Comparisons with base are paired on the questions. A ratio to zero is left out."""
+    """Return a model's scores, and their paired comparison with base's, less any ratio to zero."""
     ours = scores[method][kind]
     row = {"method": method, "passage": kind} | summarise(ours)
     if method == "base":

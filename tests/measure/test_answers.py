@@ -6,6 +6,8 @@ from speakgr import exam
 from speakgr.data.readers.benchmarks import Item
 from speakgr.measure import benchmarks
 from speakgr.measure.answers import exact_match, f1, opens_with
+from speakgr.utils.files import read_json
+from support import read_records, write_records
 
 
 @pytest.mark.parametrize(
@@ -69,3 +71,17 @@ def test_the_scores_of_an_earlier_scorer_are_not_shown(answering_run, monkeypatc
     rows = exam.measure_answers(answering_run, ["sft"], "cpu")
     assert {(row["method"], row["exact_match"]) for row in rows} == {("base", 0), ("sft", 0)}
     assert "speakgr" in caplog.text
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_questions_without_an_answer_are_counted(answering_run, caplog, count):
+    test = read_json(answering_run / "splits.json")["test"]
+    queries = read_records(answering_run / "queries.jsonl")
+    for query in queries:
+        if query["id"] in test[:count]:
+            query["answers"] = []
+    write_records(answering_run / "queries.jsonl", queries)
+    exam.measure_answers(answering_run, ["sft"], "cpu")
+    table = read_json(answering_run / "answers.json")
+    assert (table["questions"], table["left_out"]) == (len(test) - count, count)
+    assert (f"{count} of the {len(test)}" in caplog.text) == bool(count)
