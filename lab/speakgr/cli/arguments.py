@@ -19,7 +19,7 @@ from speakgr.utils.signals import handling
 from speakgr.version import VERSION
 
 DATA_HELP = f"{FORMATS}, histories, or one of {', '.join(NAMES)}"
-PROFILES_HELP = "laptop (default), gpu, paper, orbit, course or smoke"
+PROFILES_HELP = "laptop (default), gpu, paper, replication, orbit, course or smoke"
 BENCHMARKS_HELP = "files or folders (default: benchmarks, if it exists, or else the sample's)"
 LISTED = {"type": split_methods, "metavar": "a,b"}
 OPTIONS: dict[str, dict[str, Any]] = {
@@ -57,7 +57,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(function: Callable[..., None], summary: str, *options: str) -> Callable[..., Any]:
-        """Returns the function that adds an argument of its own."""
+        """Return the function that adds an argument of its own."""
         own = subparsers.add_parser(
             function.__name__, allow_abbrev=False, help=summary, description=summary
         )

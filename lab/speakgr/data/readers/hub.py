@@ -39,7 +39,7 @@ class Named:
 PREFIX = "hf:"
 NAMED = {
     "xquad": Named("google/xquad", 0.01, 240, 1190),
-    "nq-open": Named(nq_open.URL, 0.01, 2600, 2655),
+    "nq-open": Named(nq_open.URL, 0.01, 2599, 2655),
     "squad": Named("rajpurkar/squad", 0.04, 20_963, 98_000),
     "ms300k": Named(subsets.MS_MARCO, 8.5, 319_872, 368_000),
     "nq320k": Named(subsets.NQ, 45, 109_739, 315_000),
