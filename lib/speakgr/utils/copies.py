@@ -1,9 +1,13 @@
 """Know a published model or corpus by what it holds, wherever its files lie."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from speakgr.utils.files import locate, read_bytes, read_json
+from xopen import xopen
+
+from speakgr.utils.files import locate, read_json
 
 COUNT_TOLERANCE = 0.01  # two preparations of one corpus differ by a few documents
 
@@ -13,10 +17,23 @@ def is_near(documents: int, published: int) -> bool:
 
 
 def is_copy(name: str, marks: Mapping[str, Any]) -> bool:
-    """marks: some entries of a model's `config.json`, or a corpus's number of `documents`."""
+    """Return whether the path `name` holds the published model or corpus that `marks` describe.
+
+    marks: some entries of a model's `config.json`, or a corpus's number of `documents`.
+    """
     if not (path := locate(name)):
         return False
     if "documents" in marks:
         files = path.glob("corpus.jsonl*") if path.is_dir() else [path]
-        return is_near(sum(read_bytes(file).count(b"\n") for file in files), marks["documents"])
+        return is_near(sum(map(_count_lines, files)), marks["documents"])
     return any(marks.items() <= read_json(file).items() for file in path.glob("config.json"))
+
+
+def _count_lines(path: Path) -> int:
+    """Return a file's number of lines, or 0 if it cannot be read. Its reader will say why."""
+    lines = 0
+    with suppress(Exception), xopen(path, "rb", threads=0) as file:
+        while piece := file.read(2**20):
+            lines += piece.count(b"\n")
+        return lines
+    return 0

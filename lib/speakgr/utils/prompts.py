@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from speakgr.utils.files import SAMPLE_FOLDER, read_lines
+from speakgr.utils.files import SAMPLE_FOLDER, read_text
 from speakgr.utils.templates import TokenIds, Tokenizer, make_template
 
 ANY_PASSAGE_QUESTIONS = (
@@ -33,8 +33,8 @@ class Question:
 
 
 def bundled_turns(kind: str) -> list[str]:
-    """A file of data/sample/turns, which are model-written."""
-    return [line for _, line in read_lines(SAMPLE_FOLDER / "turns" / f"{kind}.txt")]
+    """Return the lines of a file in data/sample/turns, which are model-written."""
+    return read_text(SAMPLE_FOLDER / "turns" / f"{kind}.txt").splitlines()
 
 
 def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[TokenIds]:
