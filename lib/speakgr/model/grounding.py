@@ -15,9 +15,10 @@ from torch import Tensor
 
 from speakgr.model.retriever import Retriever
 from speakgr.model.vocabulary import token_tables
-from speakgr.utils.templates import encode_text
+from speakgr.utils.templates import Tokenizer, encode_text
 
 FAINTEST = 1e-4  # a shorter centre is rounding error: its passages have nothing left to tell apart
+Bags = tuple[Tensor, Tensor, Tensor]  # token ids end to end, each passage's start, their weights
 
 
 @torch.no_grad()
@@ -35,15 +36,15 @@ def ground_sids(retriever: Retriever, texts: Sequence[str], sids: Tensor, taught
     one of the first `taught` passages has it.
     """
     vocabulary = retriever.model.vocabulary
-    ids, starts, weights = _tf_idf(retriever, texts)
+    bags = tf_idf(retriever.template.tokenizer, texts)
     for table in token_tables(retriever.model.lm):
         if table.dim() == 1:  # the head's bias
             continue
         text = table[vocabulary.text_rows].cpu()
         mean, size = text.mean(0), text.std(0).norm()
-        vectors = F.embedding_bag(ids, text - mean, starts, mode="sum", per_sample_weights=weights)
+        vectors = passage_vectors(text, bags)
         has_words = vectors.any(1)
-        vectors = F.normalize(vectors[has_words])
+        vectors = vectors[has_words]
         vectors -= vectors.mean(0)
         for rows, all_codes in zip(vocabulary.level_rows, sids.cpu().T, strict=True):
             codes = all_codes[has_words]
@@ -55,12 +56,20 @@ def ground_sids(retriever: Retriever, texts: Sequence[str], sids: Tensor, taught
             table[rows[is_new]] = (mean + size * F.normalize(centres[is_new])).to(table)
 
 
-def _tf_idf(retriever: Retriever, texts: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
-    """Each passage's distinct token ids, end to end; where each passage starts; their weights."""
-    bags = [
-        np.unique(encode_text(retriever.template.tokenizer, text), return_counts=True)
-        for text in texts
-    ]
+def passage_vectors(text_rows: Tensor, bags: Bags) -> Tensor:
+    """Return each passage's weighted sum of centred embeddings, as a unit vector or as zero.
+
+    text_rows: (text vocabulary, hidden). Returns (passages, hidden).
+    """
+    ids, starts, weights = bags
+    centred = text_rows - text_rows.mean(0)
+    sums = F.embedding_bag(ids, centred, starts, mode="sum", per_sample_weights=weights)
+    return F.normalize(sums)
+
+
+def tf_idf(tokenizer: Tokenizer, texts: Sequence[str]) -> Bags:
+    """Return each passage's distinct token ids, weighted by their count and their rarity."""
+    bags = [np.unique(encode_text(tokenizer, text), return_counts=True) for text in texts]
     ids, counts = (
         torch.from_numpy(np.concatenate(part)).long() for part in zip(*bags, strict=True)
     )
