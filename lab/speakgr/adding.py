@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from speakgr import runs
 from speakgr.config import Config, FlatSettings, flatten, with_overrides
@@ -19,7 +20,14 @@ from speakgr.data.merging import changed_documents, listed, merge, read_offered,
 from speakgr.data.splits import has_pseudo_queries
 from speakgr.data.stages import Batches, Stage, stage_examples
 from speakgr.errors import UserError, intact
-from speakgr.experiment.inputs import Inputs, data_checksums, inputs_for, read_given_rows
+from speakgr.experiment.inputs import (
+    Inputs,
+    as_stored,
+    data_checksums,
+    holds_out_other_text,
+    inputs_for,
+    read_given_rows,
+)
 from speakgr.experiment.pipeline import Recipe, complete
 from speakgr.experiment.tasks import Task
 from speakgr.experiment.variants import resolve_variants
@@ -27,13 +35,16 @@ from speakgr.measure.intervals import bootstrap
 from speakgr.measure.retrieval import PerQuery, summarise
 from speakgr.methods import Method
 from speakgr.methods.base import FOLDS_ADAPTER, MERGES
+from speakgr.model import Retriever
+from speakgr.model.erasing import Passages, erase_passages
+from speakgr.model.vocabulary import token_tables
 from speakgr.runs import upgrade
-from speakgr.runs.indexing import load_quantiser, write_index
+from speakgr.runs.indexing import load_quantiser, without_held_out, write_index
 from speakgr.runs.models import open_embedder, open_model
 from speakgr.runs.paths import find_inputs, ways_to
 from speakgr.search import Search
 from speakgr.sids import quantise, quantise_beside
-from speakgr.stored import read_removed, read_stored, without
+from speakgr.stored import ERASED, passages_to_erase, read_removed, read_stored, unerased, without
 from speakgr.utils import processes
 from speakgr.utils.files import JsonObject, checksum, write_json, write_tensors
 
@@ -116,12 +127,15 @@ def add_documents(
     start = parent.folder / parent.choose_method(variant.name)
     old, new, sources = _old_and_new(parent, config)
     given = _check_room(parent.folder, old, new, config)
-    whole = merge(old, new)
+    whole = _without_shown_queries(merge(old, new), old, new, parent.folder)
     erased = read_removed(folder)  # if `out` was begun before, and has lost some documents since
     sums = data_checksums(whole, given)
     learnt = [*old.given_pseudo_queries, *new.given_pseudo_queries]  # which no search may score
     whole = replace(whole, given_pseudo_queries=learnt)
-    inputs = inputs_for(config, without(whole, erased), given, sums)
+    whole = without(whole, erased)
+    if holds_out_other_text(folder, sums):
+        whole, sums = as_stored(folder, whole, sums)
+    inputs = inputs_for(config, whole, given, sums)
     old = without(old, erased)
     new = without(new, erased)
     checksums = inputs.checksums()
@@ -131,33 +145,35 @@ def add_documents(
             f"{config.model.name} is not the model that {run} began from. Set model.name."
         )
     before = parent.measures(variant.name)
+    # As they are stored, since they identify the parent's model whichever of them are shown.
+    stored_items = parent.read(f"{variant.name}/{runs.MEASURES_FILE}")["items"]
 
     def index() -> None:
         removed = read_removed(parent.folder).items()
         still_removed = {id_: sum_ for id_, sum_ in removed if id_ not in new.corpus.documents}
+        write_json(folder / ERASED, list(still_removed))  # the student starts without them
         write_json(folder / runs.REMOVED_FILE, still_removed)
         sources.write(folder)
         _write_index(inputs, Search(parent.folder, config, old), folder)
 
     recipe = Recipe(
-        checksums | {"run added to": checksum([recorded, before["items"]])},
+        checksums | {"run added to": checksum([recorded, stored_items])},
         index,
         partial(_batches, inputs, old, new, folder),
-        lambda seed, sids: inputs.grounded(open_model(start, config), sids, len(old.passages)),
+        lambda seed, sids: _student(inputs, start, old, sids),
     )
     with runs.locked(folder):
         complete(inputs, recipe, [variant], folder)
         after = runs.Run(folder).measures(variant.name)
         search = Search(folder, config, inputs.collection)
-        tests = inputs.splits.test
+        tests = inputs.collection.scored.test
         found = inputs.task.rank(search, open_model(start, config), tests)
         untrained = inputs.task.score(tests, found)
-        first_new = len(old.splits.test)
         added = {
             "method": variant.name,
             "steps": after["row"]["steps"],
-            "old": _compare(old, slice(first_new), untrained, after["items"]),
-            "new": _compare(new, slice(first_new, None), untrained, after["items"]),
+            "old": _compare(old, whole, untrained, after["items"]),
+            "new": _compare(new, whole, untrained, after["items"]),
             "fkl": {"before": before["row"]["fkl"], "after": after["row"]["fkl"]},
         }
         write_json(folder / runs.ADDED_FILE, added)
@@ -189,6 +205,36 @@ def _old_and_new(parent: runs.Run, config: Config) -> tuple[Collection, Collecti
     new = collect(changed, offered, config.data, config.pseudo_queries, config.sids, [*old.texts])
     log.info("%d documents are new or changed.", len(changed.documents))
     return old, new, sources
+
+
+def _without_shown_queries(
+    whole: Collection, old: Collection, new: Collection, parent: Path
+) -> Collection:
+    """Return `whole` without the pseudo-queries that it shows, or that the parent trained on.
+
+    A changed document repeats most of its former text. A removed one's text is no longer known,
+    so none of it is held out when it comes back.
+    """
+    former = read_stored(parent, with_queries=False).corpus.documents
+    left_out = [text for id_, text in former.items() if id_ not in old.corpus.documents]
+    removed = read_removed(parent)
+    sums = set(removed.values())
+    offered = new.corpus.documents.items()
+    returning = [text for id_, text in offered if id_ in removed or checksum(text) in sums]
+    given = [text for text, _ in old.given_pseudo_queries]
+    return whole.without_queries(whole.shown_queries([*left_out, *returning, *given]))
+
+
+def _student(inputs: Inputs, start: Path, old: Collection, sids: Tensor) -> Retriever:
+    """Return the parent's model, with SID embeddings that hold this run's documents alone."""
+    student = open_model(start, inputs.config)
+    model = student.model
+    leaving = passages_to_erase(runs.Run(start.parent), old.corpus.documents)
+    if leaving.texts or unerased(start.parent):
+        kept = Passages(list(inputs.collection.taught_texts.values()), sids)
+        tokenizer = student.template.tokenizer
+        erase_passages(token_tables(model.lm), tokenizer, model.vocabulary, kept, leaving)
+    return inputs.grounded(student, sids, len(old.passages))
 
 
 def _settings(parent: runs.Run, documents: str, overrides: FlatSettings) -> Config:
@@ -242,17 +288,19 @@ def _write_index(inputs: Inputs, old: Search, folder: Path) -> None:
     settings = inputs.config.sids
     given = inputs.given_rows
     texts = list(collection.texts.values())[len(old.sids) :]
-    vectors, queries = open_embedder(inputs.config)(texts, collection.held_out_texts)
+    embed = open_embedder(inputs.config)
+    vectors, queries = embed(texts, collection.held_out_texts)
+    documents = torch.cat([old.vectors, vectors])
     if settings.file:
         sids = torch.tensor(given)
     else:
         quantiser = load_quantiser(old.folder)
+        vectors = without_held_out(documents, collection, embed)[len(old.sids) :]
         latents = quantiser.encode(vectors if given is None else torch.from_numpy(given))
         sids = quantise(latents, quantiser.codebooks)
         if settings.collisions == "resolve":
             sids = quantise_beside(latents, quantiser.codebooks, old.sids)
         write_tensors(folder / runs.QUANTISER_FILE, quantiser.state_dict())
-    documents = torch.cat([old.vectors, vectors])
     write_index(folder, collection, torch.cat([old.sids, sids]), documents, queries)
 
 
@@ -263,7 +311,9 @@ def _batches(
     rng = random.Random(config.seed)
     texts = inputs.collection.taught_texts
     make = Task(config, inputs.collection).pseudo_queries_for
-    fresh = new.pseudo_queries_by_passage or list(make(new.taught_texts, folder))
+    fresh = new.pseudo_queries_by_passage or list(
+        make({id_: texts[id_] for id_ in new.texts}, folder)
+    )
     rehearsed = rng.sample(list(old.texts), min(len(fresh), len(old.texts)))
     pseudo_queries = [*fresh, *make({id_: texts[id_] for id_ in rehearsed}, folder)]
     words = config.train.document_words
@@ -276,16 +326,24 @@ def _batches(
     return Batches(stages, inputs.collection.texts, config.train, config.seed)
 
 
-def _compare(part: Collection, queries: slice, before: PerQuery, after: PerQuery) -> JsonObject:
-    """Both models search the whole new table, for the test queries of one part of it."""
+def _compare(part: Collection, whole: Collection, before: PerQuery, after: PerQuery) -> JsonObject:
+    """Return both models' scores on the test queries of one `part`, searching the `whole`."""
+    own = {
+        at: query
+        for at, query in enumerate(whole.scored.test)
+        if whole.corpus.relevant(query)[0] in part.corpus.documents
+    }
     found: JsonObject = {
         "documents": len(part.corpus.documents),
-        "queries": len(part.splits.test),
-        "pseudo_queries": has_pseudo_queries(part.splits.test),
+        "queries": len(own),
+        "pseudo_queries": has_pseudo_queries(list(own.values())),
     }
-    if part.splits.test:
-        for name, items in [("before", before), ("after", after)]:
-            found[name] = summarise({measure: items[measure][queries] for measure in before})
-        pairs = after["mrr@10"][queries], before["mrr@10"][queries]
+    if own:
+        before, after = (
+            {measure: [items[measure][at] for at in own] for measure in before}
+            for items in (before, after)
+        )
+        found |= {"before": summarise(before), "after": summarise(after)}
+        pairs = after["mrr@10"], before["mrr@10"]
         found["mrr@10_change_interval"] = bootstrap(operator.sub, *pairs)
     return found

@@ -1,6 +1,7 @@
 """The one search of a run's documents, for measuring and for serving alike."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby, zip_longest
@@ -19,6 +20,7 @@ from speakgr.measure.rankers import bm25_search, dense_search
 from speakgr.measure.rereading import reread
 from speakgr.measure.retrieval import DEPTH
 from speakgr.model import Retriever
+from speakgr.runs.indexing import without_held_out
 from speakgr.runs.models import open_embedder
 from speakgr.sids import from_tokens, to_tokens
 from speakgr.stored import read_vectors, without
@@ -46,9 +48,10 @@ class Search:
         # What is read later must be found even if the working folder has changed by then.
         self.folder = folder.absolute()
         embedder = runs.Run(folder).input_paths.get("sids.embedder", config.sids.embedder)
-        self._embedder = cache(
-            lambda: open_embedder(with_overrides(config, {"sids.embedder": embedder}))
+        self._new_embedder = lambda: open_embedder(
+            with_overrides(config, {"sids.embedder": embedder})
         )
+        self._embedder = cache(self._new_embedder)
         self.config = config
         self.reranks = config.sids.collisions == "rerank" and config.task == "retrieval"
         self._open(collection)
@@ -62,6 +65,27 @@ class Search:
         self._shares_sids = cache(lambda: len(self.sids.unique(dim=0)) < len(self.sids))
         self._vectors = cache(lambda: read_vectors(self.folder, collection))
         self._bm25 = cache(lambda: bm25_search(collection.corpus.documents))
+        self.for_scoring = cache(self._for_scoring)
+
+    def _for_scoring(self) -> "Search":
+        """Return a search in which no scorer reads a held-out sentence.
+
+        Every reported score must come from it. A user's own searches read whole passages.
+        """
+        collection = self.collection
+        if not (documents := collection.shortened_documents):
+            return self
+
+        def vectors() -> tuple[Tensor, dict[str, Tensor]]:
+            whole, queries = read_vectors(self.folder, collection)
+            # An embedder of its own, which does not stay in memory while the methods train.
+            return without_held_out(whole, collection, self._new_embedder()), queries
+
+        blind = copy(self)
+        blind.texts = list((collection.texts | collection.shortened_texts).values())
+        blind._vectors = cache(vectors)
+        blind._bm25 = cache(lambda: bm25_search(collection.corpus.documents | documents))
+        return blind
 
     def withdraw(self, documents: Iterable[str]) -> None:
         """Their SIDs leave the trie, so that no beam can reach them."""
@@ -117,7 +141,7 @@ class Search:
 
     def rerank(self, queries: Sequence[str], results: MatchesByQuery) -> MatchesByQuery:
         """As in the paper, the frozen embedder orders the passages that share a SID."""
-        if not self.reranks or not self._shares_sids():
+        if not queries or not self.reranks or not self._shares_sids():
             return results
 
         def ordered(found: list[Match], query: Tensor) -> Iterator[Match]:
@@ -175,7 +199,7 @@ class Search:
         return [[match(query, document) for document in found] for query, found in pairs]
 
     def _embed(self, queries: Sequence[str]) -> Tensor:
-        """The run keeps its held-out queries' vectors, so measuring needs no embedder."""
+        """Return the queries' vectors, which the run has kept if they are its held-out ones."""
         _, known = self._vectors()
         if all(query in known for query in queries):
             return torch.stack([known[query] for query in queries])

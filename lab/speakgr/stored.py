@@ -1,17 +1,20 @@
 """The corpus as a run folder keeps it, so that the run does not need its source again."""
 
 import json
+import logging
 import shutil
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from contextlib import suppress
 from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from speakgr import runs
-from speakgr.data.collection import Collection
+from speakgr.data.collection import Collection, passages_of
 from speakgr.data.passages import Passage
 from speakgr.data.pseudo_queries import StoredExamples
-from speakgr.data.readers.corpus import Corpus, respelt
+from speakgr.data.readers.corpus import Corpus, Texts, respelt
+from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import Splits
 from speakgr.errors import UserError, intact
 from speakgr.measure.retrieval import own_documents, trec_qrels
@@ -22,6 +25,8 @@ from speakgr.utils.files import Checksums
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from speakgr.model.erasing import Passages
+
 DOCUMENTS = "documents.jsonl"
 PASSAGES = "passages.jsonl"
 QUERIES = "queries.jsonl"
@@ -29,6 +34,8 @@ GIVEN_PSEUDO_QUERIES = "given_pseudo_queries.jsonl"
 TEST_QUERIES = "test_queries.jsonl"
 TEST_QRELS = "test_qrels.trec"
 RANKING = "ranking.trec"
+ERASED = "erased.json"  # the removed documents whose words have left the SID embeddings
+log = logging.getLogger(__name__)
 
 
 def write_collection(folder: Path, collection: Collection) -> None:
@@ -151,7 +158,10 @@ def read_removed(folder: Path) -> Checksums:
 
 
 def remove_documents(run: str | Path, ids: Iterable[str]) -> None:
-    """Erase documents from a run's files, searches and later training. Its weights saw them."""
+    """Erase documents from a run's files, SID embeddings, searches and later training.
+
+    The other weights were trained on them, and stay as they are.
+    """
     folder = Path(run)
     asked = [ids] if isinstance(ids, str) else list(ids)
     runs.Run(folder).require_task("retrieval")
@@ -172,19 +182,23 @@ def remove_documents(run: str | Path, ids: Iterable[str]) -> None:
 
 
 def erase_removed(folder: Path) -> None:
-    """Take what `removed.json` names out of every file. The caller holds the folder's lock."""
+    """Take what `removed.json` names out of every file. The caller holds the folder's lock.
+
+    Each step can be repeated, so a later call finishes an erasure that was interrupted.
+    """
     sids = folder / runs.SIDS_FILE
     if not (removed := read_removed(folder)) or not sids.exists():
         return
     whole = _read_collection(folder, removed, with_queries=True)
-    if (kept := without(whole, removed)) is whole:
+    kept = without(whole, removed)
+    if unerased(folder):  # first, since it needs the text
+        _erase_weights(folder, kept)
+    if kept is whole:
         return
     for made in [*folder.glob(f"*/{runs.RECORDED_FOLDER}"), *folder.glob(runs.PIECES_FOLDER)]:
         shutil.rmtree(made)
     for page in filter(Path.is_file, folder.glob(f"{runs.EXECUTED_FOLDER}/*")):
         page.unlink()
-    for checkpoint in folder.glob(f"*/{runs.CHECKPOINT_FILE}"):
-        _erase_samples(checkpoint)
     _erase_vectors(folder, kept)
     table = files.read_json(sids)
     table = {id_: table[id_] for id_ in kept.texts}
@@ -196,12 +210,75 @@ def erase_removed(folder: Path) -> None:
     write_collection(folder, kept)
 
 
-def _erase_samples(checkpoint: Path) -> None:
-    """Samples that wait for their step may quote a passage. A resumed method draws new ones."""
-    tensors, header = files.read_tensors(checkpoint, "Delete it to train afresh.")
-    state = json.loads(header["method"])
-    state |= {name: [] for name in state if name.rpartition("/")[2] == "pending"}
-    files.write_tensors(checkpoint, tensors, header | {"method": json.dumps(state)})
+def unerased(folder: Path) -> set[str]:
+    """Return the removed documents whose words the run's SID embeddings still hold."""
+    path = folder / ERASED
+    with intact(path, runs.AGAIN):
+        return read_removed(folder).keys() - (files.read_json(path) if path.exists() else [])
+
+
+def _erase_weights(folder: Path, kept: Collection) -> None:
+    from speakgr.runs.erasing import erase_from_weights
+
+    run = runs.Run(folder)
+    if run.begun:
+        staying = _with_sids(run, kept.taught_texts)
+        erase_from_weights(run, staying, passages_to_erase(run, kept.corpus.documents))
+    # A row that was measured with those words in its model is outdated.
+    documents = unerased(folder)
+    for path in folder.glob(f"*/{runs.MEASURES_FILE}"):
+        measures = files.read_json(path)
+        if documents.intersection(measures.get("removed", [])):
+            files.write_json(path, measures | {"removed": []})
+    files.write_json(folder / ERASED, list(read_removed(folder)))
+
+
+def passages_to_erase(run: runs.Run, staying: Container[str]) -> "Passages":
+    """Return the passages whose words the run's models hold, but for the documents `staying`."""
+    removed = read_removed(run.folder)
+    whole = _read_collection(run.folder, removed, with_queries=True)
+    leaving = (one.id for one in whole.passages if one.document not in staying)
+    texts = {id_: whole.taught_texts[id_] for id_ in leaving}
+    if lost := unerased(run.folder) - whole.corpus.documents.keys():
+        texts |= _read_from_source(run, {id_: removed[id_] for id_ in lost})
+    return _with_sids(run, texts)
+
+
+def _read_from_source(run: runs.Run, documents: Checksums) -> Texts:
+    """Return the passages of removed documents that the run's source still has, unchanged."""
+    config = run.config
+    source = Corpus()
+    if files.locate(config.data.source):  # nothing is downloaded
+        with suppress(UserError):
+            unasked = config.data.model_copy(update={"queries": None, "judgments": None})
+            source = load_corpus(config.data.source, unasked)
+    found = source.only(
+        id_ for id_, sum_ in documents.items() if files.checksum(source.documents.get(id_)) == sum_
+    )
+    if missing := sorted(documents.keys() - found.documents.keys()):
+        log.warning(
+            "Neither %s nor its source has the text of %d removed document(s), such as %r. Their "
+            "words stay in the SID embeddings that they shared with other documents. Only a new "
+            "run has none of them.",
+            run.folder,
+            len(missing),
+            missing[0],
+        )
+    passages = passages_of(found, config.data, config.sids)
+    return Collection(found, Splits([], [], []), passages).taught_texts
+
+
+def _with_sids(run: runs.Run, texts: Texts) -> "Passages":
+    """Return the passages with these ids and texts, each with its SID if the run still has it."""
+    import torch
+
+    from speakgr.model.erasing import UNKNOWN_CODE, Passages
+    from speakgr.sids import from_tokens
+
+    table = run.read(runs.SIDS_FILE)
+    levels = run.config.sids.levels
+    rows = [from_tokens(table[id_]) if id_ in table else [UNKNOWN_CODE] * levels for id_ in texts]
+    return Passages(list(texts.values()), torch.tensor(rows, dtype=torch.long).view(-1, levels))
 
 
 def _erase_vectors(folder: Path, kept: Collection) -> None:

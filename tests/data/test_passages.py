@@ -59,17 +59,7 @@ def collected(corpus, **data):
     return collect(corpus, corpus, config.data, config.pseudo_queries, config.sids)
 
 
-def test_without_queries_spans_are_held_out_and_said_to_flatter(caplog):
-    corpus = Corpus({name: " ".join(f"{name}{n}" for n in range(50)) for name in "ab"})
-    collection = collected(corpus, passage_words=20)
-    assert "flatter" in caplog.text and collection.owners == [*"aaabbb"]
-    assert (len(collection.splits.test), collection.splits.train) == (2, [])
-    for query in collection.splits.test:
-        [document] = collection.corpus.relevant(query)
-        assert collection.corpus.queries[query] in corpus.documents[document]
-
-
 def test_queries_too_few_to_hold_out_all_train():
     corpus = Corpus({"a": "Bees hum all day."}, {"q": "Who hums?"}, {"q": {"a": 1}})
     splits = collected(corpus).splits
-    assert (splits.train, splits.test) == (["q"], ["pseudo:test:a"])
+    assert (splits.train, splits.test) == (["q"], [])

@@ -42,7 +42,7 @@ def test_a_folder_is_added_again_after_its_files_have_changed(notes_run, tmp_pat
     parent = shutil.copytree(notes_run, tmp_path / "run")
     notes = shutil.copytree(bundled("sample") / "notes", tmp_path / "notes")
     (notes / "owls.txt").write_text("An owl nests in the barn, and hunts voles after dark. " * 5)
-    (notes / "boiler.md").write_text("The boiler is gone. A heat pump warms the house.")
+    (notes / "boiler.md").write_text("It is gone. A heat pump warms the house. Ann set it up.")
     remove_documents(parent, ["bins.txt"])
     before = contents(parent)
     assert main(["add", str(parent), str(notes), "--device", "cpu"]) == 0

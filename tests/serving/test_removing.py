@@ -17,7 +17,7 @@ from speakgr.stored import read_stored, remove_documents
 from speakgr.utils.files import bundled, checksum, read_json, write_json, write_text
 from support import read_records, write_records
 
-SECRET = " ".join(f"The zyxwv vault {n} opens to zyxwv words at zyxwv dawn." for n in range(40))
+SECRET = " ".join(f"The zyxwv vault {n} opens to zyxwv words at zyxwv {n}." for n in range(40))
 SETTINGS = {"device": "cpu", "language.text": "sample", "train.steps": [2, 2, 2]}
 
 

@@ -12,7 +12,7 @@ from speakgr.config import Config, default_folder, load_config, parse_assignment
 from speakgr.data.passages import cut_passages
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.sources import load_corpus
-from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries, split_queries
+from speakgr.data.splits import NO_SCORE_NOTE, PSEUDO_NOTE, score_note, split_queries
 from speakgr.headless.parameters import (
     named_settings,
     read_overrides,
@@ -78,8 +78,9 @@ def run(arguments: argparse.Namespace) -> None:
     test = tables.results_table(rows, columns | tables.present(tables.OTHER_DRIFT, rows))
     for title, table in [("Validation, for choosing settings", validation), ("Test", test)]:
         print(f"\n{title}:\n{markdown(tables.marked(table, out))}")
-    if has_pseudo_queries(read_json(out / runs.SPLITS_FILE)["test"]):
-        print(PSEUDO_NOTE)
+    is_scored = bool(tables.present(tables.RANKING[config.task], rows))
+    if note := score_note(read_json(out / runs.SPLITS_FILE)["test"], is_scored):
+        print(note)
     _warn_if_tiny(config)
     print(f"Report: {out / runs.REPORT_FILE}")
 
@@ -152,8 +153,10 @@ def benchmarks(arguments: argparse.Namespace) -> None:
         everything=arguments.all,
     )
     _print_board(board, arguments.run)
-    finished = runs.Run(arguments.run).finished
-    if measured := [row["method"] for row in board["rows"] if row["method"] in finished]:
+    # The standings weigh retrieval against language, so a method without a score has none.
+    rows = runs.Run(arguments.run).rows
+    ranked = [name for name, row in rows.items() if row.get("mrr@10") is not None]
+    if measured := [row["method"] for row in board["rows"] if row["method"] in ranked]:
         table = tables.standings_table(standings(arguments.run, measured, board))
         print(f"\n{markdown(tables.marked(table, arguments.run))}")
         print(PEER_RULE)
@@ -194,7 +197,9 @@ def add(arguments: argparse.Namespace) -> None:
     added = add_documents(arguments.run, arguments.documents, out, arguments.method, overrides)
     print(markdown(tables.added_table(added)))
     for part in ("old", "new"):
-        if added[part]["pseudo_queries"]:
+        if not added[part]["queries"]:
+            print(f"For the {part} documents: {NO_SCORE_NOTE}")
+        elif added[part]["pseudo_queries"]:
             print(f"For the {part} documents: {PSEUDO_NOTE}")
     print(f"The new run is {out}.")
 
@@ -205,9 +210,9 @@ def remove(arguments: argparse.Namespace) -> None:
     remove_documents(arguments.run, arguments.ids)
     print(
         f"Erased {len(set(arguments.ids))} document(s), and their queries, from {arguments.run}: "
-        "from its files and executed notebooks, every search and all later training.\n"
-        "The weights that it has already trained saw that text, and may repeat parts of it. "
-        "Only a new run forgets it."
+        "from its files, SID embeddings and executed notebooks, every search and all later "
+        "training.\nThe other weights that it has already trained saw that text, and may repeat "
+        "parts of it. Only a new run forgets it."
     )
 
 

@@ -4,15 +4,16 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from speakgr.config import DataSettings, PseudoQuerySettings, SidSettings
-from speakgr.data.held_out import with_held_out_text, without_held_out
+from speakgr.data import held_out
 from speakgr.data.passages import Ask, Passage, best_passages, cut_passages
 from speakgr.data.pseudo_queries import Example, read_pseudo_queries
 from speakgr.data.readers.corpus import Corpus, Texts
 from speakgr.data.readers.markdown import without_markup
 from speakgr.data.readers.sources import load_corpus
-from speakgr.data.splits import PSEUDO_NOTE, Splits, split_queries
+from speakgr.data.splits import Splits, has_pseudo_queries, score_note, split_queries
 from speakgr.utils.sequences import grouped
 
 log = logging.getLogger(__name__)
@@ -48,9 +49,45 @@ class Collection:
         return {passage.id: passage.text(self.corpus) for passage in self.passages}
 
     @cached_property
+    def shortened_texts(self) -> Texts:
+        """Return each passage that holds any of a held-out sentence, without that sentence."""
+        sentences = held_out.held_out_sentences(self.corpus).values()
+        left = held_out.passages_without(sentences, self.corpus, self.passages)
+        # A passage with nothing left stays whole, and its sentences are not scored.
+        return {id_: text for id_, text in left.items() if text and text != self.texts[id_]}
+
+    @property
+    def shortened_documents(self) -> Texts:
+        """Return each document that has held-out sentences, without them."""
+        sentences = held_out.held_out_sentences(self.corpus).values()
+        return held_out.documents_without(sentences, self.corpus)
+
+    @cached_property
+    def scored(self) -> Splits:
+        """Return the splits without the queries whose text training or a scorer is shown."""
+        return self.splits.without(self.shown_queries())
+
+    def shown_queries(self, other_texts: Iterable[str] = ()) -> set[str]:
+        """Return the held-out pseudo-queries that this collection, or `other_texts`, give away."""
+        sentences = held_out.held_out_sentences(self.corpus)
+        others = chain(other_texts, (text for text, _ in self.given_pseudo_queries))
+        unseen = set(
+            held_out.unseen_sentences([*sentences.values()], self.corpus, self.passages, others)
+        )
+        pseudo_queries = (id_ for id_ in self.splits.held_out if has_pseudo_queries([id_]))
+        return {id_ for id_ in pseudo_queries if sentences.get(id_) not in unseen}
+
+    def without_queries(self, ids: set[str]) -> "Collection":
+        """Return the collection without these queries. A held-out sentence then trains again."""
+        queries = {id_: text for id_, text in self.corpus.queries.items() if id_ not in ids}
+        judgments = {id_: own for id_, own in self.corpus.judgments.items() if id_ not in ids}
+        corpus = replace(self.corpus, queries=queries, judgments=judgments)
+        return replace(self, corpus=corpus, splits=self.splits.without(ids))
+
+    @cached_property
     def taught_texts(self) -> Texts:
-        """What training sees of each passage: no held-out sentence, and no Markdown markup."""
-        texts = self.texts | without_held_out(self.corpus, self.passages)
+        """Return what training sees of each passage: no held-out sentence, and no markup."""
+        texts = self.texts | self.shortened_texts
         return texts | {
             one.id: without_markup(texts[one.id]) for one in self.passages if one.heading
         }
@@ -110,13 +147,22 @@ def collect(
     """`corpus` is the part of `whole` to keep. No passage gets one of the ids `taken`."""
     given = read_pseudo_queries(pseudo.file, whole) if pseudo.file else []
     given = [example for example in given if example[1] in corpus.documents]
-    splits = split_queries(corpus, settings.split_seed)
-    if not splits.test:
-        log.warning(PSEUDO_NOTE)
-        corpus = with_held_out_text(corpus, settings, pseudo.span_words)
-        splits = split_queries(corpus, settings.split_seed)
-    words = 0 if sids.file or sids.embeddings else settings.passage_words  # a row for each document
-    passages = cut_passages(corpus, words, settings.passage_overlap, taken)
+    passages = passages_of(corpus, settings, sids, taken)
     if len(passages) > len(corpus.documents):
         log.info("Cut %d documents into %d passages.", len(corpus.documents), len(passages))
+    splits = split_queries(corpus, settings.split_seed)
+    if not splits.test and settings.held_out == "sentences":
+        texts = (text for text, _ in given)
+        corpus = held_out.with_held_out_sentences(corpus, passages, texts, settings.split_seed)
+        splits = split_queries(corpus, settings.split_seed)
+    if note := score_note(splits.test, is_scored=bool(splits.test)):
+        log.warning(note)
     return Collection(corpus, splits, passages, given)
+
+
+def passages_of(
+    corpus: Corpus, settings: DataSettings, sids: SidSettings, taken: Sequence[str] = ()
+) -> list[Passage]:
+    """Cut the documents, unless the user gives a SID or an embedding for each whole one."""
+    words = 0 if sids.file or sids.embeddings else settings.passage_words
+    return cut_passages(corpus, words, settings.passage_overlap, taken)

@@ -1,41 +1,52 @@
-"""Something to test on where there are no queries: text taken from the documents."""
+"""Something to test on where there are no queries: sentences taken out of the documents."""
 
 import random
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
 
-from speakgr.config import DataSettings
-from speakgr.data.passages import Passage
+from speakgr.data.passages import TERM, Passage
 from speakgr.data.readers.corpus import Corpus, Texts
-from speakgr.data.splits import PSEUDO_PREFIX, SENTENCE_PREFIX, wording
+from speakgr.data.splits import SENTENCE_PREFIX, wording
 from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import SENTENCE_END, WORD
 
 SPLITS = ("test", "validation")
 MOST_IN_A_SPLIT = 1000
 SENTENCE_WORDS = range(4, 61)  # fewer say nothing, and more are likely a table or code
-HELD_OUT_SHARE = 0.05  # of the sentences, since the model does not learn these
+HELD_OUT_FRACTION = 0.05  # of the sentences, since the model does not learn these
+REPEATED_WORDS = 8  # a sentence counts as repeated if so many of its words are, in a row
 HIDDEN = "\udc00"  # no document holds half of a surrogate pair
-Held = tuple[str, str, str, str]  # its split, its id, its text, and its document
 
 
-def with_held_out_text(corpus: Corpus, settings: DataSettings, span_words: int) -> Corpus:
-    """Whole sentences, or spans that training overlaps if the corpus has no two to spare."""
-    rng = random.Random(settings.split_seed)
-    held = _sentences(corpus, rng) if settings.held_out == "sentences" else []
+class Sentence(NamedTuple):
+    document: str
+    text: str
+
+
+def with_held_out_sentences(
+    corpus: Corpus, passages: Sequence[Passage], other_texts: Iterable[str], seed: int
+) -> Corpus:
+    """Return the corpus with some of its sentences as test and validation queries, if it can.
+
+    other_texts: what training reads besides the documents.
+    """
+    chosen = unseen_sentences(_choose(corpus, random.Random(seed)), corpus, passages, other_texts)
     grown = corpus.only(corpus.documents)  # queries without a judgment have been reported
     grown.given_splits.clear()
-    for split, id_, text, document in held or _spans(corpus, span_words, rng):
+    for number, (document, text) in enumerate(chosen):
+        id_ = f"{SENTENCE_PREFIX}{number}:{document}"
         grown.queries[id_] = text
         grown.judgments[id_] = {document: 1}
-        grown.given_splits.setdefault(split, []).append(id_)
+        grown.given_splits.setdefault(SPLITS[number % len(SPLITS)], []).append(id_)
     return grown
 
 
-def _sentences(corpus: Corpus, rng: random.Random) -> list[Held]:
-    """Those that occur once, and do not begin a paragraph: so every passage keeps some text."""
+def _choose(corpus: Corpus, rng: random.Random) -> list[Sentence]:
+    """Return a sample of the sentences. None begins a paragraph, so each keeps some text."""
     counts: Counter[int] = Counter()
     spare = []
     ids = list(corpus.documents)
@@ -44,44 +55,101 @@ def _sentences(corpus: Corpus, rng: random.Random) -> list[Held]:
             sentences = [text.strip() for text in SENTENCE_END.split(paragraph)]
             counts.update(hash(wording(text)) for text in sentences)
             fit = (text for text in sentences[1:] if len(WORD.findall(text)) in SENTENCE_WORDS)
-            spare += [(text, document) for text in fit]
-    spare = [one for one in spare if counts[hash(wording(one[0]))] == 1]
+            spare += [Sentence(document, text) for text in fit]
+    spare = [one for one in spare if counts[hash(wording(one.text))] == 1]
     if len(spare) < len(SPLITS):
         return []
-    wanted = max(int(HELD_OUT_SHARE * counts.total()), 2 * len(SPLITS))
-    chosen = rng.sample(spare, min(wanted, len(spare), len(SPLITS) * MOST_IN_A_SPLIT))
-    return [
-        (SPLITS[number % len(SPLITS)], f"{SENTENCE_PREFIX}{number}:{document}", text, document)
-        for number, (text, document) in enumerate(chosen)
-    ]
+    wanted = max(int(HELD_OUT_FRACTION * counts.total()), 2 * len(SPLITS))
+    return rng.sample(spare, min(wanted, len(spare), len(SPLITS) * MOST_IN_A_SPLIT))
 
 
-def _spans(corpus: Corpus, span_words: int, rng: random.Random) -> Iterator[Held]:
-    """They are shorter than the spans that train, so that a short document keeps its only one."""
-    ids = list(corpus.documents)
-    for split in SPLITS:
-        for row in sorted(rng.sample(range(len(ids)), min(len(ids), MOST_IN_A_SPLIT))):
-            words = WORD.findall(corpus.documents[ids[row]])
-            length = max(min(len(words), span_words) * 4 // 5, 1)
-            start = rng.randrange(len(words) - length + 1)
-            text = "".join(words[start : start + length]).strip()
-            yield split, f"{PSEUDO_PREFIX}{split}:{ids[row]}", text, ids[row]
-
-
-def without_held_out(corpus: Corpus, passages: Sequence[Passage]) -> Texts:
-    """The passages of each document that has held-out sentences, less any part of those."""
-    sentences = grouped(
-        (corpus.relevant(query)[0], text)
+def held_out_sentences(corpus: Corpus) -> dict[str, Sentence]:
+    """Return the queries that are sentences of their documents, by id."""
+    return {
+        query: Sentence(corpus.relevant(query)[0], text)
         for query, text in corpus.queries.items()
         if query.startswith(SENTENCE_PREFIX)
-    )
-    hidden = replace(corpus, documents={id_: corpus.documents[id_] for id_ in sentences})
-    for id_, texts in sentences.items():
-        for text in texts:  # the length stays, since passages are bounds
-            hidden.documents[id_] = hidden.documents[id_].replace(text, HIDDEN * len(text))
-    return {
-        passage.id: re.sub(rf"{HIDDEN}+\s*", "", passage.text(hidden)).strip()
-        or passage.text(corpus)  # it lies within one sentence
-        for passage in passages
-        if passage.document in sentences
     }
+
+
+def unseen_sentences(
+    sentences: Sequence[Sentence],
+    corpus: Corpus,
+    passages: Sequence[Passage],
+    other_texts: Iterable[str],
+) -> list[Sentence]:
+    """Return the sentences that nothing shows any more, once they have left their documents.
+
+    A sentence is still shown if it is repeated in any document or in `other_texts`; if it begins
+    within a title or a heading, which other passages quote; or if a passage has no other text.
+    """
+    if not sentences:
+        return []
+    names = {*corpus.titles.items(), *((one.document, one.heading) for one in passages)}
+    texts = chain(corpus.documents.values(), (name for _, name in names), other_texts)
+    repeated = _repeated([one.text for one in sentences], texts)
+    quoted = grouped(
+        (document, part) for document, name in names for part in SENTENCE_END.split(name)[1:]
+    )
+    left = passages_without(sentences, corpus, passages)
+    emptied = grouped((one.document, one) for one in passages if left.get(one.id) == "")
+
+    def is_shown(document: str, text: str) -> bool:
+        start = corpus.documents[document].find(text)
+        end = start + len(text)
+        return (
+            text in repeated
+            or any(part and text.startswith(part) for part in quoted.get(document, []))
+            or any(one.start < end and start < one.end for one in emptied.get(document, []))
+        )
+
+    return [sentence for sentence in sentences if not is_shown(*sentence)]
+
+
+def _repeated(sentences: Sequence[str], texts: Iterable[str]) -> set[str]:
+    """Return the sentences with a run of words that `texts` do not hold exactly once.
+
+    Case, spacing and punctuation do not count, and a short sentence is one run.
+    """
+    runs = {}
+    for sentence in sentences:
+        words = TERM.findall(sentence.casefold())
+        runs[sentence] = list(_runs(words, min(len(words), REPEATED_WORDS)))
+    wanted = set(chain.from_iterable(runs.values()))
+    lengths = set(map(len, wanted))
+    counts: Counter[tuple[str, ...]] = Counter()
+    for text in texts:
+        words = TERM.findall(text.casefold())
+        for length in lengths:
+            counts.update(filter(wanted.__contains__, _runs(words, length)))
+    return {sentence for sentence, own in runs.items() if {counts[run] for run in own} != {1}}
+
+
+def _runs(words: Sequence[str], length: int) -> Iterator[tuple[str, ...]]:
+    return zip(*(words[start:] for start in range(length)), strict=False)
+
+
+def documents_without(sentences: Iterable[Sentence], corpus: Corpus) -> Texts:
+    """Return each document that has any of these sentences, without them."""
+    return {id_: _closed_up(text) for id_, text in _blanked(sentences, corpus).items()}
+
+
+def passages_without(
+    sentences: Iterable[Sentence], corpus: Corpus, passages: Sequence[Passage]
+) -> Texts:
+    """Return each passage of those documents, without any part of the sentences."""
+    blanked = replace(corpus, documents=_blanked(sentences, corpus))
+    own = (passage for passage in passages if passage.document in blanked.documents)
+    return {passage.id: _closed_up(passage.text(blanked)) for passage in own}
+
+
+def _blanked(sentences: Iterable[Sentence], corpus: Corpus) -> Texts:
+    """Return the sentences' documents with those overwritten, so that passages' bounds hold."""
+    documents: Texts = {}
+    for id_, text in sentences:
+        documents[id_] = documents.get(id_, corpus.documents[id_]).replace(text, HIDDEN * len(text))
+    return documents
+
+
+def _closed_up(text: str) -> str:
+    return re.sub(rf"{HIDDEN}+\s*", "", text).strip()

@@ -2,16 +2,21 @@
 
 import hashlib
 import re
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from speakgr.data.readers.corpus import Corpus, warn_left_out
 
 PSEUDO_PREFIX = "pseudo:"  # begins the id of a held-out pseudo-query
-SENTENCE_PREFIX = f"{PSEUDO_PREFIX}sentence:"  # and of one that training never sees
+SENTENCE_PREFIX = f"{PSEUDO_PREFIX}sentence:"  # and of one that is taken out of its document
 PSEUDO_NOTE = (
-    "Recall is measured on held-out pseudo-queries, for want of real ones. They are copied from "
-    "the documents, so it measures memory of the text, and not questions, and it flatters BM25. "
-    "Give data.queries for a true figure."
+    "Recall is measured on held-out sentences of the documents, for want of real queries. Neither "
+    "training nor any scorer is shown them, but they are not questions. Give data.queries for a "
+    "realistic score."
+)
+NO_SCORE_NOTE = (
+    "No retrieval score is reported, since no test query has been measured that neither training "
+    "nor a scorer was shown. Searching works all the same. Give data.queries for a score."
 )
 
 
@@ -25,9 +30,20 @@ class Splits:
     def held_out(self) -> list[str]:
         return self.validation + self.test
 
+    def without(self, ids: Container[str]) -> "Splits":
+        parts = self.train, self.validation, self.test
+        return Splits(*([query for query in part if query not in ids] for part in parts))
 
-def has_pseudo_queries(ids: list[str]) -> bool:
+
+def has_pseudo_queries(ids: Sequence[str]) -> bool:
     return any(id_.startswith(PSEUDO_PREFIX) for id_ in ids)
+
+
+def score_note(test: Sequence[str], is_scored: bool) -> str | None:
+    """Return what a reader must know about the scores of these test queries, if anything."""
+    if not is_scored:
+        return NO_SCORE_NOTE
+    return PSEUDO_NOTE if has_pseudo_queries(test) else None
 
 
 def wording(text: str) -> str:

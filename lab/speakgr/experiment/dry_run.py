@@ -95,7 +95,8 @@ def read_size(config: Config) -> tuple[Size, Config]:
         items = fmean(len(from_query(query)[1]) for query, _ in histories)
         words = config.sids.levels * items / TOKENS_PER_WORD
     else:
-        words = fmean(len(WORD.findall(text)) for text in islice(corpus.queries.values(), 1000))
+        lengths = [len(WORD.findall(text)) for text in islice(corpus.queries.values(), 1000)]
+        words = fmean(lengths or [config.pseudo_queries.span_words])
         examples = sum(len(corpus.relevant(query)) for query in collection.splits.train)
     characters = sum(map(len, corpus.documents.values()))
     is_embedded = given is None or not config.recommends

@@ -40,14 +40,16 @@ class Evaluation:
         self.items: dict[str, list[float]] = {}  # by test query or block, for paired comparisons
 
     def add_ranking(self, found: Found, reread: Found = ()) -> None:
-        splits = self.inputs.splits
+        splits = self.inputs.collection.scored
+        self.row["queries"] = {"validation": len(splits.validation), "test": len(splits.test)}
         score = partial(self.inputs.task.score, splits.held_out)
         scores = score(found)
         if reread:
             scores["reread_mrr@10"] = score(reread)["mrr@10"]
         first_test = len(splits.validation)
-        self.items |= {name: values[first_test:] for name, values in scores.items()}
-        self.row |= summarise(self.items)
+        if splits.test:
+            self.items |= {name: values[first_test:] for name, values in scores.items()}
+            self.row |= summarise(self.items)
         if splits.validation:
             self.row["validation"] |= summarise({k: v[:first_test] for k, v in scores.items()})
         rankings = dict(zip(splits.held_out, found, strict=True))
@@ -56,19 +58,20 @@ class Evaluation:
 
     def add_search(self, search: Search, retriever: Retriever) -> None:
         task = self.inputs.task
-        splits = self.inputs.splits
-        queries = task.collection.held_out_texts
+        splits = task.collection.scored
+        queries = [task.collection.corpus.queries[query] for query in splits.held_out]
         own = own_documents(task.collection.corpus, splits.held_out)
-        generated = search.generate(task.adapt(retriever, search.sids), queries, own=own)
-        found = search.rerank(queries, generated)
-        if search.reranks:
+        blind = search.for_scoring()
+        generated = blind.generate(task.adapt(retriever, search.sids), queries, own=own)
+        found = blind.rerank(queries, generated)
+        if search.reranks and splits.test:
             tests = list(map(ranking, generated[len(splits.validation) :]))
             self.row["unreranked"] = summarise(task.score(splits.test, tests))
         gains: list[Gains] = []
         if retriever.model.vocabulary.switch:
             gains, self.row["chat"] = measure_chat(search, retriever, found)
         elif (depth := search.config.evaluation.reread) and task.has_text_queries:
-            gains = search.reread(retriever, queries, list(map(by_document, found)), depth)
+            gains = blind.reread(retriever, queries, list(map(by_document, found)), depth)
         reread = list(map(ranking, map(chain, gains, found)))  # the reordered, and then the rest
         self.add_ranking(list(map(ranking, found)), reread)
 
@@ -104,7 +107,7 @@ def measure_baseline(inputs: Inputs, search: Search, folder: Path) -> None:
     if folder.name == "base":
         evaluation.add_language(inputs.teacher)
     else:
-        queries = inputs.splits.held_out
+        queries = inputs.collection.scored.held_out
         evaluation.add_ranking(on_first(inputs.task.rank, search, folder.name, queries))
     evaluation.save()
 

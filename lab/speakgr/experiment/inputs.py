@@ -24,11 +24,11 @@ from speakgr.methods import Context
 from speakgr.model import Rollout, SidModel, ground_sids, roll_out, stop_ids
 from speakgr.model.drift import DriftText, cut_blocks
 from speakgr.model.retriever import Retriever, new_retriever
-from speakgr.runs import SIDS_FILE, Run
+from speakgr.runs import SIDS_FILE, SPLITS_FILE, Run
 from speakgr.runs.indexing import fit_sid_space
 from speakgr.runs.models import model_checksums, open_original
 from speakgr.sids import to_tokens
-from speakgr.stored import read_removed, read_stored, without
+from speakgr.stored import DOCUMENTS, read_removed, read_stored, without
 from speakgr.utils.files import Checksums, checksum
 from speakgr.utils.prompts import Prompt, Question, bundled_turns, encode_prompts
 from speakgr.utils.spans import paragraphs
@@ -161,7 +161,7 @@ def read_task(config: Config) -> tuple[Collection, Config, np.ndarray | None]:
 
 
 def read_inputs(config: Config, folder: Path | None = None) -> Inputs:
-    """Without the documents that have been removed from the run in `folder`."""
+    """Return the inputs, less the removed documents and with the queries that `folder` has."""
     choose_device(config.device)
     collection, config, given = read_task(config)
     checksums = data_checksums(collection, given)
@@ -171,20 +171,45 @@ def read_inputs(config: Config, folder: Path | None = None) -> Inputs:
         offered = without(collection, removed)
         if checksums.items() <= recorded.items():
             return inputs_for(config, offered, given, checksums)
-        # They may have left the source too, which is then split otherwise. The run keeps its own
-        # collection, and the checksum of each input that differs in nothing else.
-        stored = read_stored(folder)
-        are_same = _compare(offered, stored) | {GIVEN_ROWS: given is not None}
+        # They may have left the source too, which is then split otherwise.
+        table = {}
         if config.sids.file and given is not None:
             table = dict(zip(collection.texts, map(to_tokens, given.tolist()), strict=True))
-            kept = run.read(SIDS_FILE)
-            are_same[GIVEN_ROWS] = all(table.get(id_) == kept[id_] for id_ in stored.texts)
-        checksums |= {name: recorded[name] for name in recorded if are_same.get(name)}
-        collection = stored
+        collection, checksums = as_stored(folder, offered, checksums)
+        kept = run.read(SIDS_FILE)
+        has_same_sids = not table or all(table.get(id_) == kept[id_] for id_ in collection.texts)
+        if given is not None and has_same_sids and GIVEN_ROWS in recorded:
+            checksums[GIVEN_ROWS] = recorded[GIVEN_ROWS]
         if config.sids.grow or config.sids.file:  # the space is that which the whole corpus needed
             space = run.config.sids.model_dump(include={"levels", "codes"})
             config = config.model_copy(update={"sids": config.sids.model_copy(update=space)})
+    elif folder and holds_out_other_text(folder, checksums):
+        collection, checksums = as_stored(folder, collection, checksums)
     return inputs_for(config, collection, given, checksums)
+
+
+def holds_out_other_text(folder: Path, checksums: Checksums) -> bool:
+    """Return whether `folder` has a run whose queries are its documents' text, and not these."""
+    run = Run(folder)
+    if not (run.has(SIDS_FILE) and run.has(DOCUMENTS)):
+        return False
+    if run.manifest["checksums"]["queries"] == checksums["queries"]:
+        return False
+    return has_pseudo_queries(run.read(SPLITS_FILE, has="test")["test"])
+
+
+def as_stored(
+    folder: Path, offered: Collection, checksums: Checksums
+) -> tuple[Collection, Checksums]:
+    """Return the run's own collection, to use in place of one that is only split otherwise.
+
+    Each input that differs in nothing else gets the checksum that the run recorded. Any other
+    keeps its own, by which the run is then refused.
+    """
+    stored = read_stored(folder)
+    are_same = _compare(offered, stored)
+    recorded = Run(folder).manifest["checksums"]
+    return stored, checksums | {name: recorded[name] for name in recorded if are_same.get(name)}
 
 
 def _compare(offered: Collection, stored: Collection) -> dict[str, bool]:
@@ -212,10 +237,10 @@ def _questions(corpus: Corpus) -> dict[str, set[str]]:
 def inputs_for(
     config: Config, collection: Collection, given_rows: np.ndarray | None, checksums: Checksums
 ) -> Inputs:
-    if not collection.splits.test:
+    if not collection.passages:
         raise UserError(
-            "Every test query was for a document that has been removed, so no model can be "
-            "measured. Train a new run on the documents that are left."
+            "Every document of the run has been removed, so there is nothing to train on or to "
+            "measure. Choose another --out for a new run."
         )
     prose = load_prose(config.language_text, config.language)
     prompts = read_pool(config.language.prompts) if config.language.prompts else []

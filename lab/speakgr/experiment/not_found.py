@@ -21,18 +21,20 @@ Gains = dict[Match, float]  # of the passages that were reread for one query, be
 def measure_chat(
     search: Search, retriever: Retriever, found: MatchesByQuery
 ) -> tuple[list[Gains], JsonObject]:
-    """The gains of the passages `found` for each held-out query, and the row's `chat`.
+    """Return the gains of the passages `found` for each scored query, and the row's `chat`.
 
     A conversation must choose a passage, so it may read several of one document.
     """
     collection = search.collection
     depth = search.config.evaluation.reread or DEPTH
-    gains = search.reread(retriever, collection.held_out_texts, found, depth)
-    best = dict(zip(collection.splits.held_out, map(_best, gains), strict=True))
-    real = [query for query in collection.splits.validation if not has_pseudo_queries([query])]
+    splits = collection.scored
+    texts = [collection.corpus.queries[query] for query in splits.held_out]
+    gains = search.for_scoring().reread(retriever, texts, found, depth)
+    best = dict(zip(splits.held_out, map(_best, gains), strict=True))
+    real = [query for query in splits.validation if not has_pseudo_queries([query])]
     if len(real) >= 1 / TURNED_AWAY:
         threshold = float(np.quantile([best[query] for query in real], TURNED_AWAY))
-    else:  # held-out sentences would not do: they gain far more from a passage than questions
+    else:  # held-out sentences would not do, since they are not questions
         strays = bundled_turns("questions")  # few of which any one corpus can answer
         stray_gains = search.reread(retriever, strays, search.passages(retriever, strays), depth)
         threshold = float(np.quantile(list(map(_best, stray_gains)), 1 - CITED_STRAYS))
@@ -43,9 +45,7 @@ def measure_chat(
         return fmean(would_search(retriever.model, list(map(template.prompt, turns))))
 
     chat: JsonObject = {"threshold": threshold, "reread": depth}
-    for half, (part, queries) in enumerate(
-        [("validation", real), ("test", collection.splits.test)]
-    ):
+    for half, (part, queries) in enumerate([("validation", real), ("test", splits.test)]):
         chat[part] = {"other_turns_searched": searched(bundled_turns("held-out")[half::2])}
         if queries and not has_pseudo_queries(queries):
             chat[part] |= {

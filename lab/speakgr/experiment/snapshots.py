@@ -61,7 +61,7 @@ def token_kl(inputs: Inputs, model: SidModel, ids: list[int]) -> dict[str, list[
 def take_snapshot(inputs: Inputs, retriever: Retriever, search: Search) -> JsonObject:
     """All of a snapshot but its drift. It reads no test query, and holds none of the corpus."""
     figures = {}
-    if validation := inputs.splits.validation:
+    if validation := inputs.collection.scored.validation:
         queries = validation[:: math.ceil(len(validation) / SNAPSHOT_QUERIES)]
         scores = inputs.task.score(queries, inputs.task.rank(search, retriever, queries))
         figures = {name: fmean(values) for name, values in scores.items()}

@@ -96,14 +96,17 @@ class Task:
         return doc2query(texts, config.pseudo_queries, config.seed, device, pieces)
 
     def rank(self, search: Search, by: Ranker, queries: Sequence[str]) -> list[list[str]]:
-        """Each query's best documents, by a model or by the baseline of this name."""
+        """Return each query's best documents, to be scored, by a model or a named baseline."""
         corpus = self.collection.corpus
         texts = [corpus.queries[query] for query in queries]
         by = self.adapt(by, search.sids) if isinstance(by, Retriever) else by
-        return list(map(ranking, search.passages(by, texts, own=own_documents(corpus, queries))))
+        found = search.for_scoring().passages(by, texts, own=own_documents(corpus, queries))
+        return list(map(ranking, found))
 
     def score(self, queries: Sequence[str], found: Sequence[list[str]]) -> PerQuery:
-        """Each measure, for each query."""
+        """Return each measure for each query, and no measure if there is no query."""
+        if not queries:
+            return {}
         rankings = dict(zip(queries, found, strict=True))
         return score_queries(rankings, self.collection.corpus.judgments, queries, self.measures)
 

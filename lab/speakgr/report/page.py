@@ -10,7 +10,7 @@ from plotly.offline import get_plotlyjs
 
 from speakgr import runs
 from speakgr.config import stored_config
-from speakgr.data.splits import PSEUDO_NOTE, has_pseudo_queries
+from speakgr.data.splits import score_note
 from speakgr.report import plots
 from speakgr.report.figures import run_figures
 from speakgr.runs.results import main_rate
@@ -20,6 +20,7 @@ from speakgr.tables import (
     SMOKE_WARNING,
     VERSUS,
     marked,
+    present,
     ranking_columns,
     results_table,
 )
@@ -41,6 +42,9 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
     machines = [manifest["hardware"], *(opened.record(name)["hardware"] for name in trained)]
     splits = opened.read(runs.SPLITS_FILE, has="test")
     ranking = ranking_columns(config.task, rows)
+    is_scored = bool(present(ranking, rows))
+    queries = {part: len(ids) for part, ids in splits.items()}
+    queries |= next((row["queries"] for row in rows if "queries" in row), {})  # those scored
     tables = {
         "Test queries and test text": results_table(rows, ranking | DRIFT, intervals=True),
         "Paired with SFT at the same training settings": results_table(
@@ -60,14 +64,14 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
         manifest=manifest,
         config=config,
         warning=SMOKE_WARNING if config.model.name == "tiny" else None,
-        note=PSEUDO_NOTE if has_pseudo_queries(splits["test"]) else None,
+        note=score_note(splits["test"], is_scored),
         documents=len(opened.read(runs.SIDS_FILE)),
-        splits=splits,
+        queries=queries,
         diagnostics=opened.read(runs.DIAGNOSTICS_FILE, has="final"),
         colours=plots.method_colours(trained),
         rates=[{"method": name, "rate": main_rate(opened.settings(name))} for name in trained],
         tables={caption: marked(table, opened.folder) for caption, table in tables.items()},
-        trade_off=trade_off,
+        trade_off=trade_off if is_scored else None,
         curves=curves,
         speech={
             name: opened.read(f"{name}/{runs.SAMPLES_FILE}", has=0) for name in ["base", *trained]

@@ -7,6 +7,7 @@ from jinja2 import Template
 
 from speakgr import runs
 from speakgr.config import Config
+from speakgr.data.splits import score_note
 from speakgr.utils.files import read_json, write_json, write_text
 
 CARD = (files("speakgr.pages") / "model_card.md").read_text(encoding="utf-8")
@@ -32,12 +33,14 @@ def publish_model(method: Path, config: Config, row: runs.Row) -> None:
     write_json(folder / runs.SIDS_FILE, read_json(method.parent / runs.SIDS_FILE))
     figures = row | chat.get("test", {})
     name = config.model.name
+    test = read_json(method.parent / runs.SPLITS_FILE)["test"]
     card = Template(CARD, trim_blocks=True, keep_trailing_newline=True).render(
         original=Path(name).name if Path(name).exists() else name,
         method=method.name,
         saved=saved,
         never_merged=row["merges"] == 0,
-        figures={label: figures[key] for key, label in FIGURES.items() if key in figures},
-        splits=read_json(method.parent / runs.SPLITS_FILE),
+        figures={FIGURES[key]: figures[key] for key in FIGURES if figures.get(key) is not None},
+        queries=row["queries"]["test"],
+        note=score_note(test, is_scored=row["queries"]["test"] > 0),
     )
     write_text(folder / "README.md", card)
