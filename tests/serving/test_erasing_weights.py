@@ -18,7 +18,7 @@ from speakgr.model.pretrained import tiny_model, tiny_tokenizer
 from speakgr.runs import erasing
 from speakgr.serving import load_run
 from speakgr.stored import remove_documents
-from speakgr.utils.files import write_json
+from speakgr.utils.files import read_json, write_json
 from speakgr.utils.templates import encode_text
 from support import read_records, write_records
 
@@ -127,6 +127,7 @@ def test_every_model_and_checkpoint_loses_the_words_and_training_goes_on(root):
     assert_erased(folder)
     for method in ("sft", "gated_lora", "crn"):
         assert len(load_run(folder, method, "cpu").search("abc")) == 5
+        assert read_json(folder / method / "model/retrieval.json")["checksums"]
     up = load_file(folder / "crn/model/adapter/correction.safetensors")["up"]
     torch.testing.assert_close(up[7], up[4:7].mean(0))
     checkpoint = load_file(folder / "Averaging/checkpoint.safetensors")

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from speakgr.cli import main
+from speakgr.data.splits import NO_SCORE_NOTE, PSEUDO_NOTE
 from speakgr.errors import UserError
 from speakgr.exam import measure_answers
 from speakgr.model.answering import ANSWER_TOKENS, answer
@@ -54,7 +55,7 @@ def test_each_document_comes_once_with_the_score_and_place_of_its_best_passage(n
 
 
 def test_a_run_without_queries_says_so_in_its_report(notes_run):
-    assert "held-out pseudo-queries" in (notes_run / "report.html").read_text(encoding="utf-8")
+    assert PSEUDO_NOTE in (notes_run / "report.html").read_text(encoding="utf-8")
     with pytest.raises(UserError, match="no test query with an answer"):
         measure_answers(notes_run)
 
@@ -128,7 +129,7 @@ def test_the_commands_print_json_and_keep_control_characters_from_the_terminal(t
     run = str(tmp_path / "run")
     options = ["--methods", "sft", "--set", "sids.collisions=rerank", "--out", run]
     assert main(["run", "--profile", "smoke", "--data", str(data), *options]) == 0
-    assert "flatter" in capsys.readouterr().out
+    assert NO_SCORE_NOTE in capsys.readouterr().out
     assert main(["search", run, "<a_1> bees", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert {hit["id"]: hit["snippet"] for hit in found} == {str(k): v for k, v in texts.items()}

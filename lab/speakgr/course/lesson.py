@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from speakgr import runs
-from speakgr.config import Config, default_folder, with_overrides
+from speakgr.config import SAMPLES, Config, default_folder, with_overrides
 from speakgr.course.run import ITEMS, Run, benchmark_files, hide_progress_bars
 from speakgr.errors import UserError
 from speakgr.headless.parameters import (
@@ -52,8 +52,14 @@ def open_lesson(
         )
 
     from speakgr.experiment import run
+    from speakgr.experiment.inputs import read_task
     from speakgr.experiment.variants import row_names
 
+    if requests and config.data.source not in SAMPLES and not read_task(config)[0].splits.test:
+        raise UserError(
+            f"data: the notebooks compare retrieval scores, and {config.data.source} has no query "
+            "and no sentence to spare for one. Set data.queries, or train with `speakgr run`."
+        )
     hide_progress_bars()
     if config.model.name == "tiny":
         log.warning(SMOKE_WARNING)

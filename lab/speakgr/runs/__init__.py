@@ -181,7 +181,8 @@ class Run:
         path = self.folder / method / MEASURES_FILE
         with intact(path, AGAIN):
             measures = read_json(path, has="items")
-            return measures | {"row": upgrade.row(measures["row"], self)}
+            items = upgrade.items(measures, self)
+            return measures | {"row": upgrade.row(measures["row"], self), "items": items}
 
     def record(self, method: str) -> JsonObject:
         """Return a method's `sections`, `settings`, `version`, `code` and `hardware`."""

@@ -14,9 +14,9 @@ from speakgr.config import Config
 from speakgr.errors import UserError
 from speakgr.model import adapter, load_original
 from speakgr.model.erasing import Passages, erase_passages, reset_unused_codes
-from speakgr.model.saving import load_retriever
+from speakgr.model.saving import load_retriever, record_checksums
 from speakgr.model.vocabulary import Vocabulary, token_tables
-from speakgr.utils.files import read_tensors, write_tensors
+from speakgr.utils.files import read_json, read_tensors, write_json, write_tensors
 
 LEAST_LIKENESS = 0.5  # the cosine from which a method's tensor counts as a copy of the embeddings
 
@@ -51,6 +51,10 @@ def _erase_from_model(folder: Path, kept: Passages, removed: Passages) -> None:
     loaded = [table.detach().clone() for table in token_tables(retriever.model.lm)]
     has_correction = retriever.model.correction is not None
     del retriever  # so that its files can be replaced, and memory holds the weights only once
+    # Loading has checked the files. Their checksums would refuse them after an interruption.
+    description = read_json(folder / runs.DESCRIPTION_FILE)
+    description.pop("checksums", None)
+    write_json(folder / runs.DESCRIPTION_FILE, description)
     for path in sorted(folder.glob("model*.safetensors")):
         tensors, header = read_tensors(path)
         # transformers may rename a weight when it saves it, so the tables are known by content.
@@ -62,6 +66,7 @@ def _erase_from_model(folder: Path, kept: Passages, removed: Passages) -> None:
         tensors, header = read_tensors(path)
         _reset_correction(tensors["up"], vocabulary, kept)
         write_tensors(path, tensors, header)
+    record_checksums(folder)
 
 
 def _erase_from_checkpoint(path: Path, config: Config, kept: Passages, removed: Passages) -> None:

@@ -14,6 +14,7 @@ from speakgr.config import Config, SidSettings
 from speakgr.data.collection import Collection
 from speakgr.data.readers.places import find_file
 from speakgr.errors import UserError, intact
+from speakgr.model.embedding import Embedder
 from speakgr.runs import identity
 from speakgr.runs.models import open_embedder
 from speakgr.sids import CHUNK, RQVAE, code_use, diagnose, fit_quantiser, quantise, to_tokens
@@ -98,8 +99,18 @@ def build_index(
         )
         if rank() == 0:
             vectors = torch.cat(list(pieces))
+            if given is None:  # no SID may depend on a sentence that it is tested on
+                given = without_held_out(vectors, collection, embed).numpy()
             queries = embed([], [] if config.recommends else collection.held_out_texts)[1]
     on_first(_quantise, folder, collection, config, given, vectors, queries)
+
+
+def without_held_out(vectors: Tensor, collection: Collection, embed: Embedder) -> Tensor:
+    """Return the passages' `vectors` (passages, dimensions), made without held-out sentences."""
+    if not (shortened := collection.shortened_texts):
+        return vectors
+    rows = [row for row, id_ in enumerate(collection.texts) if id_ in shortened]
+    return vectors.index_copy(0, torch.tensor(rows), embed(list(shortened.values()), [])[0])
 
 
 def _embedded_beside(sids_file: str, folder: Path) -> dict[str, Tensor]:

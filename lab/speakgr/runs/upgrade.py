@@ -148,9 +148,39 @@ def source_name(run: "Run", path: Path) -> str:
 
 
 def row(stored: "Row", run: "Run") -> "Row":
-    """Return a row of results in today's format."""
+    """Return a row in today's format, without any score that came from text which was shown."""
     if "version" not in stored:
         stored["version"] = _first_version(run)
+    stored = _reshaped(stored, run)
+    if not _has_leaked(stored, run):
+        return stored
+
+    def blanked(metrics: JsonObject) -> JsonObject:
+        blank = {key: None if "@" in key else value for key, value in metrics.items()}
+        intervals = metrics.get("intervals", {}).items()
+        return blank | {"intervals": {key: ends for key, ends in intervals if "@" not in key}}
+
+    parts = {part: blanked(stored[part]) for part in ("validation", "versus_sft") if stored[part]}
+    return blanked(stored) | parts | {"unreranked": None}
+
+
+def items(measures: JsonObject, run: "Run") -> dict[str, list[float]]:
+    """Return the `items` of a `measures.json`, without the scores that `row` leaves out."""
+    has_leaked = _has_leaked(measures["row"], run)
+    return {key: own for key, own in measures["items"].items() if not (has_leaked and "@" in key)}
+
+
+def _has_leaked(stored: "Row", run: "Run") -> bool:
+    """Return whether a row was scored on the documents' own text by version 0.2 or before.
+
+    Those tested on spans that training overlapped, or on sentences that every scorer could read.
+    """
+    if "queries" in stored or stored.get("mrr@10") is None or not run.has("splits.json"):
+        return False
+    return any(id_.startswith("pseudo:") for id_ in run.read("splits.json", has="test")["test"])
+
+
+def _reshaped(stored: "Row", run: "Run") -> "Row":
     if "unreranked" in stored or "validation" not in stored:  # today's, or a correction's
         return stored
     stored["unreranked"] = None
@@ -185,14 +215,14 @@ def mend(run: "Run", collection: "Collection") -> None:
         can_be_measured = name in run.trained or name not in run.manifest["methods"]
         if not (can_be_measured and run.has(name, "measures.json")):
             continue
-        if "removed" in (measures := run.measures(name)):  # as today's have
-            continue
-        if (
+        measures = run.measures(name)
+        was_wrong = "removed" not in measures and (  # which today's have
             is_misspelt
             or measures["row"]["unreranked"]
             or any(line.rsplit(" ", 3)[0] in own for _, line in read_lines(ranking))
             or (name == "bm25" and any(map(UNREAD_BY_BM25.search, corpus.documents.values())))
-        ):
+        )
+        if was_wrong or _has_leaked(run.read(f"{name}/measures.json")["row"], run):
             ranking.with_name("measures.json").unlink()
     if is_misspelt:
         write_text(judged, qrels)

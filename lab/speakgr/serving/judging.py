@@ -7,7 +7,7 @@ from speakgr.data.collection import Collection
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.places import find_file
 from speakgr.data.readers.sources import with_queries
-from speakgr.data.splits import wording
+from speakgr.data.splits import has_pseudo_queries, wording
 from speakgr.measure.retrieval import DEPTH, own_documents, score_queries, summarise
 from speakgr.runs import Run
 from speakgr.runs.paths import named_encoding
@@ -39,10 +39,19 @@ def search_file(
 
     trained = _trained_on(opened, stored)
     judged = list(filter(corpus.relevant, ids))
-    unseen = [id_ for id_ in judged if wording(corpus.queries[id_]) not in trained]
-    if seen := len(judged) - len(unseen):
+    untrained = [id_ for id_ in judged if wording(corpus.queries[id_]) not in trained]
+    if seen := len(judged) - len(untrained):
         log.info(
             "%d of the %d judged queries trained the run, and are not scored.", seen, len(judged)
+        )
+    held_out = (id_ for id_ in stored.splits.held_out if has_pseudo_queries([id_]))
+    sentences = {wording(stored.corpus.queries[id_]) for id_ in held_out}
+    unseen = [id_ for id_ in untrained if wording(corpus.queries[id_]) not in sentences]
+    if quoted := len(untrained) - len(unseen):
+        log.info(
+            "%d of the judged queries are held-out text of the documents, which this search "
+            "reads whole. They are not scored; the run's own table has their score.",
+            quoted,
         )
     if not unseen:
         return results, None
