@@ -14,9 +14,10 @@ from IPython.core.inputtransformer2 import TransformerManager
 from speakgr.cli import main
 from speakgr.course import reference_run
 from speakgr.course.run import Run
+from speakgr.headless.folder import notebooks_folder
 from speakgr.headless.runner import find, recording
 from speakgr.report.plots import FIT
-from speakgr.utils.files import notebooks_folder, read_json
+from speakgr.utils.files import read_json
 from support import read_records
 
 COURSE = find([], everything=True)

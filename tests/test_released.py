@@ -24,11 +24,12 @@ from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.experiment.reuse import as_made_before
 from speakgr.experiment.variants import resolve_variants
+from speakgr.headless.folder import notebooks_folder
 from speakgr.recommending import recommend
 from speakgr.report import write_report
 from speakgr.runs import Run, identity, open_run, upgrade
 from speakgr.serving import load_chat, load_run
-from speakgr.utils.files import bundled, notebooks_folder, read_json, write_json
+from speakgr.utils.files import bundled, read_json, write_json
 from speakgr.version import VERSION
 from support import read_records
 

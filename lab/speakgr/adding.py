@@ -15,6 +15,7 @@ from torch import Tensor
 
 from speakgr import runs
 from speakgr.config import Config, FlatSettings, flatten, with_overrides
+from speakgr.data.checksums import checksum
 from speakgr.data.collection import Collection, collect
 from speakgr.data.merging import changed_documents, listed, merge, read_offered, resolved
 from speakgr.data.splits import has_pseudo_queries
@@ -46,7 +47,7 @@ from speakgr.search import Search
 from speakgr.sids import quantise, quantise_beside
 from speakgr.stored import ERASED, passages_to_erase, read_removed, read_stored, unerased, without
 from speakgr.utils import processes
-from speakgr.utils.files import JsonObject, checksum, write_json, write_tensors
+from speakgr.utils.files import JsonObject, write_json, write_tensors
 
 SOURCES_FILE = "sources.json"
 # The new run keeps its parent's settings, but for those that were about the parent's own corpus.

@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from speakgr import runs
+from speakgr.data.checksums import Checksums, checksum
 from speakgr.data.collection import Collection, passages_of
 from speakgr.data.passages import Passage
 from speakgr.data.pseudo_queries import StoredExamples
 from speakgr.data.readers.corpus import Corpus, Texts, respelt
 from speakgr.data.readers.sources import load_corpus
+from speakgr.data.reading import read_jsonl
 from speakgr.data.splits import Splits
+from speakgr.data.writing import write_jsonl
 from speakgr.errors import UserError, intact
 from speakgr.measure.retrieval import own_documents, trec_qrels
 from speakgr.runs import upgrade
 from speakgr.utils import files
-from speakgr.utils.files import Checksums
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -43,14 +45,14 @@ def write_collection(folder: Path, collection: Collection) -> None:
     corpus = collection.corpus
     tests = collection.splits.test
     write_queries(folder, collection)
-    files.write_jsonl(folder / TEST_QUERIES, ({"id": q, "text": corpus.queries[q]} for q in tests))
+    write_jsonl(folder / TEST_QUERIES, ({"id": q, "text": corpus.queries[q]} for q in tests))
     files.write_text(folder / TEST_QRELS, trec_qrels(corpus.judgments, tests))
-    files.write_jsonl(folder / PASSAGES, map(asdict, collection.passages))
+    write_jsonl(folder / PASSAGES, map(asdict, collection.passages))
     titles = {id_: {"title": title} for id_, title in corpus.titles.items()}
     documents = (
         {"id": id_, "text": text} | titles.get(id_, {}) for id_, text in corpus.documents.items()
     )
-    files.write_jsonl(folder / DOCUMENTS, documents)
+    write_jsonl(folder / DOCUMENTS, documents)
 
 
 def write_queries(folder: Path, collection: Collection) -> None:
@@ -66,7 +68,7 @@ def write_queries(folder: Path, collection: Collection) -> None:
         }
         for id_ in splits.train + splits.held_out
     )
-    files.write_jsonl(folder / QUERIES, records)
+    write_jsonl(folder / QUERIES, records)
     given = folder / GIVEN_PSEUDO_QUERIES
     if collection.given_pseudo_queries or given.exists():
         StoredExamples.write(given, collection.given_pseudo_queries)
@@ -82,12 +84,12 @@ def _read_collection(folder: Path, removed: Checksums, with_queries: bool) -> Co
     run = runs.Run(folder)
     corpus = Corpus()
     with intact(folder / DOCUMENTS):
-        for _, record in files.read_jsonl(folder / DOCUMENTS):
+        for _, record in read_jsonl(folder / DOCUMENTS):
             corpus.documents[record["id"]] = record["text"]
             if "title" in record:
                 corpus.titles[record["id"]] = record["title"]
         given = run.manifest["checksums"]["documents"]
-        if not removed and files.checksum(corpus.documents) != given:
+        if not removed and checksum(corpus.documents) != given:
             raise ValueError("these are not the documents that the run was given")
     splits = Splits([], [], [])
     if with_queries and run.has(QUERIES):
@@ -107,7 +109,7 @@ def _read_queries(folder: Path, corpus: Corpus) -> Splits:
     with intact(folder / runs.SPLITS_FILE):
         splits = Splits(**files.read_json(folder / runs.SPLITS_FILE))
     with intact(folder / QUERIES):
-        for place, record in files.read_jsonl(folder / QUERIES):
+        for place, record in read_jsonl(folder / QUERIES):
             corpus.add_query(record["id"], record["text"], place, record["answers"])
             corpus.judgments[record["id"]] = record["judgments"]
         if not corpus.queries.keys() >= {*splits.train, *splits.held_out}:
@@ -176,7 +178,7 @@ def remove_documents(run: str | Path, ids: Iterable[str]) -> None:
                 f"{folder} has no document {unknown[0]!r}. Nothing was removed; "
                 f"{DOCUMENTS} lists the ids."
             )
-        removed |= {id_: files.checksum(documents[id_]) for id_ in asked if id_ in documents}
+        removed |= {id_: checksum(documents[id_]) for id_ in asked if id_ in documents}
         files.write_json(folder / runs.REMOVED_FILE, removed)
         erase_removed(folder)
 
@@ -205,8 +207,8 @@ def erase_removed(folder: Path) -> None:
     for path in [sids, *folder.glob(f"*/{runs.MODEL_FOLDER}/{runs.SIDS_FILE}")]:
         files.write_json(path, table)
     if (path := folder / runs.PSEUDO_QUERIES_FILE).exists():
-        records = (record for _, record in files.read_jsonl(path))
-        files.write_jsonl(path, (record for record in records if record["document"] in table))
+        records = (record for _, record in read_jsonl(path))
+        write_jsonl(path, (record for record in records if record["document"] in table))
     write_collection(folder, kept)
 
 
@@ -253,7 +255,7 @@ def _read_from_source(run: runs.Run, documents: Checksums) -> Texts:
             unasked = config.data.model_copy(update={"queries": None, "judgments": None})
             source = load_corpus(config.data.source, unasked)
     found = source.only(
-        id_ for id_, sum_ in documents.items() if files.checksum(source.documents.get(id_)) == sum_
+        id_ for id_, sum_ in documents.items() if checksum(source.documents.get(id_)) == sum_
     )
     if missing := sorted(documents.keys() - found.documents.keys()):
         log.warning(

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from speakgr.course.exercises import check
+from speakgr.headless.folder import notebooks_folder
 from speakgr.measure.answers import f1
 from speakgr.measure.distance import InitialSigns
 from speakgr.measure.retrieval import NEXT_ITEM_MEASURES, score_queries
-from speakgr.utils.files import notebooks_folder
 
 PAGE = (Path(__file__).parents[2] / "docs/teaching.md").read_text(encoding="utf-8")
 NAMES = runpy.run_path(str(notebooks_folder() / "exercises.py"))

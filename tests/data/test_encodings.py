@@ -15,8 +15,8 @@ from speakgr.data.readers.benchmarks import read_benchmarks
 from speakgr.data.readers.given import read_embeddings, read_sids
 from speakgr.data.readers.interactions import read_histories, read_interactions
 from speakgr.data.readers.sources import load_corpus
+from speakgr.data.reading import read_data_text
 from speakgr.errors import UserError
-from speakgr.utils.files import read_data_text
 
 TEXTS = {
     "cp1250": "Příliš žluťoučký kůň",

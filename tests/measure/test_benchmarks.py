@@ -8,6 +8,7 @@ import torch
 from speakgr import benchmarking
 from speakgr.cli import main
 from speakgr.config import stored_config
+from speakgr.data.checksums import checksum
 from speakgr.data.readers.benchmarks import Benchmark, Item, read_benchmarks
 from speakgr.errors import UserError
 from speakgr.experiment import run
@@ -15,7 +16,7 @@ from speakgr.measure.benchmarks import score_items
 from speakgr.measure.scoreboard import scoreboard
 from speakgr.model.pretrained import load_original
 from speakgr.report.standings import standings
-from speakgr.utils.files import checksum, read_json, write_json
+from speakgr.utils.files import read_json, write_json
 from support import ARCHITECTURES, disturb, make_pair, own_logits, write_records
 
 CHOICE = {"query": "Which?", "choices": ["a", "b", "c", "d"], "gold": 0}

@@ -8,12 +8,12 @@ import torch.nn.functional as F
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from speakgr.headless.folder import notebooks_folder
 from speakgr.measure.distance import InitialSigns
 from speakgr.methods import Step
 from speakgr.model.saving import load_retriever, save_retriever
 from speakgr.model.weights import move_back, shared_weights
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
-from speakgr.utils.files import notebooks_folder
 from support import (
     ARCHITECTURES,
     disturb,

@@ -10,6 +10,7 @@ import pytest
 
 from speakgr.cli import main
 from speakgr.course import reference_run
+from speakgr.data.writing import write_jsonl
 from speakgr.errors import UserError
 from speakgr.experiment.variants import resolve_variants
 from speakgr.report.claim_measures import measures_of
@@ -27,7 +28,6 @@ from speakgr.report.claims import (
     summary,
 )
 from speakgr.runs import export_results, identity
-from speakgr.utils.files import write_jsonl
 
 HOLDS = "holds"
 NOISY = "too noisy to tell"

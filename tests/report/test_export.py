@@ -12,6 +12,7 @@ from copied_runs import copy_run, edit
 from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.course import reference_run
+from speakgr.data.writing import write_jsonl
 from speakgr.experiment import run
 from speakgr.methods import BUILT_IN
 from speakgr.report.colours import COLOURS, SPARE_COLOURS
@@ -19,7 +20,7 @@ from speakgr.report.export import as_csv
 from speakgr.report.names import METHODS, display_name, heading, shown_column
 from speakgr.runs import export_results, open_run
 from speakgr.runs.results import BASELINES
-from speakgr.utils.files import bundled, write_jsonl
+from speakgr.utils.files import bundled
 from support import read_records
 
 

@@ -8,13 +8,14 @@ from safetensors.torch import load_file
 
 from speakgr.cli import main
 from speakgr.config import load_config
+from speakgr.data.checksums import checksum
 from speakgr.errors import UserError
 from speakgr.exam import measure_answers
 from speakgr.experiment import run
 from speakgr.methods import Method, SpeakGR
 from speakgr.serving import load_run
 from speakgr.stored import read_stored, remove_documents
-from speakgr.utils.files import bundled, checksum, read_json, write_json, write_text
+from speakgr.utils.files import bundled, read_json, write_json, write_text
 from support import read_records, write_records
 
 SECRET = " ".join(f"The zyxwv vault {n} opens to zyxwv words at zyxwv {n}." for n in range(40))

@@ -8,16 +8,10 @@ import torch
 from filelock import FileLock
 
 from speakgr.cli import main
+from speakgr.data.reading import read_bytes, read_jsonl
+from speakgr.data.writing import fill_in
 from speakgr.errors import UserError
-from speakgr.utils.files import (
-    fill_in,
-    read_bytes,
-    read_jsonl,
-    read_tensors,
-    replacing,
-    write_tensors,
-    write_text,
-)
+from speakgr.utils.files import read_tensors, replacing, write_tensors, write_text
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

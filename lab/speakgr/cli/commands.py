@@ -13,6 +13,7 @@ from speakgr.data.passages import cut_passages
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import NO_SCORE_NOTE, PSEUDO_NOTE, score_note, split_queries
+from speakgr.headless.folder import notebooks_folder
 from speakgr.headless.parameters import (
     named_settings,
     read_overrides,
@@ -20,7 +21,7 @@ from speakgr.headless.parameters import (
 )
 from speakgr.report.standings import PEER_RULE, standings
 from speakgr.tables import markdown
-from speakgr.utils.files import notebooks_folder, read_json
+from speakgr.utils.files import read_json
 
 SCRIPTS = ("reverse_kl.py", "sweep.py")  # which a copy of the course needs
 

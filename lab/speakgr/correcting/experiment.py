@@ -15,9 +15,11 @@ from speakgr.config import Config, load_config, with_overrides
 from speakgr.correcting import tuition
 from speakgr.correcting.marks import changes, first_lines, mark, marks_by_part
 from speakgr.correction import load_correction
+from speakgr.data.checksums import checksum
 from speakgr.data.pairs import Pair, read_pairs, with_unseen
 from speakgr.data.prose import load_prose
 from speakgr.data.readers.benchmarks import read_benchmarks
+from speakgr.data.writing import write_jsonl
 from speakgr.errors import UserError, intact
 from speakgr.experiment.reuse import as_made_before, begin_training, claim
 from speakgr.experiment.variants import Variant, assigned, distinct
@@ -32,7 +34,7 @@ from speakgr.runs.models import model_checksums, open_original
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.stopping import holding_signals
 from speakgr.utils import processes
-from speakgr.utils.files import JsonObject, checksum, replacing, write_jsonl
+from speakgr.utils.files import JsonObject, replacing
 from speakgr.utils.templates import Template, encode_within
 from speakgr.version import VERSION
 

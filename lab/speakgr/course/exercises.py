@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from speakgr.errors import UserError, cause_of
-from speakgr.utils.files import notebooks_folder
+from speakgr.headless.folder import notebooks_folder
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from speakgr.config import PseudoQuerySettings
+from speakgr.data.pieces import in_pieces
 from speakgr.data.pseudo_queries import Example
 from speakgr.errors import loading, refuse_missing_folder
-from speakgr.utils.pieces import in_pieces
 from speakgr.utils.sequences import batched
 
 SAMPLES = 128  # drawn at once; each holds its own cache of its document

@@ -8,8 +8,8 @@ from speakgr.data.readers.columns import Column, select
 from speakgr.data.readers.delimited import has_tabbed_header
 from speakgr.data.readers.places import find_file
 from speakgr.data.readers.records import SUFFIXES, as_text, as_words, read_records
+from speakgr.data.reading import read_lines, suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.files import read_lines, suffix_of
 from speakgr.utils.prompts import (
     ANY_PASSAGE_QUESTIONS,
     Prompt,

@@ -17,8 +17,8 @@ from types import CodeType, FunctionType, ModuleType
 import psutil
 
 from speakgr import losses
+from speakgr.data.checksums import checksum
 from speakgr.errors import UserError
-from speakgr.utils.files import checksum
 
 # The library's half of the package and the lab's. A wheel installs both into one folder.
 HALVES = {Path(losses.__file__).parent, Path(__file__).parents[1]}

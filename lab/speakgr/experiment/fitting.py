@@ -10,6 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from speakgr import runs
+from speakgr.data.writing import append_jsonl, write_jsonl
 from speakgr.experiment.inputs import Inputs
 from speakgr.experiment.snapshots import take_snapshot
 from speakgr.experiment.variants import Variant
@@ -27,7 +28,6 @@ from speakgr.training.loop import Record, TrainingState, start_training, train
 from speakgr.training.stopping import holding_signals
 from speakgr.training.tracking import tracked
 from speakgr.utils import processes
-from speakgr.utils.files import append_jsonl, write_jsonl
 
 PAPERS_PROBE = 25  # the step at which the paper reports the collapse
 log = logging.getLogger(__name__)

@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from speakgr.config import Config, SidSettings
+from speakgr.data.checksums import Checksums, checksum
 from speakgr.data.collection import Collection
 from speakgr.data.prompts import build_pool, passage_prompts, read_pool
 from speakgr.data.prose import Prose, load_prose
@@ -29,7 +30,6 @@ from speakgr.runs.indexing import fit_sid_space
 from speakgr.runs.models import model_checksums, open_original
 from speakgr.sids import to_tokens
 from speakgr.stored import DOCUMENTS, read_removed, read_stored, without
-from speakgr.utils.files import Checksums, checksum
 from speakgr.utils.prompts import Prompt, Question, bundled_turns, encode_prompts
 from speakgr.utils.spans import paragraphs
 from speakgr.utils.templates import Template, Tokenizer, encode_within, make_template

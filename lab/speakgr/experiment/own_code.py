@@ -22,6 +22,7 @@ from typing import Any
 
 import torch
 
+from speakgr.data.checksums import checksum
 from speakgr.experiment.code import (
     file_checksums,
     first_line,
@@ -29,7 +30,6 @@ from speakgr.experiment.code import (
     speakgr_namespaces,
     tree_checksum,
 )
-from speakgr.utils.files import checksum
 
 STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from speakgr import runs
 from speakgr.config import Config
+from speakgr.data.checksums import Checksums
 from speakgr.data.doc2query import load_doc2query
 from speakgr.data.stages import Batches
 from speakgr.experiment.evaluation import measure_baseline, measure_method
@@ -26,7 +27,7 @@ from speakgr.runs.indexing import build_index
 from speakgr.runs.results import BASELINES, Row, sft_peer, write_results
 from speakgr.search import Search
 from speakgr.stored import erase_removed, read_removed, write_collection, write_queries
-from speakgr.utils.files import Checksums, JsonObject, read_json
+from speakgr.utils.files import JsonObject, read_json
 from speakgr.utils.processes import on_first
 from speakgr.version import VERSION
 

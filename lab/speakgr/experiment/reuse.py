@@ -8,13 +8,14 @@ from pathlib import Path
 
 from speakgr import runs
 from speakgr.config import Config, with_defaults, with_overrides
+from speakgr.data.checksums import Checksums
 from speakgr.errors import UserError
 from speakgr.experiment.code import library_checksum
 from speakgr.experiment.variants import Variant, named_settings, require_distinct
 from speakgr.measure.machine import choose_device, describe_hardware
 from speakgr.runs import Run, identity, upgrade
 from speakgr.runs.paths import leads_to, places_of
-from speakgr.utils.files import Checksums, JsonObject, write_json
+from speakgr.utils.files import JsonObject, write_json
 from speakgr.version import VERSION
 
 LIBRARIES = ("torch", "transformers", "accelerate", "sentence-transformers", "ir-measures")

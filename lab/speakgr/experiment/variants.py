@@ -21,6 +21,7 @@ from speakgr.config import (
     setting_defaults,
     with_overrides,
 )
+from speakgr.data.checksums import checksum
 from speakgr.errors import UserError
 from speakgr.experiment.method_file import MethodFile
 from speakgr.experiment.own_code import own_checksum
@@ -29,7 +30,7 @@ from speakgr.methods.combined import Combined, parts_of
 from speakgr.runs import identity, upgrade
 from speakgr.runs.results import BASELINES
 from speakgr.training.tracking import require_tracker
-from speakgr.utils.files import JsonObject, checksum
+from speakgr.utils.files import JsonObject
 
 PART = re.compile(rf"(?:({'|'.join(BUILT_IN)})|(.+?\.py):(\w+))(\+(?=.)|(?=@)|$)")
 Request = str | Method | tuple[str | Method, ...]  # a tuple's parts train together

@@ -16,10 +16,11 @@ from filelock import FileLock, Timeout
 from speakgr import runs
 from speakgr.config import default_folder
 from speakgr.errors import UserError
+from speakgr.headless.folder import notebooks_folder
 from speakgr.headless.kernel import execute, shared_kernel
 from speakgr.headless.parameters import REFERENCE, lesson_config
 from speakgr.headless.website import INDEX_PAGE, Links, title_of, write_index, write_page
-from speakgr.utils.files import bundled, notebooks_folder
+from speakgr.utils.files import bundled
 
 CONFIG_PARAMETERS = ("profile", "data", "model", "seed", "overrides")
 COURSE_LENGTH = 6  # the notebooks that `make run` fits into half an hour

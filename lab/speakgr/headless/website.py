@@ -19,12 +19,13 @@ from pygments.formatters import HtmlFormatter
 
 from speakgr import runs
 from speakgr.config import flatten
+from speakgr.headless.folder import notebooks_folder
 from speakgr.headless.formulas import Formulas
 from speakgr.headless.markdown import markdown_html
 from speakgr.headless.widgets import replace_widgets
 from speakgr.report.page import PAGES, figure_html
 from speakgr.report.plots import FIT
-from speakgr.utils.files import bundled, notebooks_folder, write_text
+from speakgr.utils.files import bundled, write_text
 
 PLOTLY = "application/vnd.plotly.v1+json"
 Links = dict[str, str]  # each notebook's title, by its file's stem

@@ -12,18 +12,12 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from speakgr.config import Config, FlatSettings, flatten, stored_config
+from speakgr.data.checksums import checksum
+from speakgr.data.reading import read_jsonl
 from speakgr.errors import UserError, intact
 from speakgr.runs import upgrade
 from speakgr.runs.paths import find_inputs, leads_to, without_folders
-from speakgr.utils.files import (
-    PARTIAL,
-    JsonObject,
-    checksum,
-    read_json,
-    read_jsonl,
-    replacing,
-    write_json,
-)
+from speakgr.utils.files import PARTIAL, JsonObject, read_json, replacing, write_json
 from speakgr.utils.sequences import grouped
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import Any
 
 from speakgr import runs
 from speakgr.config import FlatSettings, flatten, setting_defaults
+from speakgr.data.checksums import checksum
 from speakgr.errors import UserError
 from speakgr.runs import Run, identity
-from speakgr.utils.files import checksum
 
 # A change in these sections may change a run's documents, model, splits or SIDs.
 INPUT_SECTIONS = ("task", "data", "language", "model", "sids", "pseudo_queries", "recommend")

@@ -12,6 +12,7 @@ from torch import Tensor
 from speakgr import runs
 from speakgr.config import Config, SidSettings
 from speakgr.data.collection import Collection
+from speakgr.data.pieces import in_pieces
 from speakgr.data.readers.places import find_file
 from speakgr.errors import UserError, intact
 from speakgr.model.embedding import Embedder
@@ -19,7 +20,6 @@ from speakgr.runs import identity
 from speakgr.runs.models import open_embedder
 from speakgr.sids import CHUNK, RQVAE, code_use, diagnose, fit_quantiser, quantise, to_tokens
 from speakgr.utils.files import JsonObject, read_tensors, write_json, write_tensors
-from speakgr.utils.pieces import in_pieces
 from speakgr.utils.processes import on_first, rank
 
 MOST_CODES = 1024  # that `sids.per_code` asks for; k-means and the SID rows grow with them

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from speakgr import runs
 from speakgr.config import Config
+from speakgr.data.checksums import Checksums, checksum
 from speakgr.errors import UserError, refuse_missing_folder
 from speakgr.measure.machine import choose_device, in_bfloat16
 from speakgr.model import Retriever, SidModel, load_original
 from speakgr.model.embedding import Embedder, load_embedder
 from speakgr.model.saving import load_retriever
-from speakgr.utils.files import Checksums, checksum
 from speakgr.utils.templates import Tokenizer, make_template
 
 Speaker = tuple[SidModel, Tokenizer]

@@ -10,12 +10,13 @@ from typing import Any, Literal
 import pandas as pd
 
 from speakgr import runs
+from speakgr.data.checksums import checksum
 from speakgr.errors import UserError, intact
 from speakgr.measure.intervals import seed_interval
 from speakgr.runs import Row, Run
 from speakgr.runs.grid import Grid
 from speakgr.runs.results import COMPARISONS, compare, items_of
-from speakgr.utils.files import checksum, parse_json, read_text
+from speakgr.utils.files import parse_json, read_text
 from speakgr.utils.sequences import grouped
 
 Split = Literal["test", "validation"]

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from speakgr.config import SAMPLES, FlatSettings, flatten, setting_defaults, stored_config
+from speakgr.data.reading import read_jsonl, read_lines
 from speakgr.errors import UserError, intact
 from speakgr.runs.identity import binding
 from speakgr.runs.paths import absolute, input_names, located
-from speakgr.utils.files import JsonObject, read_jsonl, read_lines, read_text, write_text
+from speakgr.utils.files import JsonObject, read_text, write_text
 
 if TYPE_CHECKING:
     from speakgr.data.collection import Collection

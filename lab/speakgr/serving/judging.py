@@ -7,13 +7,14 @@ from speakgr.data.collection import Collection
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.places import find_file
 from speakgr.data.readers.sources import with_queries
+from speakgr.data.reading import read_jsonl
 from speakgr.data.splits import has_pseudo_queries, wording
 from speakgr.measure.retrieval import DEPTH, own_documents, score_queries, summarise
 from speakgr.runs import Run
 from speakgr.runs.paths import named_encoding
 from speakgr.serving.searching import Found, LoadedRun, check_k
 from speakgr.stored import GIVEN_PSEUDO_QUERIES, read_stored
-from speakgr.utils.files import JsonObject, read_jsonl
+from speakgr.utils.files import JsonObject
 
 log = logging.getLogger(__name__)
 

@@ -1,21 +1,17 @@
 """Read files with errors that name the line, and write them whole or not at all."""
 
 import codecs
-import hashlib
-import io
 import json
 import os
 import shutil
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
-from tqdm import tqdm
 
 from speakgr.errors import UserError, intact
 
@@ -32,10 +28,7 @@ BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "UTF-16",
 }
 SHOWN_CHARACTERS = 40  # on each side of a byte that cannot be decoded
-MOST_FILE_BYTES = 8 * 2**30  # a file is held in memory
 CHECKSUM = "crc32"  # in the header of a file of tensors
-MOST_PACKING = 100  # ordinary text is packed to a third or a tenth
-Checksums = dict[str, str]  # by the name of what each was taken of
 JsonObject = dict[str, Any]
 
 
@@ -49,56 +42,9 @@ def bundled(name: str) -> Path:
 SAMPLE_FOLDER = bundled("sample")
 
 
-def notebooks_folder() -> Path:
-    """Return the folder of the course, which a wheel carries inside the package too."""
-    return bundled("").parent / "notebooks"
-
-
-def checksum(value: object) -> str:
-    """Return the SHA-256 of anything that fits in JSON."""
-    digest = hashlib.sha256()
-    for piece in json.JSONEncoder().iterencode(value):
-        digest.update(piece.encode())
-    return digest.hexdigest()
-
-
 def unpacked(path: Path) -> Path:
     """Return the path without any suffix of compression."""
     return path.with_suffix("") if path.suffix.lower() in PACKED else path
-
-
-def suffix_of(path: Path) -> str:
-    """Return the suffix that names the format: `.csv` for a.csv and for A.CSV.gz."""
-    return unpacked(path).suffix.lower()
-
-
-def read_bytes(path: Path, most: int = MOST_FILE_BYTES) -> bytes:
-    """Return the file's content, decompressed, if that is no more than `most` bytes."""
-    from xopen import xopen
-
-    too_large = UserError(f"{path} holds more than {most:,} bytes. Split it, or give a part of it.")
-    content = io.BytesIO()
-    try:
-        if path.stat().st_size > most:
-            raise too_large
-        with path.open("rb") as packed, xopen(packed, "rb", threads=0) as file:
-            while content.write(file.read(2**20)):
-                if content.tell() > most:
-                    raise too_large
-                if content.tell() > 2**26 + MOST_PACKING * packed.tell():
-                    raise UserError(
-                        f"{path} unpacks to over {MOST_PACKING} times its size. If it is meant "
-                        "to, decompress it yourself."
-                    )
-    except UserError:
-        raise
-    except MemoryError as error:
-        raise UserError(f"{path} does not fit in memory. Free some, or give a part.") from error
-    except Exception as error:  # each decompressor raises kinds of its own
-        if cause := getattr(error, "strerror", None):
-            raise UserError(f"{path}: {cause}. Check the path.") from error
-        raise UserError(f"{path} cannot be decompressed ({error}). Fetch it again.") from error
-    return content.getvalue()
 
 
 def decode(content: bytes, path: Path, encoding: str = "UTF-8") -> str:
@@ -141,32 +87,6 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path}: {error.strerror}. Check the path.") from error
 
 
-def read_data_text(path: Path, encoding: str | None, most: int = MOST_FILE_BYTES) -> str:
-    """Return the text of a data file, which may be compressed.
-
-    `encoding` is the setting `data.encoding`. It applies only to a file that is not UTF-8, since
-    one run reads many files, and a user's old spreadsheet seldom shares its encoding with the rest.
-    """
-    content = read_bytes(path, most)
-    if encoding:
-        with suppress(UserError):
-            return decode(content, path)
-    try:
-        return decode(content, path, encoding or "UTF-8")
-    except UserError as error:
-        raise UserError(
-            f"{error} A command that takes settings can instead be told the file's encoding, as in "
-            "--set data.encoding=cp1252 for Western European Windows; docs/data.md lists others."
-        ) from error
-
-
-def read_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[str, str]]:
-    """Yield each line that is not blank, after its place, `path, line N`, for use in messages."""
-    for number, line in enumerate(read_data_text(path, encoding).split("\n"), start=1):
-        if line.strip():
-            yield f"{path}, line {number}", line
-
-
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Return the pairs as a dict, refusing a repeated key, of which Python would keep the last."""
     if len(found := dict(pairs)) < len(pairs):
@@ -197,12 +117,6 @@ def read_json(path: Path, has: str | int | None = None) -> Any:
         if has is not None and content[has] is None:
             raise KeyError(has)
     return content
-
-
-def read_jsonl(path: Path, encoding: str | None = None) -> Iterator[tuple[str, Any]]:
-    """Yield each record of a JSON Lines file, after its place."""
-    for place, line in read_lines(path, encoding):
-        yield place, parse_json(line.strip(), path, place)
 
 
 def _tensors_checksum(tensors: "dict[str, Tensor]", header: dict[str, str]) -> str:
@@ -236,7 +150,8 @@ def read_tensors(
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write `path` into a `UserError`."""
     try:
         yield
     except (OSError, SafetensorError) as error:
@@ -252,7 +167,7 @@ def replacing(path: Path) -> Iterator[Path]:
     workshop = path.with_name(path.name + PARTIAL)
     shutil.rmtree(workshop, ignore_errors=True)
     try:
-        with _writing(path):
+        with writing(path):
             workshop.mkdir(parents=True)
             yield workshop / path.name
             for written in filter(Path.is_file, workshop.rglob("*")):
@@ -266,19 +181,6 @@ def replacing(path: Path) -> Iterator[Path]:
         shutil.rmtree(workshop, ignore_errors=True)
 
 
-def fill_in(paths: Sequence[Path], write: Callable[[int], None], name: str) -> None:
-    """Call `write(index)`, which must write all or nothing, for each path that does not exist.
-
-    A process passes over what another is writing. Then it waits for those, in case that one dies.
-    """
-    for waits in (False, True):
-        for index, path in enumerate(tqdm(paths, name, disable=waits or len(paths) < 2)):
-            if not path.exists():
-                with suppress(Timeout), FileLock(f"{path}.lock", blocking=waits):
-                    if not path.exists():
-                        write(index)
-
-
 def write_text(path: Path, text: str | Iterable[str]) -> None:
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines([text] if isinstance(text, str) else text)
@@ -286,15 +188,6 @@ def write_text(path: Path, text: str | Iterable[str]) -> None:
 
 def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
-
-
-def write_jsonl(path: Path, records: Iterable[object]) -> None:
-    write_text(path, (json.dumps(record, ensure_ascii=False) + "\n" for record in records))
-
-
-def append_jsonl(path: Path, record: object) -> None:
-    with _writing(path), path.open("a", encoding="utf-8", newline="\n") as file:
-        file.write(json.dumps(record, ensure_ascii=False) + "\n")
 
 
 def write_tensors(

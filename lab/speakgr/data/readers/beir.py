@@ -13,8 +13,9 @@ from speakgr.data.readers.queries import (
     judgment_records,
     query_records,
 )
+from speakgr.data.writing import write_jsonl
 from speakgr.errors import UserError
-from speakgr.utils.files import unpacked, write_jsonl
+from speakgr.utils.files import unpacked
 
 CORPUS_FILE = "corpus.jsonl"
 

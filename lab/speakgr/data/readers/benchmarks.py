@@ -12,8 +12,9 @@ from speakgr.data.readers.columns import Cells, Column, select
 from speakgr.data.readers.corpus import required
 from speakgr.data.readers.places import files_under, find_file
 from speakgr.data.readers.records import SUFFIXES, as_answers, filled, parsed, peek, read_records
+from speakgr.data.reading import suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.files import SAMPLE_FOLDER, locate, suffix_of, unpacked
+from speakgr.utils.files import SAMPLE_FOLDER, locate, unpacked
 
 LETTERS = tuple("ABCDEFGHIJ")
 COLUMNS = {

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from speakgr.data.readers.columns import Column, Columns, Records, count_known
 from speakgr.data.readers.places import beginning
+from speakgr.data.reading import read_data_text, suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.files import read_data_text, suffix_of
 
 DELIMITERS = ",;\t|"
 HEADER_LINES = 20  # the header is looked for among this many

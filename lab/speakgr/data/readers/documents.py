@@ -17,8 +17,9 @@ from speakgr.data.readers.records import (
     peek,
     read_records,
 )
+from speakgr.data.reading import read_data_text, suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.files import read_data_text, suffix_of, unpacked
+from speakgr.utils.files import unpacked
 
 TEXT_SUFFIXES = (".txt", ".md")
 MOST_DOCUMENT_BYTES = 4 * MOST_CHARACTERS  # the most that UTF-8 could take

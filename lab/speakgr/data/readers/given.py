@@ -15,8 +15,8 @@ from speakgr.data.readers.documents import TEXT_SUFFIXES
 from speakgr.data.readers.places import beginning, find_file
 from speakgr.data.readers.records import DELIMITED, as_id, parsed, read_records, read_whole_json
 from speakgr.data.readers.steps import STEP_COLUMNS, read_steps
+from speakgr.data.reading import read_bytes, suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.files import read_bytes, suffix_of
 
 MOST_CODES = 65_536
 MOST_PLAIN_CODES = 8192  # more than a published codebook has, and fewer than a vocabulary

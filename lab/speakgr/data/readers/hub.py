@@ -13,7 +13,8 @@ from speakgr.data.readers.documents import read_documents
 from speakgr.data.readers.places import download
 from speakgr.data.readers.records import numbered, peek
 from speakgr.data.readers.squad import parse_squad
-from speakgr.utils.files import fill_in, replacing
+from speakgr.data.writing import fill_in
+from speakgr.utils.files import replacing
 from speakgr.utils.sequences import grouped
 
 

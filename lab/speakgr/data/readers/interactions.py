@@ -21,8 +21,9 @@ from speakgr.data.readers.records import (
 )
 from speakgr.data.readers.steps import STEP_COLUMNS, USER, Steps, read_steps
 from speakgr.data.readers.times import TIME_COLUMNS, read_moments, time_columns
+from speakgr.data.reading import read_lines, suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.files import SAMPLE_FOLDER, locate, read_lines, suffix_of, unpacked
+from speakgr.utils.files import SAMPLE_FOLDER, locate, unpacked
 from speakgr.utils.sequences import grouped
 
 ITEM_IDS = ("item", "item_id", "parent_asin", "asin", "product_id", "movie_id", "business_id")

@@ -9,8 +9,9 @@ from speakgr.data.readers.columns import Records
 from speakgr.data.readers.corpus import Corpus, required, with_title
 from speakgr.data.readers.places import fetching
 from speakgr.data.readers.records import as_answers, numbered
+from speakgr.data.reading import read_jsonl
 from speakgr.errors import UserError
-from speakgr.utils.files import locate, read_jsonl
+from speakgr.utils.files import locate
 
 LOCAL_FILE = "nq-open/nq-open-oracle.jsonl.gz"
 URL = (

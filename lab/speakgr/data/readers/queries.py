@@ -20,8 +20,8 @@ from speakgr.data.readers.records import (
     read_records,
     read_whole_json,
 )
+from speakgr.data.reading import read_lines, suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.files import read_lines, suffix_of
 
 SPLIT_NAMES = {"train": "train", "test": "test"}
 SPLIT_NAMES |= dict.fromkeys(("dev", "val", "valid", "validation"), "validation")

@@ -13,15 +13,9 @@ from speakgr.data.readers.columns import Columns, Records, count_known, plain
 from speakgr.data.readers.corpus import checked_text
 from speakgr.data.readers.delimited import Headless, read_delimited
 from speakgr.data.readers.places import beginning
+from speakgr.data.reading import read_bytes, read_data_text, read_jsonl, read_lines, suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.files import (
-    parse_json,
-    read_bytes,
-    read_data_text,
-    read_jsonl,
-    read_lines,
-    suffix_of,
-)
+from speakgr.utils.files import parse_json
 
 DELIMITED = (".csv", ".tsv", ".inter", ".item")  # the last two are RecBole's
 JSON_LINES = (".jsonl", ".ndjson")

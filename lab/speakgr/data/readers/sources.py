@@ -22,9 +22,10 @@ from speakgr.data.readers.places import files_under, find_file, or_packed
 from speakgr.data.readers.queries import add_judgments, add_queries, judgment_records, query_records
 from speakgr.data.readers.records import begins_as_json, json_records, read_whole_json
 from speakgr.data.readers.squad import is_squad, parse_squad
+from speakgr.data.reading import suffix_of
 from speakgr.errors import UserError
 from speakgr.utils.copies import is_near
-from speakgr.utils.files import SAMPLE_FOLDER, locate, suffix_of
+from speakgr.utils.files import SAMPLE_FOLDER, locate
 
 FORMATS = (
     "a CSV, TSV, JSON, JSON Lines or Parquet file, a folder of .txt or .md files, a BEIR folder, "

@@ -13,7 +13,8 @@ from speakgr.data.readers.columns import Cells
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.irds import entries
 from speakgr.data.readers.places import fetching
-from speakgr.utils.files import fill_in, read_jsonl, write_jsonl
+from speakgr.data.reading import read_jsonl
+from speakgr.data.writing import fill_in, write_jsonl
 
 MS_MARCO = "irds:msmarco-document"
 NQ = "google-research-datasets/natural_questions"

@@ -11,8 +11,8 @@ from typing import Any
 
 from speakgr.data.readers.columns import Records
 from speakgr.data.readers.places import beginning
+from speakgr.data.reading import read_data_text
 from speakgr.errors import UserError
-from speakgr.utils.files import read_data_text
 
 STARTS = {
     "documents": r"(<[^<>]*>\s*)*?<doc[\s>][\s\S]*<docno",

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from torch import Tensor
 
+from speakgr.data.checksums import checksum
+from speakgr.data.writing import fill_in
 from speakgr.utils import processes
-from speakgr.utils.files import checksum, fill_in, read_tensors, write_tensors
+from speakgr.utils.files import read_tensors, write_tensors
 from speakgr.utils.sequences import Item, batched
 
 
