@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from speakgr import runs
-from speakgr.config import Config, FlatSettings, flatten, with_overrides
+from speakgr.config import Config, FlatSettings, flatten, setting_defaults, with_overrides
 from speakgr.data.checksums import checksum
 from speakgr.data.collection import Collection, collect
 from speakgr.data.merging import changed_documents, listed, merge, read_offered, resolved
@@ -118,7 +118,8 @@ def add_documents(
     folder = Path(out)
     if parent.folder.resolve() == folder.resolve():
         raise UserError(f"{folder} is the run to add to, and stays as it is. Choose another --out.")
-    config = _settings(parent, str(documents), flatten(overrides or {}))
+    reading = _reading_settings(parent, runs.Run(folder))
+    config = _settings(parent, str(documents), reading | flatten(overrides or {}))
     [variant] = resolve_variants([method or parent.choose_method()], config, parent.folder)
     if not variant.method.trains_on or {MERGES, FOLDS_ADAPTER} <= set(variant.method.roles):
         raise UserError(
@@ -238,6 +239,17 @@ def _student(inputs: Inputs, start: Path, old: Collection, sids: Tensor) -> Retr
     return inputs.grounded(student, sids, len(old.passages))
 
 
+def _reading_settings(parent: runs.Run, out: runs.Run) -> FlatSettings:
+    """Return how to read the new files: as `out` began to, or else as the parent's user chose."""
+    if out.has(runs.MANIFEST_FILE):
+        values = out.config.values()
+    else:
+        asked = parent.manifest["asked"]
+        chosen = {key: value for key, value in parent.config.values().items() if key in asked}
+        values = setting_defaults() | chosen
+    return {key: values[key] for key in ("data.encoding", "data.query_ids")}
+
+
 def _settings(parent: runs.Run, documents: str, overrides: FlatSettings) -> Config:
     processes.require_one("speakgr add")
     if frozen := [key for key in overrides if key in FROZEN]:
@@ -261,7 +273,7 @@ def _check_room(
 ) -> np.ndarray | None:
     """Refuses new passages that the model has no SIDs for. Returns the rows that the user gave."""
     settings = config.sids
-    given = read_given_rows(settings, list(new.corpus.documents))
+    given = read_given_rows(config, list(new.corpus.documents))
     if settings.file and given is not None:
         if given.shape[1] != settings.levels or given.max() >= settings.codes:
             raise UserError(

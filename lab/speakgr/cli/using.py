@@ -15,6 +15,7 @@ from speakgr.cli.printing import print_json
 from speakgr.config import DataSettings, checking_settings
 from speakgr.data.readers.places import find_file
 from speakgr.errors import UserError
+from speakgr.runs.paths import named_encoding
 
 GREETING = "Type a message. An empty line starts a new conversation, and Ctrl-D ends."
 log = logging.getLogger(__name__)
@@ -61,7 +62,9 @@ def recommend(arguments: argparse.Namespace) -> None:
     if arguments.histories:
         from speakgr.data.readers.interactions import read_histories
 
-        histories = read_histories(find_file(arguments.histories, "--histories")).histories
+        path = find_file(arguments.histories, "--histories")
+        encoding = named_encoding(runs.Run(arguments.run).manifest)
+        histories = read_histories(path, encoding).histories
     from speakgr.recommending import recommend_many
 
     method = runs.Run(arguments.run).choose_method(arguments.method)

@@ -49,7 +49,7 @@ class Exam:
     """What every model is asked, and the text on which its drift is measured."""
 
     def __init__(self, pairs: list[Pair], config: Config) -> None:
-        prose = load_prose(config.language_text, config.language)
+        prose = load_prose(config.language_text, config.language, config.data.encoding)
         self.pairs = pairs
         self.base, tokenizer = open_original(config)
         self.template = tuition.question_template(tokenizer, config)
@@ -75,8 +75,8 @@ def correct(
     run = runs.Run(out)
     config = as_made_before(with_overrides(config, {"task": "correction"}), run.folder)
     variants = distinct([_variant(name, config) for name in methods])
-    chosen = read_benchmarks(benchmarks, items, config.data.split_seed)
-    pairs = read_pairs(config.data.source)
+    chosen = read_benchmarks(benchmarks, items, config.data.split_seed, config.data.encoding)
+    pairs = read_pairs(config.data.source, config.data.encoding)
     exam = Exam(with_unseen(pairs), config)
     layers = len(exam.base.layers)
     for variant in variants:

@@ -145,7 +145,7 @@ def collect(
     taken: Sequence[str] = (),
 ) -> Collection:
     """`corpus` is the part of `whole` to keep. No passage gets one of the ids `taken`."""
-    given = read_pseudo_queries(pseudo.file, whole) if pseudo.file else []
+    given = read_pseudo_queries(pseudo.file, whole, settings.encoding) if pseudo.file else []
     given = [example for example in given if example[1] in corpus.documents]
     passages = passages_of(corpus, settings, sids, taken)
     if len(passages) > len(corpus.documents):

@@ -46,11 +46,11 @@ class Pair:
         return max(len(re.findall(r"\S.*", answer)) for answer in self.answers)
 
 
-def read_pairs(name: str) -> list[Pair]:
+def read_pairs(name: str, encoding: str | None = None) -> list[Pair]:
     path = SAMPLE_FOLDER / "exam.jsonl" if name == "sample" else find_file(name, "PAIRS")
     pairs: dict[str, Pair] = {}
     unanswered = []
-    for place, row in select(read_records(path, COLUMNS), COLUMNS):
+    for place, row in select(read_records(path, encoding, COLUMNS), COLUMNS):
         part = as_words(row.get("part"), "part", place).lower() or "trained"
         if part not in PARTS:
             raise UserError(

@@ -21,11 +21,11 @@ from speakgr.utils.spans import questions, spans
 Example = tuple[str, str]  # a query's text, and the id of the document that it should find
 
 
-def read_pseudo_queries(name: str, corpus: Corpus) -> list[Example]:
+def read_pseudo_queries(name: str, corpus: Corpus, encoding: str | None = None) -> list[Example]:
     """JSON Lines of `{"_id": document id, "queries": [text, …]}`, or a run's own file."""
     path = find_file(name, "pseudo_queries.file")
     examples = []
-    for place, record in read_jsonl(path):
+    for place, record in read_jsonl(path, encoding):
         if isinstance(record, dict) and record.keys() == {"document", "text"}:
             record = {"_id": record["document"], "queries": [record["text"]]}
         document = as_id(required(record, "_id", object, place), place)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from speakgr.config import Config, SidSettings
+from speakgr.config import Config
 from speakgr.data.checksums import Checksums, checksum
 from speakgr.data.collection import Collection
 from speakgr.data.prompts import build_pool, passage_prompts, read_pool
@@ -146,16 +146,19 @@ def data_checksums(collection: Collection, given_rows: np.ndarray | None) -> Che
     return {name: checksum(content) for name, content in contents.items()}
 
 
-def read_given_rows(settings: SidSettings, documents: list[str]) -> np.ndarray | None:
-    if settings.file:
-        return read_sids(settings.file, documents)
-    return read_embeddings(settings.embeddings, documents) if settings.embeddings else None
+def read_given_rows(config: Config, documents: list[str]) -> np.ndarray | None:
+    """Return the SIDs or the embeddings that the user gave for these documents, if any."""
+    if config.sids.file:
+        return read_sids(config.sids.file, documents, config.data.encoding)
+    if config.sids.embeddings:
+        return read_embeddings(config.sids.embeddings, documents, config.data.encoding)
+    return None
 
 
 def read_task(config: Config) -> tuple[Collection, Config, np.ndarray | None]:
     """The data, `config` with the SID space that they need, and the user's own rows, if any."""
     collection, config = TASKS[config.task].read(config)
-    given = read_given_rows(config.sids, list(collection.corpus.documents))
+    given = read_given_rows(config, list(collection.corpus.documents))
     sids = fit_sid_space(collection, config.sids, given)
     return collection, config.model_copy(update={"sids": sids}), given
 
@@ -242,8 +245,9 @@ def inputs_for(
             "Every document of the run has been removed, so there is nothing to train on or to "
             "measure. Choose another --out for a new run."
         )
-    prose = load_prose(config.language_text, config.language)
-    prompts = read_pool(config.language.prompts) if config.language.prompts else []
+    encoding = config.data.encoding
+    prose = load_prose(config.language_text, config.language, encoding)
+    prompts = read_pool(config.language.prompts, encoding) if config.language.prompts else []
     teacher, tokenizer = open_original(config)
     texts = _drift_texts(config, prose, teacher, tokenizer)
     task = TASKS[config.task](config, collection)

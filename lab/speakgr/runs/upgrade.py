@@ -27,6 +27,7 @@ FORMAT_VERSION = 3
 # its whole section is new. No line ever changes.
 BEFORE: FlatSettings = {
     "task": "retrieval",
+    "data.encoding": "cp1252",  # for a file that was not UTF-8
     "data.held_out": "spans",
     "data.markdown": False,
     "data.passage_overlap": 0.2,
@@ -94,6 +95,10 @@ def manifest(stored: JsonObject, folder: Path) -> JsonObject:
         added["asked"] = [key for key, value in settings.items() if not _was_default(key, value)]
     if settings["sids.embedder"] in WITHOUT_PROMPTS:  # so that old and new seeds can be averaged
         settings.setdefault("sids.document_prompt", None)
+    if "data.encoding" not in settings and settings.get("data.query_ids", "checked") == "checked":
+        # Its judgments passed the check of their day, which today's might refuse, as ids.
+        settings["data.query_ids"] = "as_written"
+        added["asked"] = [key for key in (stored | added)["asked"] if key != "data.query_ids"]
     config = stored_config(BEFORE | settings)
     added["config"] = config.model_dump(mode="json")
     checksums = stored["checksums"].items()  # version 0.2 listed its edited modules among them
