@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from speakgr.errors import UserError
-from speakgr.losses import chunked_kl
 from speakgr.model import network
 from speakgr.model.network import BeamDecoder, Decoder, SidModel
 from speakgr.model.packing import pack
@@ -139,59 +138,24 @@ def test_bfloat16_is_close_and_leaves_the_weights_in_float32():
     assert rounded.lm.dtype == torch.float32
 
 
-def with_and_without_onednn(monkeypatch, compute):
-    """Return what `compute` gives by each route, having checked which one it took."""
-    found = []
-    for threshold in (1, network.ONEDNN_WEIGHTS):
-        monkeypatch.setattr(network, "ONEDNN_WEIGHTS", threshold)
-        with patch.object(network.F, "linear", wraps=network.F.linear) as linear:
-            found.append(compute())
-        assert any(call.args[0].is_mkldnn for call in linear.call_args_list) == (threshold == 1)
-    return found
-
-
-needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
-
-
-@needs_onednn
-@pytest.mark.parametrize("shape", [(1,), (7,), (2, 5)])
-@pytest.mark.parametrize("frozen", [None, "head", "states"])
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+@pytest.mark.parametrize("shape", [(), (0,), (1,), (7,), (2, 5)])
 @pytest.mark.parametrize("rows", [slice(3, 259), torch.tensor([260, 5, 5])])
-def test_onednn_gives_the_plain_product_and_its_gradients(monkeypatch, shape, frozen, rows):
-    model = make_pair(tie_word_embeddings=False)[1].model
-    head = model.lm.get_output_embeddings().weight.requires_grad_(frozen != "head")
-    # Wider than the head reads, as under a correction, so that its input is not contiguous.
-    states = torch.randn(*shape, 40, requires_grad=frozen != "states")
-
-    def compute():
-        logits = model.head(states, rows)
-        trained = [part for part in (states, head) if part.requires_grad]
-        return logits, torch.autograd.grad(logits.sin().sum(), trained)
-
-    torch.testing.assert_close(*with_and_without_onednn(monkeypatch, compute))
-
-
-@needs_onednn
-@pytest.mark.parametrize("frozen", [True, False])
-def test_onednn_survives_the_recomputation_of_the_chunked_kl(monkeypatch, frozen):
-    teacher, retriever = make_pair()
-    student = retriever.model.requires_grad_(not frozen)
-    heads = [partial(model.head, rows=slice(0, 259)) for model in (teacher, student)]
-    original, states = torch.randn(7, 32), torch.randn(7, 32, requires_grad=True)
-    trained = [states] if frozen else [states, student.lm.get_output_embeddings().weight]
-
-    def compute():
-        kl = chunked_kl(heads[0], original, heads[1], states, chunk_size=3)
-        return kl, torch.autograd.grad(kl, trained)
-
-    torch.testing.assert_close(*with_and_without_onednn(monkeypatch, compute))
-
-
-@pytest.mark.parametrize("shape", [(), (0,)])
-def test_a_large_head_takes_a_single_state_or_none(monkeypatch, shape):
+def test_a_large_head_gives_the_plain_product_through_onednn(monkeypatch, shape, rows):
     monkeypatch.setattr(network, "ONEDNN_WEIGHTS", 1)
     model = make_pair()[1].model
-    states = torch.randn(*shape, 32, requires_grad=True)
-    model.head(states, slice(0, 9)).sum().backward()
-    expected = model.lm.get_output_embeddings().weight[:9].sum(0).expand_as(states)
-    torch.testing.assert_close(states.grad, expected)
+    # Wider than the head reads, as under a correction, so that its input is not contiguous.
+    states = torch.randn(*shape, 40)
+    with torch.no_grad(), patch.object(network.F, "linear", wraps=network.F.linear) as linear:
+        logits = model.head(states, rows)
+    assert linear.call_args.args[0].is_mkldnn == (shape not in [(), (0,)])
+    weight = model.lm.get_output_embeddings().weight[rows]
+    torch.testing.assert_close(logits, states[..., :32] @ weight.T)
+
+
+def test_a_large_head_works_under_torch_func(monkeypatch):
+    monkeypatch.setattr(network, "ONEDNN_WEIGHTS", 1)
+    model = make_pair()[1].model
+    gradient = torch.func.grad(lambda states: model.head(states, slice(0, 9)).sum())
+    expected = model.lm.get_output_embeddings().weight[:9].sum(0).expand(3, 32)
+    torch.testing.assert_close(gradient(torch.randn(3, 32)), expected)

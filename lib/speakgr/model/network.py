@@ -225,14 +225,16 @@ def _project(states: Tensor, weight: Tensor) -> Tensor:
 
 
 def _suits_onednn(states: Tensor, weight: Tensor) -> bool:
-    """Return whether this is a large float32 product on a CPU.
+    """Return whether this is a large float32 product on a CPU, which needs no gradient.
 
     torch gives those to MKL, which on AMD's processors has less than half of oneDNN's speed.
+    oneDNN's tensors have no second derivative and do not work under `torch.func`.
     """
     return (
         states.is_cpu
         and states.dtype == torch.float32
-        and states.dim() > 1  # oneDNN has no backward pass for a single vector
+        and not torch.is_grad_enabled()
+        and states.dim() > 1
         and states.numel() > 0
         and weight.numel() >= ONEDNN_WEIGHTS
         and torch.backends.mkldnn.is_available()
