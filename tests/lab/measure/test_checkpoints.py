@@ -209,7 +209,7 @@ def test_a_resumed_trainer_takes_up_the_controller_where_it_was(tmp_path):
 
 
 def test_the_manuals_example_runs_in_ten_lines(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/usage.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/usage.md").read_text(encoding="utf-8")
     example = re.search(r"```python\n(from speakgr.callbacks.*?)```", page, re.DOTALL)[1]
     (tmp_path / "example.py").write_text(example, encoding="utf-8")
     stock = trainer(tmp_path, max_steps=3)

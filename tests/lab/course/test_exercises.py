@@ -10,7 +10,7 @@ from speakgr.measure.answers import f1
 from speakgr.measure.distance import InitialSigns
 from speakgr.measure.retrieval import NEXT_ITEM_MEASURES, score_queries
 
-PAGE = (Path(__file__).parents[2] / "docs/teaching.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/teaching.md").read_text(encoding="utf-8")
 NAMES = runpy.run_path(str(notebooks_folder() / "exercises.py"))
 EXERCISES = {name: cases for name, cases in NAMES.items() if name.startswith("my_")}
 SOLUTIONS = re.search(r"## Solutions.*?```python\n(.*?)```", PAGE, re.DOTALL)[1]

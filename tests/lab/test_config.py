@@ -60,6 +60,6 @@ def test_bad_settings_are_named(overrides, message):
 
 
 def test_the_manual_lists_every_setting_and_no_other():
-    manual = (Path(__file__).parents[1] / "docs/settings.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text(encoding="utf-8")
     listed = re.findall(r"^\| `([\w.]+)` \|", manual.partition("## Settings")[2], re.MULTILINE)
     assert sorted(listed) == sorted(setting_defaults())

@@ -294,7 +294,7 @@ def test_a_claims_commands_ask_for_the_runs_that_it_is_judged_on(number, monkeyp
 
     monkeypatch.setattr("speakgr.experiment.run", stop)
     monkeypatch.setattr("speakgr.correcting.experiment.correct", stop)
-    monkeypatch.chdir(Path(__file__).parents[2])
+    monkeypatch.chdir(Path(__file__).parents[3])
     lines = re.findall(r"speakgr ((?:run|correct) .*)", commands(number).replace("$seed", "0"))
     assert lines
     for line in lines:
