@@ -25,7 +25,7 @@ from speakgr.utils.files import bundled
 
 Check = Mapping[str, Any]
 Seed = Mapping[str, Measures]  # of one run, by method
-Pair = tuple[list[float], list[float]]  # a measure of one run, and what it is compared with
+Sides = tuple[list[float], list[float]]  # a measure of one run, and what it is compared with
 
 STATED = tomllib.loads((bundled("reference") / "claims.toml").read_text(encoding="utf-8"))
 CLAIMS = STATED["claims"]
@@ -121,7 +121,7 @@ def _apply_check(check: Check, seeds: Sequence[Seed]) -> Iterator[Row]:
             }
 
 
-def _pairs(check: Check, method: str, seeds: Sequence[Seed]) -> list[Pair]:
+def _pairs(check: Check, method: str, seeds: Sequence[Seed]) -> list[Sides]:
     """Return the two sides of the comparison, for each seed that has both."""
     own_seeds = list(seeds)
     if check.get("other_seed"):
@@ -135,7 +135,7 @@ def _pairs(check: Check, method: str, seeds: Sequence[Seed]) -> list[Pair]:
     return pairs
 
 
-def estimate(check: Check, pairs: Sequence[Pair]) -> Estimate:
+def estimate(check: Check, pairs: Sequence[Sides]) -> Estimate:
     """Return the check's quantity, with Student's interval over seeds, or for one seed a paired
     bootstrap over its items.
 
@@ -159,7 +159,7 @@ def estimate(check: Check, pairs: Sequence[Pair]) -> Estimate:
     return Estimate(value, low, high) if 0 < high - low < math.inf else Estimate(value)
 
 
-def _has_enough_evidence(check: Check, pairs: Sequence[Pair]) -> bool:
+def _has_enough_evidence(check: Check, pairs: Sequence[Sides]) -> bool:
     """Return whether an interval would rest on more than a few items."""
     items = len(pairs[0][0])
     if items == 1:  # a value for the whole run, which only seeds can give an interval
