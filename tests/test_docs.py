@@ -72,7 +72,7 @@ def over_seeds(columns, order="base bm25 dense sft speakgr adaptive nullspace"):
 def results_tables():
     """Each page's sections, with the tables of results that they hold, in order."""
     brief = {"mrr@10": "MRR@10", "fkl": "FKL"}
-    headline = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reread", "fkl": "FKL"}
+    headline = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reranked", "fkl": "FKL"}
     drifts = {"fkl_reduction": VERSUS["fkl_reduction"], "other_text_fkl": "FKL, LAMBADA"}
     drifts |= OTHER_DRIFT | {"sid_mass": "SID mass"}
     reading = {"gold_f1": "Right passage", "retrieved_f1": "Own passage", "none_f1": "No passage"}
@@ -81,7 +81,7 @@ def results_tables():
     long = {"recall@10": "Recall@10"} | brief | {"perplexity": "Perplexity"}
     graded = {"ndcg@10": "nDCG@10"} | brief
     return {
-        "README.md": {"Results": [over_seeds(headline, README_ROWS)]},
+        "README.md": {"Your own files": [over_seeds(headline, README_ROWS)]},
         "docs/results.md": {
             "XQuAD on three seeds": [
                 over_seeds(headline),
@@ -132,10 +132,12 @@ def test_the_page_of_claims_is_what_its_command_writes(monkeypatch):
     monkeypatch.setattr(Path, "write_text", lambda path, text, **_: written.update({path: text}))
     monkeypatch.setattr(go.Figure, "write_image", lambda _, path: written.update({path: None}))
     runpy.run_path(str(ROOT / "data/reference/reproduction.py"))
-    page = ROOT / "docs/reproduction.md"
+    page, readme = ROOT / "docs/reproduction.md", ROOT / "README.md"
     assert written[page] == page.read_text(encoding="utf-8")
+    assert written[readme] == readme.read_text(encoding="utf-8")
+    assert "Ours, NQ" in written[readme]
     assert len(re.findall(r"(?m)^\| [SOC]\d+ ", written[page])) == 19
-    assert written.keys() - {page} == set(ROOT.glob("docs/*.svg"))
+    assert written.keys() - {page, readme} == set(ROOT.glob("docs/*.svg"))
 
 
 def test_the_table_of_trials_has_their_figures():

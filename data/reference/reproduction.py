@@ -1,27 +1,161 @@
-"""Write docs/reproduction.md and the manual's figures from our study. Drawing needs Chromium."""
+"""Write docs/reproduction.md, the README's replication and the manual's figures from our runs.
 
+Drawing the figures needs Chrome or Chromium.
+"""
+
+import json
+import re
 from pathlib import Path
 
-from speakgr.report.claims import findings, open_study, summary
+import pandas as pd
+import plotly.graph_objects as go
+
+from speakgr.course import paper, reference_run
+from speakgr.report.claim_tables import claim_table, verdict_sentences
+from speakgr.report.claims import CLAIMS, NOT_TESTED, commands, findings, open_study, summary
+from speakgr.report.names import METHODS
 from speakgr.report.plots import curves, trade_off
 from speakgr.runs import open_run
-from speakgr.tables import frame_table, markdown
+from speakgr.runs.opened import Results
+from speakgr.tables import Table, markdown, results_table
 
 HERE = Path(__file__).parent
-DOCS = HERE.parents[1] / "docs"
-MAIN = ["bm25", "sft", "speakgr", "adaptive", "nullspace"]
-
-table = markdown(frame_table(summary(findings(open_study())).rename(columns=str.capitalize)))
-page = (HERE / "reproduction.template").read_text(encoding="utf-8").format(table=table)
-(DOCS / "reproduction.md").write_text(page, encoding="utf-8")
-
-xquad = open_run(HERE / "xquad-seeds/seed-0")
-figures = {
-    "headline": trade_off(xquad.table().query("method in @MAIN"), "mrr@10"),
-    "xquad": trade_off(xquad.table(), "mrr@10", intervals=False),
-    "drift": curves(open_run(HERE / "squad").curves(), "fkl"),
-    "office": trade_off(open_run(HERE / "office").table(), "ndcg@10"),
+ROOT = HERE.parents[1]
+MAIN = ["sft", "speakgr", "adaptive"]
+# The settings' names on the page. All have the same model.
+SETTINGS = {
+    "nq-open": "NQ",
+    "xquad": "XQuAD",
+    "amazon-office": "Amazon Office",
+    "cehri_exam.json": "The authors' exam",
 }
-figures["headline"].update_annotations(font_size=14)
+COLUMNS = {
+    "recall@10": "Recall@10",
+    "mrr@10": "MRR@10",
+    "fkl": "FKL",
+    "fkl_reduction": "FKL removed",
+    "perplexity": "Perplexity",
+    "top1_agreement": "Top-1",
+    "sid_mass": "SID mass",
+}
+IN_README = re.compile(r"(?<=<!-- replication -->\n).*(?=<!-- end of replication -->)", re.DOTALL)
+
+
+def our_table(study: dict[str, Results]) -> Table:
+    """Return each method's means over seeds, on both corpora of the replication."""
+    rows = []
+    for corpus in ("NQ", "XQuAD"):
+        for row in study[corpus].rows():
+            name = f"{corpus}: {METHODS[row['method']]}"
+            if row["method"] in MAIN:
+                rows.append(row | {"method": name + seeds_of(row)})
+            else:  # it trains nothing, so it is the same under every seed
+                rows.append(row | {"method": name, "intervals": {}})
+    with_intervals = ["recall@10", "mrr@10", "fkl", "fkl_reduction"]
+    return results_table(rows, COLUMNS, intervals=with_intervals, heading="Corpus and method")
+
+
+def seeds_of(row: dict) -> str:
+    """Return a remark such as `, 3 seeds`."""
+    seeds = row.get("seeds", 1)
+    return f", {seeds} seeds" if seeds > 1 else ", 1 seed"
+
+
+def paper_rows(setting: str) -> list[dict]:
+    """Return the paper's rows for one of its six settings, with the fraction of FKL removed."""
+    reported = paper()["results"][setting]
+    rows = [{"method": method} | reported[method] for method in MAIN]
+    for row in rows[1:]:
+        row["fkl_reduction"] = 1 - row["fkl"] / reported["sft"]["fkl"]
+    return rows
+
+
+def brief_table(groups: dict[str, list[dict]]) -> Table:
+    """Return the measures that the paper's main table has, for each named group of rows."""
+    rows = [
+        row | {"method": f"{name}: {METHODS[row['method']]}"}
+        for name, own in groups.items()
+        for row in own
+    ]
+    columns = {key: COLUMNS[key] for key in ("recall@10", "fkl", "fkl_reduction", "perplexity")}
+    return results_table(rows, columns, heading="Run")
+
+
+def claim_section(found: pd.DataFrame, number: str) -> str:
+    """Return a claim's part of the page: the paper's result, ours, the verdict and the commands."""
+    claim = CLAIMS[number]
+    table = claim_table(found, number)
+    parts = [
+        f"### {number}. {claim['says']}",
+        f"The paper: {claim['paper']}",
+        markdown(table) if len(table) > 1 else "",
+        "\n".join(f"- **{sentence}**" for sentence in verdict_sentences(found, number)),
+        claim.get("note", ""),
+        f"```bash\n{commands(number)}\n```",
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def count_verdicts(judged: pd.DataFrame) -> str:
+    """Return two sentences that count the verdicts."""
+    effect = judged["effect"].value_counts()
+    as_large = sum(judged["size"] == "holds")
+    return (
+        f"For {effect.get('holds', 0)} of them we see the same effect, and for {as_large} of those "
+        f"it is as large as in the paper. Of the others, {effect.get('does not hold here', 0)} do "
+        f"not hold here, {effect.get('too noisy to tell', 0)} are too noisy to tell, and "
+        f"{effect.get(NOT_TESTED, 0)} are not tested here."
+    )
+
+
+def readme_part(study: dict[str, Results]) -> str:
+    """Return the paper's rows beside ours, and the first of the fixed prompts with its answers."""
+    groups = {}
+    for setting in ("MS MARCO, Qwen3-0.6B", "NQ, Qwen3-0.6B"):
+        groups[f"Paper, {setting.partition(',')[0]}"] = paper_rows(setting)[:2]
+    for corpus in ("NQ", "XQuAD"):
+        rows = [row for row in study[corpus].rows() if row["method"] in MAIN[:2]]
+        groups[f"Ours, {corpus}{seeds_of(rows[-1])}"] = rows
+
+    run = reference_run("replication/nq/seed-0")
+    lines = [f"{'Prompt':<12}{run.prompts[0]}"]
+    for method in ("base", "sft", "speakgr"):
+        said = run.read(f"{method}/samples.json")[0]["text"]
+        lines.append(f"{METHODS[method]:<12}{json.dumps(said, ensure_ascii=False)}")
+    answers = "\n".join(lines)
+    return f"{markdown(brief_table(groups))}\n\n```text\n{answers}\n```\n"
+
+
+def collapse_figure(results: Results) -> go.Figure:
+    """Draw perplexity and Recall@10 by step, on validation data, with the range over seeds."""
+    steps = results.curves().query("method in @MAIN")
+    snapshots = steps["snapshot"].dropna()
+    steps = steps.assign(**{"recall@10": snapshots.map(lambda taken: taken["recall@10"])})
+    figure = curves(steps, "perplexity", "recall@10", names=METHODS)
+    figure.update_yaxes(type="log", dtick=1, title="Perplexity (log scale)", col=1)
+    return figure.update_layout(width=800, height=340)
+
+
+study = {SETTINGS[name.partition(",")[0]]: results for name, results in open_study().items()}
+found = findings(study)
+judged = summary(found)
+template = (HERE / "reproduction.template").read_text(encoding="utf-8")
+page = template.format(
+    results=markdown(our_table(study)),
+    paper=markdown(brief_table({name: paper_rows(name) for name in paper()["results"]})),
+    counts=count_verdicts(judged),
+    summary=markdown([["Claim", "Says", "Effect", "Size"], *judged.to_numpy().tolist()]),
+    claims="\n\n".join(claim_section(found, number) for number in CLAIMS),
+)
+(ROOT / "docs/reproduction.md").write_text(page, encoding="utf-8")
+
+readme = (ROOT / "README.md").read_text(encoding="utf-8")
+part = readme_part(study)
+(ROOT / "README.md").write_text(IN_README.sub(lambda _: part, readme), encoding="utf-8")
+
+figures = {
+    "replication": collapse_figure(study["NQ"]),
+    "office": trade_off(open_run(HERE / "office").table(), "ndcg@10", names=METHODS),
+}
 for name, figure in figures.items():
-    figure.update_layout(margin_t=20).write_image(DOCS / f"{name}.svg")
+    figure.update_layout(margin_t=20).write_image(ROOT / f"docs/{name}.svg")
