@@ -12,7 +12,8 @@ from pathlib import Path
 from speakgr.cli import main
 from speakgr.headless.parameters import split_methods
 from speakgr.report.names import heading, shown_column
-from speakgr.runs import MANIFEST_FILE, Run, open_run
+from speakgr.runs import open_run
+from speakgr.runs.folder import MANIFEST_FILE, RunFolder
 from speakgr.runs.results import BASELINES
 from speakgr.tables import MAIN_MEASURE, frame_table, markdown
 
@@ -40,7 +41,7 @@ methods = given.methods or ",".join(["sft", *weighted])
 
 def possible_rows(folder: str) -> list[str]:
     """List the rows that a seed's folder has now, and those that this sweep may add to it."""
-    run = Run(folder)
+    run = RunFolder(folder)
     finished = run.finished if run.has(MANIFEST_FILE) else []
     asked = split_methods(re.sub("[^,+]*:", "", methods))  # my_loss.py:MyLoss is the row MyLoss
     baselines = [name for names in BASELINES.values() for name in names]

@@ -2,15 +2,17 @@
 
 import json
 from copy import deepcopy
+from types import SimpleNamespace
+from typing import get_type_hints
 
 import torch
 
-from speakgr.config import load_config
 from speakgr.methods import Context
 from speakgr.model.network import SidModel
 from speakgr.model.pretrained import tiny_model, tiny_tokenizer
 from speakgr.model.retriever import Retriever
 from speakgr.model.vocabulary import base_vocabulary, grow_vocabulary
+from speakgr.settings import Settings
 from speakgr.utils.templates import make_template
 
 ARCHITECTURES = {
@@ -24,6 +26,20 @@ ARCHITECTURES = {
         "final_logit_softcapping": 2.0,
     },
 }
+# Where the smoke profile differs from the defaults, in what the methods and the loop read.
+TINY_SETTINGS = {
+    "train": {"lr": 3e-3, "batch_size": 8, "warmup_steps": 2},
+    "speak": {
+        "max_tokens": 8, "rollout_every": 3, "prompt_words": 4, "passage_every": 0,
+        "positions": "sampled",
+    },
+    "adaptive": {"epsilon": 0.02, "alpha": 0.5, "eta": 1.0, "weight": 0.1, "min_weight": 0.01},
+    "orbit": {"tau": 0.015},
+    "soup": {"every": 6, "beta": 0.5},
+    "weight_decay": {"strength": 0.1},
+    "lora": {"lr": 1e-2, "rank": 2, "alpha": 4},
+    "crn": {"lr": 3e-2, "rank": 8},
+}  # fmt: skip
 
 
 def make_pair(architecture="llama", *, levels=3, codes=4, spare=0, chat=True, **changes):
@@ -38,8 +54,20 @@ def make_pair(architecture="llama", *, levels=3, codes=4, spare=0, chat=True, **
     return teacher, Retriever(student, make_template(tokenizer, "Q: {query}", chat=True))
 
 
+def make_settings(seed=0, **overrides):
+    """Return settings for a tiny model. Each override is a section, as in `train={"lr": 1}`."""
+    sections = get_type_hints(Settings)
+    del sections["seed"]
+    assert overrides.keys() <= sections.keys()
+    made = {
+        name: section(**TINY_SETTINGS.get(name, {}) | overrides.get(name, {}))
+        for name, section in sections.items()
+    }
+    return SimpleNamespace(seed=seed, **made)
+
+
 def make_context(teacher, retriever, **overrides):
-    config = load_config("smoke", overrides)
+    config = make_settings(**overrides)
     prompts = [retriever.template.encode(text) for text in ("a", "tide and moon", "why not?")]
     return Context(config, retriever.model, teacher, retriever.template.tokenizer, prompts)
 
@@ -93,3 +121,9 @@ def without_cost(records):
     """Rows or history lines, less the figures that differ between equal runs."""
     cost = {"seconds", "train_seconds", "peak_memory_mb"}
     return [{key: record[key] for key in record.keys() - cost} for record in records]
+
+
+def flip(path, at=-3):
+    content = bytearray(path.read_bytes())
+    content[at] ^= 1
+    path.write_bytes(content)

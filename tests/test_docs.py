@@ -12,7 +12,8 @@ from speakgr.cli import main
 from speakgr.course import reference_run
 from speakgr.model.pretrained import load_pretrained
 from speakgr.report import write_report
-from speakgr.runs import Run, open_run
+from speakgr.runs import open_run
+from speakgr.runs.folder import RunFolder
 from speakgr.tables import (
     OTHER_DRIFT,
     VERSUS,
@@ -55,7 +56,7 @@ def read_page(path):
 
 def measured(run, methods, columns, part=None, intervals=False):
     """The table of one reference run: its test figures, unless `part` names others."""
-    rows = Run(bundled("reference") / run).rows
+    rows = RunFolder(bundled("reference") / run).rows
     chosen = [rows[method] for method in methods.split()]
     return results_table(chosen, columns, part, intervals=intervals)
 
@@ -184,7 +185,7 @@ def test_a_reference_run_still_opens(name, tmp_path):
 
 def test_the_settings_of_every_reference_run_can_be_read():
     folders = [path.parent for path in bundled("reference").rglob("manifest.json")]
-    assert {Run(folder).config.seed for folder in folders} == {0, 1, 2}
+    assert {RunFolder(folder).config.seed for folder in folders} == {0, 1, 2}
 
 
 def test_a_correction_is_used_as_its_page_says(tmp_path, monkeypatch, capsys):

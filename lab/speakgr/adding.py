@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speakgr import runs
 from speakgr.config import Config, FlatSettings, flatten, setting_defaults, with_overrides
 from speakgr.data.checksums import checksum
 from speakgr.data.collection import Collection, collect
@@ -37,13 +36,22 @@ from speakgr.measure.retrieval import PerQuery, summarise
 from speakgr.methods import Method
 from speakgr.methods.base import FOLDS_ADAPTER, MERGES
 from speakgr.model import Retriever
-from speakgr.model.erasing import Passages, erase_passages
 from speakgr.model.vocabulary import token_tables
 from speakgr.runs import upgrade
+from speakgr.runs.erasing_words import Passages, erase_passages
+from speakgr.runs.folder import (
+    ADDED_FILE,
+    MANIFEST_FILE,
+    MEASURES_FILE,
+    QUANTISER_FILE,
+    REMOVED_FILE,
+    RunFolder,
+    locked,
+)
 from speakgr.runs.indexing import load_quantiser, without_held_out, write_index
 from speakgr.runs.models import open_embedder, open_model
 from speakgr.runs.paths import find_inputs, ways_to
-from speakgr.search import Search
+from speakgr.runs.search import Search
 from speakgr.sids import quantise, quantise_beside
 from speakgr.stored import ERASED, passages_to_erase, read_removed, read_stored, unerased, without
 from speakgr.utils import processes
@@ -76,7 +84,7 @@ class Sources:
     run_ids: list[str]  # the documents from the first of those
 
     @classmethod
-    def read(cls, run: runs.Run, documents: Iterable[str]) -> Self:
+    def read(cls, run: RunFolder, documents: Iterable[str]) -> Self:
         if run.has(SOURCES_FILE):
             with intact(run.folder / SOURCES_FILE):
                 saved = run.read(SOURCES_FILE)
@@ -114,11 +122,11 @@ def add_documents(
     overrides: Mapping[str, Any] | None = None,
 ) -> JsonObject:
     """Train on from `run`, which stays as it is, and return what `out/added.json` holds."""
-    parent = runs.Run(run)
+    parent = RunFolder(run)
     folder = Path(out)
     if parent.folder.resolve() == folder.resolve():
         raise UserError(f"{folder} is the run to add to, and stays as it is. Choose another --out.")
-    reading = _reading_settings(parent, runs.Run(folder))
+    reading = _reading_settings(parent, RunFolder(folder))
     config = _settings(parent, str(documents), reading | flatten(overrides or {}))
     [variant] = resolve_variants([method or parent.choose_method()], config, parent.folder)
     if not variant.method.trains_on or {MERGES, FOLDS_ADAPTER} <= set(variant.method.roles):
@@ -148,13 +156,13 @@ def add_documents(
         )
     before = parent.measures(variant.name)
     # As they are stored, since they identify the parent's model whichever of them are shown.
-    stored_items = parent.read(f"{variant.name}/{runs.MEASURES_FILE}")["items"]
+    stored_items = parent.read(f"{variant.name}/{MEASURES_FILE}")["items"]
 
     def index() -> None:
         removed = read_removed(parent.folder).items()
         still_removed = {id_: sum_ for id_, sum_ in removed if id_ not in new.corpus.documents}
         write_json(folder / ERASED, list(still_removed))  # the student starts without them
-        write_json(folder / runs.REMOVED_FILE, still_removed)
+        write_json(folder / REMOVED_FILE, still_removed)
         sources.write(folder)
         _write_index(inputs, Search(parent.folder, config, old), folder)
 
@@ -164,9 +172,9 @@ def add_documents(
         partial(_batches, inputs, old, new, folder),
         lambda seed, sids: _student(inputs, start, old, sids),
     )
-    with runs.locked(folder):
+    with locked(folder):
         complete(inputs, recipe, [variant], folder)
-        after = runs.Run(folder).measures(variant.name)
+        after = RunFolder(folder).measures(variant.name)
         search = Search(folder, config, inputs.collection)
         tests = inputs.collection.scored.test
         found = inputs.task.rank(search, open_model(start, config), tests)
@@ -178,11 +186,11 @@ def add_documents(
             "new": _compare(new, whole, untrained, after["items"]),
             "fkl": {"before": before["row"]["fkl"], "after": after["row"]["fkl"]},
         }
-        write_json(folder / runs.ADDED_FILE, added)
+        write_json(folder / ADDED_FILE, added)
     return added
 
 
-def _old_and_new(parent: runs.Run, config: Config) -> tuple[Collection, Collection, Sources]:
+def _old_and_new(parent: RunFolder, config: Config) -> tuple[Collection, Collection, Sources]:
     """What stays of the parent's documents, what joins them, and where all of them came from.
 
     A replaced document's queries go with it, since they may no longer be true of it.
@@ -231,7 +239,7 @@ def _student(inputs: Inputs, start: Path, old: Collection, sids: Tensor) -> Retr
     """Return the parent's model, with SID embeddings that hold this run's documents alone."""
     student = open_model(start, inputs.config)
     model = student.model
-    leaving = passages_to_erase(runs.Run(start.parent), old.corpus.documents)
+    leaving = passages_to_erase(RunFolder(start.parent), old.corpus.documents)
     if leaving.texts or unerased(start.parent):
         kept = Passages(list(inputs.collection.taught_texts.values()), sids)
         tokenizer = student.template.tokenizer
@@ -239,9 +247,9 @@ def _student(inputs: Inputs, start: Path, old: Collection, sids: Tensor) -> Retr
     return inputs.grounded(student, sids, len(old.passages))
 
 
-def _reading_settings(parent: runs.Run, out: runs.Run) -> FlatSettings:
+def _reading_settings(parent: RunFolder, out: RunFolder) -> FlatSettings:
     """Return how to read the new files: as `out` began to, or else as the parent's user chose."""
-    if out.has(runs.MANIFEST_FILE):
+    if out.has(MANIFEST_FILE):
         values = out.config.values()
     else:
         asked = parent.manifest["asked"]
@@ -250,7 +258,7 @@ def _reading_settings(parent: runs.Run, out: runs.Run) -> FlatSettings:
     return {key: values[key] for key in ("data.encoding", "data.query_ids")}
 
 
-def _settings(parent: runs.Run, documents: str, overrides: FlatSettings) -> Config:
+def _settings(parent: RunFolder, documents: str, overrides: FlatSettings) -> Config:
     processes.require_one("speakgr add")
     if frozen := [key for key in overrides if key in FROZEN]:
         raise UserError(
@@ -313,7 +321,7 @@ def _write_index(inputs: Inputs, old: Search, folder: Path) -> None:
         sids = quantise(latents, quantiser.codebooks)
         if settings.collisions == "resolve":
             sids = quantise_beside(latents, quantiser.codebooks, old.sids)
-        write_tensors(folder / runs.QUANTISER_FILE, quantiser.state_dict())
+        write_tensors(folder / QUANTISER_FILE, quantiser.state_dict())
     write_index(folder, collection, torch.cat([old.sids, sids]), documents, queries)
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from speakgr import runs
 from speakgr.data.readers.benchmarks import Benchmark, read_benchmarks
 from speakgr.errors import intact
 from speakgr.measure.benchmarks import check_lengths, fingerprint, score_items
 from speakgr.measure.scoreboard import Scores, counts, scoreboard
 from speakgr.model import Retriever
+from speakgr.runs.folder import AGAIN, BENCHMARKS_FILE, RunFolder
 from speakgr.runs.models import Speaker, open_reader
 from speakgr.runs.paths import named_encoding
 from speakgr.utils.files import JsonObject
@@ -29,7 +29,7 @@ def measure_benchmarks(
     everything: bool = False,
 ) -> JsonObject:
     """Return what `benchmarks.json` holds. Only base takes those on which it is near chance."""
-    opened = runs.Run(run, device)
+    opened = RunFolder(run, device)
     names = list(map(opened.choose_method, methods or opened.trained))
     encoding = named_encoding(opened.manifest)
     benchmarks = read_benchmarks(files, items, opened.config.data.split_seed, encoding)
@@ -38,7 +38,7 @@ def measure_benchmarks(
 
 
 def score_models(
-    run: runs.Run,
+    run: RunFolder,
     names: Sequence[str],
     load: Load,
     benchmarks: list[Benchmark],
@@ -49,8 +49,8 @@ def score_models(
     counted = [benchmark for benchmark in benchmarks if counts(benchmark, scores["base"])]
     for name in names:
         _score(run, name, load, benchmarks if everything else counted)
-    with intact(run.folder / runs.BENCHMARKS_FILE, runs.AGAIN):
-        rows = run.read(runs.BENCHMARKS_FILE)["rows"] if run.has(runs.BENCHMARKS_FILE) else []
+    with intact(run.folder / BENCHMARKS_FILE, AGAIN):
+        rows = run.read(BENCHMARKS_FILE)["rows"] if run.has(BENCHMARKS_FILE) else []
         listed = {*names, *(row["method"] for row in rows)}
     for name in run.manifest["methods"]:
         own = _stored(run, name, benchmarks)
@@ -59,7 +59,7 @@ def score_models(
         elif name in listed:
             log.warning("%s leaves the table: it has not been scored on these items.", name)
     board = scoreboard(benchmarks, scores)
-    run.write_table(runs.BENCHMARKS_FILE, board)
+    run.write_table(BENCHMARKS_FILE, board)
     return board
 
 
@@ -67,17 +67,17 @@ def _key_and_entry(benchmark: Benchmark) -> tuple[object, str]:
     return fingerprint(benchmark.items), f"{benchmark.name}, {len(benchmark.items)} items"
 
 
-def _stored(run: runs.Run, method: str, benchmarks: Sequence[Benchmark]) -> Scores:
+def _stored(run: RunFolder, method: str, benchmarks: Sequence[Benchmark]) -> Scores:
     """The scores that a model has for these very items."""
     scores = {}
     for benchmark in benchmarks:
-        if held := run.stored(method, runs.BENCHMARKS_FILE, *_key_and_entry(benchmark)):
-            with intact(run.folder / method / runs.BENCHMARKS_FILE, runs.AGAIN):
+        if held := run.stored(method, BENCHMARKS_FILE, *_key_and_entry(benchmark)):
+            with intact(run.folder / method / BENCHMARKS_FILE, AGAIN):
                 scores[benchmark.name] = list(map(int, held["right"]))
     return scores
 
 
-def _score(run: runs.Run, method: str, load: Load, benchmarks: list[Benchmark]) -> Scores:
+def _score(run: RunFolder, method: str, load: Load, benchmarks: list[Benchmark]) -> Scores:
     """One model's scores. It is loaded only if it lacks some."""
 
     @cache
@@ -92,7 +92,5 @@ def _score(run: runs.Run, method: str, load: Load, benchmarks: list[Benchmark]) 
         return {"right": "".join(map(str, score_items(*speaker(), benchmark.items)))}
 
     for benchmark in benchmarks:
-        run.cached(
-            method, runs.BENCHMARKS_FILE, partial(mark, benchmark), *_key_and_entry(benchmark)
-        )
+        run.cached(method, BENCHMARKS_FILE, partial(mark, benchmark), *_key_and_entry(benchmark))
     return _stored(run, method, benchmarks)

@@ -12,16 +12,17 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from speakgr.config import Config, SpeakSettings, checking_settings
+from speakgr.config import Config, checking_settings
 from speakgr.controller import Controller
+from speakgr.data.prompts import Prompt, encode_prompts
 from speakgr.errors import UserError
 from speakgr.foreign import grown_vocabulary, load_whole, may_have_new_tokens, read_drift_text
+from speakgr.measure.whole import WholeModel
 from speakgr.methods import Context, SpeakGR, Step
 from speakgr.model import SidModel, drift_text, load_original
 from speakgr.model.drift import Measured
 from speakgr.model.vocabulary import Vocabulary
-from speakgr.model.whole import WholeModel
-from speakgr.utils.prompts import Prompt, encode_prompts
+from speakgr.settings import SpeakSettings
 
 POOL_SETTINGS = ("pool_size", "prompt_words", "passage_every")  # they build a run's own prompts
 log = logging.getLogger(__name__)

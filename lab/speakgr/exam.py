@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from speakgr import runs
 from speakgr.errors import UserError, intact
 from speakgr.measure.answers import SCORER_VERSION, exact_match, f1
+from speakgr.measure.generation import answer
 from speakgr.measure.rankers import bm25_search
 from speakgr.measure.retrieval import DEPTH, PerQuery, own_documents, summarise
 from speakgr.model import Retriever
-from speakgr.model.answering import answer
+from speakgr.runs.folder import AGAIN, ANSWERS_FILE, RunFolder
 from speakgr.runs.models import open_reader
 from speakgr.runs.results import Comparisons, compare
-from speakgr.search import Search
+from speakgr.runs.search import Search
 from speakgr.stored import QUERIES, read_removed, read_stored
 from speakgr.utils.files import JsonObject
 from speakgr.utils.prompts import answer_prompt
@@ -70,7 +70,7 @@ def measure_answers(
 
     Any other model that has been scored on them keeps its rows.
     """
-    opened = runs.Run(run, device)
+    opened = RunFolder(run, device)
     opened.require_task("retrieval")
     names = ["base", *map(opened.choose_method, methods or opened.trained)]
     folder = opened.folder
@@ -101,16 +101,16 @@ def measure_answers(
         return {"scores": {kind: _score(said[kind], right) for kind in PASSAGES}}
 
     for name in names:
-        opened.cached(name, runs.ANSWERS_FILE, partial(examine, name), key)
-    held = {name: opened.stored(name, runs.ANSWERS_FILE, key) for name in ["base", *opened.trained]}
-    with intact(folder / "*" / runs.ANSWERS_FILE, runs.AGAIN):
+        opened.cached(name, ANSWERS_FILE, partial(examine, name), key)
+    held = {name: opened.stored(name, ANSWERS_FILE, key) for name in ["base", *opened.trained]}
+    with intact(folder / "*" / ANSWERS_FILE, AGAIN):
         scores = {name: found["scores"] for name, found in held.items() if found}
     for name in held:
-        if name not in scores and opened.has(name, runs.ANSWERS_FILE):
+        if name not in scores and opened.has(name, ANSWERS_FILE):
             log.warning("%s leaves the table: its scores are out of date. Score it again.", name)
     rows = [_row(name, kind, scores) for kind in PASSAGES for name in scores]
     table = {"questions": len(queries), "left_out": left_out, "rows": rows}
-    opened.write_table(runs.ANSWERS_FILE, table)
+    opened.write_table(ANSWERS_FILE, table)
     return rows
 
 

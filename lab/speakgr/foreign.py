@@ -11,10 +11,11 @@ from speakgr.data.prose import read_prose
 from speakgr.errors import UserError
 from speakgr.measure.intervals import mean_interval
 from speakgr.measure.machine import choose_device
-from speakgr.model import adapter, pretrained
+from speakgr.measure.whole import WholeModel
+from speakgr.model import pretrained
 from speakgr.model.drift import Drift, DriftText, Measured, drift_text
+from speakgr.model.foreign_adapter import apply_checkpoint
 from speakgr.model.vocabulary import Vocabulary, base_vocabulary
-from speakgr.model.whole import WholeModel
 from speakgr.utils.files import SAMPLE_FOLDER, JsonObject
 from speakgr.utils.templates import Tokenizer
 
@@ -83,8 +84,8 @@ def _load_tuned(name: str) -> tuple[Any, Tokenizer | None]:
     """The model and its own tokenizer. An adapter stays unmerged: not every kind can be merged."""
     if name == "tiny":
         return pretrained.load_pretrained(name)
-    if adapter.is_unmerged(name):
-        lm = adapter.apply_checkpoint(adapter.load_base(name), name)
+    if pretrained.is_unmerged(name):
+        lm = apply_checkpoint(pretrained.load_base(name), name)
     else:
         lm = pretrained.load_weights(name)
     return lm, pretrained.load_tokenizer(name)

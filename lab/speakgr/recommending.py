@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from speakgr import runs
+from speakgr.data.histories import as_query
 from speakgr.errors import UserError
-from speakgr.model.recommender import as_recommender
+from speakgr.runs.folder import RunFolder
 from speakgr.runs.models import open_model
-from speakgr.search import Search
+from speakgr.runs.recommender import as_recommender
+from speakgr.runs.search import Search
 from speakgr.serving.searching import SNIPPET_CHARACTERS, check_k, serving_config
 from speakgr.stored import read_stored
-from speakgr.utils.prompts import as_query
 from speakgr.utils.spans import snippet
 
 
@@ -48,7 +48,7 @@ def recommend_many(
 ) -> dict[str, list[Suggestion]]:
     """For each user, with the model loaded once."""
     folder = Path(run)
-    opened = runs.Run(folder, device)
+    opened = RunFolder(folder, device)
     opened.require_task("recommendation")
     method = opened.choose_method(method)
     config = serving_config(opened)

@@ -9,7 +9,6 @@ from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from speakgr import runs
 from speakgr.data.checksums import Checksums, checksum
 from speakgr.data.collection import Collection, passages_of
 from speakgr.data.passages import Passage
@@ -22,12 +21,27 @@ from speakgr.data.writing import write_jsonl
 from speakgr.errors import UserError, intact
 from speakgr.measure.retrieval import own_documents, trec_qrels
 from speakgr.runs import upgrade
+from speakgr.runs.folder import (
+    AGAIN,
+    EMBEDDINGS_FILE,
+    EXECUTED_FOLDER,
+    MEASURES_FILE,
+    MODEL_FOLDER,
+    PIECES_FOLDER,
+    PSEUDO_QUERIES_FILE,
+    RECORDED_FOLDER,
+    REMOVED_FILE,
+    SIDS_FILE,
+    SPLITS_FILE,
+    RunFolder,
+    locked,
+)
 from speakgr.utils import files
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from speakgr.model.erasing import Passages
+    from speakgr.runs.erasing_words import Passages
 
 DOCUMENTS = "documents.jsonl"
 PASSAGES = "passages.jsonl"
@@ -58,7 +72,7 @@ def write_collection(folder: Path, collection: Collection) -> None:
 def write_queries(folder: Path, collection: Collection) -> None:
     corpus = collection.corpus
     splits = collection.splits
-    files.write_json(folder / runs.SPLITS_FILE, asdict(splits))
+    files.write_json(folder / SPLITS_FILE, asdict(splits))
     records = (
         {
             "id": id_,
@@ -81,7 +95,7 @@ def read_stored(folder: Path, *, with_queries: bool = True) -> Collection:
 
 
 def _read_collection(folder: Path, removed: Checksums, with_queries: bool) -> Collection:
-    run = runs.Run(folder)
+    run = RunFolder(folder)
     corpus = Corpus()
     with intact(folder / DOCUMENTS):
         for _, record in read_jsonl(folder / DOCUMENTS):
@@ -106,27 +120,27 @@ def _read_collection(folder: Path, removed: Checksums, with_queries: bool) -> Co
 
 
 def _read_queries(folder: Path, corpus: Corpus) -> Splits:
-    with intact(folder / runs.SPLITS_FILE):
-        splits = Splits(**files.read_json(folder / runs.SPLITS_FILE))
+    with intact(folder / SPLITS_FILE):
+        splits = Splits(**files.read_json(folder / SPLITS_FILE))
     with intact(folder / QUERIES):
         for place, record in read_jsonl(folder / QUERIES):
             corpus.add_query(record["id"], record["text"], place, record["answers"])
             corpus.judgments[record["id"]] = record["judgments"]
         if not corpus.queries.keys() >= {*splits.train, *splits.held_out}:
-            raise ValueError(f"its queries are not those of {runs.SPLITS_FILE}")
+            raise ValueError(f"its queries are not those of {SPLITS_FILE}")
     return splits
 
 
 def read_vectors(folder: Path, collection: Collection) -> "tuple[Tensor, dict[str, Tensor]]":
     """The passages' vectors (passages, dimensions), and the held-out queries' by their text."""
-    path = folder / runs.EMBEDDINGS_FILE
+    path = folder / EMBEDDINGS_FILE
     vectors, header = files.read_tensors(path)
     with intact(path):
         if header:  # which names the rows, once any have been erased
             passages, queries = json.loads(header["ids"])
         else:
-            passages = list(files.read_json(folder / runs.SIDS_FILE))
-            queries = Splits(**files.read_json(folder / runs.SPLITS_FILE)).held_out
+            passages = list(files.read_json(folder / SIDS_FILE))
+            queries = Splits(**files.read_json(folder / SPLITS_FILE)).held_out
         row_of = {id_: row for row, id_ in enumerate(passages)}
         kept = vectors["documents"][[row_of[passage.id] for passage in collection.passages]]
         texts = collection.corpus.queries
@@ -154,7 +168,7 @@ def without(collection: Collection, documents: Iterable[str]) -> Collection:
 
 def read_removed(folder: Path) -> Checksums:
     """The checksum of each removed document's text, by which `add` knows it again."""
-    path = folder / runs.REMOVED_FILE
+    path = folder / REMOVED_FILE
     with intact(path):
         return dict(files.read_json(path).items()) if path.exists() else {}
 
@@ -166,10 +180,10 @@ def remove_documents(run: str | Path, ids: Iterable[str]) -> None:
     """
     folder = Path(run)
     asked = [ids] if isinstance(ids, str) else list(ids)
-    runs.Run(folder).require_task("retrieval")
-    if not (folder / runs.SIDS_FILE).exists():
+    RunFolder(folder).require_task("retrieval")
+    if not (folder / SIDS_FILE).exists():
         raise UserError(f"{folder} has no SIDs yet. Delete it, and run again without those files.")
-    with runs.locked(folder):
+    with locked(folder):
         documents = read_stored(folder, with_queries=False).corpus.documents
         removed = read_removed(folder)
         asked = list(respelt(asked, documents | removed).values())
@@ -179,7 +193,7 @@ def remove_documents(run: str | Path, ids: Iterable[str]) -> None:
                 f"{DOCUMENTS} lists the ids."
             )
         removed |= {id_: checksum(documents[id_]) for id_ in asked if id_ in documents}
-        files.write_json(folder / runs.REMOVED_FILE, removed)
+        files.write_json(folder / REMOVED_FILE, removed)
         erase_removed(folder)
 
 
@@ -188,7 +202,7 @@ def erase_removed(folder: Path) -> None:
 
     Each step can be repeated, so a later call finishes an erasure that was interrupted.
     """
-    sids = folder / runs.SIDS_FILE
+    sids = folder / SIDS_FILE
     if not (removed := read_removed(folder)) or not sids.exists():
         return
     whole = _read_collection(folder, removed, with_queries=True)
@@ -197,16 +211,16 @@ def erase_removed(folder: Path) -> None:
         _erase_weights(folder, kept)
     if kept is whole:
         return
-    for made in [*folder.glob(f"*/{runs.RECORDED_FOLDER}"), *folder.glob(runs.PIECES_FOLDER)]:
+    for made in [*folder.glob(f"*/{RECORDED_FOLDER}"), *folder.glob(PIECES_FOLDER)]:
         shutil.rmtree(made)
-    for page in filter(Path.is_file, folder.glob(f"{runs.EXECUTED_FOLDER}/*")):
+    for page in filter(Path.is_file, folder.glob(f"{EXECUTED_FOLDER}/*")):
         page.unlink()
     _erase_vectors(folder, kept)
     table = files.read_json(sids)
     table = {id_: table[id_] for id_ in kept.texts}
-    for path in [sids, *folder.glob(f"*/{runs.MODEL_FOLDER}/{runs.SIDS_FILE}")]:
+    for path in [sids, *folder.glob(f"*/{MODEL_FOLDER}/{SIDS_FILE}")]:
         files.write_json(path, table)
-    if (path := folder / runs.PSEUDO_QUERIES_FILE).exists():
+    if (path := folder / PSEUDO_QUERIES_FILE).exists():
         records = (record for _, record in read_jsonl(path))
         write_jsonl(path, (record for record in records if record["document"] in table))
     write_collection(folder, kept)
@@ -215,27 +229,27 @@ def erase_removed(folder: Path) -> None:
 def unerased(folder: Path) -> set[str]:
     """Return the removed documents whose words the run's SID embeddings still hold."""
     path = folder / ERASED
-    with intact(path, runs.AGAIN):
+    with intact(path, AGAIN):
         return read_removed(folder).keys() - (files.read_json(path) if path.exists() else [])
 
 
 def _erase_weights(folder: Path, kept: Collection) -> None:
     from speakgr.runs.erasing import erase_from_weights
 
-    run = runs.Run(folder)
+    run = RunFolder(folder)
     if run.begun:
         staying = _with_sids(run, kept.taught_texts)
         erase_from_weights(run, staying, passages_to_erase(run, kept.corpus.documents))
     # A row that was measured with those words in its model is outdated.
     documents = unerased(folder)
-    for path in folder.glob(f"*/{runs.MEASURES_FILE}"):
+    for path in folder.glob(f"*/{MEASURES_FILE}"):
         measures = files.read_json(path)
         if documents.intersection(measures.get("removed", [])):
             files.write_json(path, measures | {"removed": []})
     files.write_json(folder / ERASED, list(read_removed(folder)))
 
 
-def passages_to_erase(run: runs.Run, staying: Container[str]) -> "Passages":
+def passages_to_erase(run: RunFolder, staying: Container[str]) -> "Passages":
     """Return the passages whose words the run's models hold, but for the documents `staying`."""
     removed = read_removed(run.folder)
     whole = _read_collection(run.folder, removed, with_queries=True)
@@ -246,7 +260,7 @@ def passages_to_erase(run: runs.Run, staying: Container[str]) -> "Passages":
     return _with_sids(run, texts)
 
 
-def _read_from_source(run: runs.Run, documents: Checksums) -> Texts:
+def _read_from_source(run: RunFolder, documents: Checksums) -> Texts:
     """Return the passages of removed documents that the run's source still has, unchanged."""
     config = run.config
     source = Corpus()
@@ -270,14 +284,14 @@ def _read_from_source(run: runs.Run, documents: Checksums) -> Texts:
     return Collection(found, Splits([], [], []), passages).taught_texts
 
 
-def _with_sids(run: runs.Run, texts: Texts) -> "Passages":
+def _with_sids(run: RunFolder, texts: Texts) -> "Passages":
     """Return the passages with these ids and texts, each with its SID if the run still has it."""
     import torch
 
-    from speakgr.model.erasing import UNKNOWN_CODE, Passages
+    from speakgr.runs.erasing_words import UNKNOWN_CODE, Passages
     from speakgr.sids import from_tokens
 
-    table = run.read(runs.SIDS_FILE)
+    table = run.read(SIDS_FILE)
     levels = run.config.sids.levels
     rows = [from_tokens(table[id_]) if id_ in table else [UNKNOWN_CODE] * levels for id_ in texts]
     return Passages(list(texts.values()), torch.tensor(rows, dtype=torch.long).view(-1, levels))
@@ -292,4 +306,4 @@ def _erase_vectors(folder: Path, kept: Collection) -> None:
     rows = [known[kept.corpus.queries[id_]] for id_ in ids]
     vectors = {"documents": documents, "queries": torch.stack(rows) if rows else torch.empty(0)}
     header = {"ids": json.dumps([list(kept.texts), ids])}
-    files.write_tensors(folder / runs.EMBEDDINGS_FILE, vectors, header)
+    files.write_tensors(folder / EMBEDDINGS_FILE, vectors, header)

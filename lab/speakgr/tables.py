@@ -5,8 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from speakgr import runs
-from speakgr.runs import Row
+from speakgr.runs.folder import Row, RunFolder
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -123,7 +122,7 @@ def marked(table: Table, *folders: Path) -> Table:
 
     Such a method is plain fine-tuning under another name.
     """
-    rows = [row for folder in folders for row in runs.Run(folder).rows.values()]
+    rows = [row for folder in folders for row in RunFolder(folder).rows.values()]
     names = {row["method"] for row in rows if row.get("merges") == 0}
     lines = []
     for first, *rest in table:

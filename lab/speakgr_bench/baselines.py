@@ -14,11 +14,11 @@ from speakgr.measure.distance import InitialSigns
 from speakgr.model.weights import shared_weights
 from speakgr_bench import stock
 from speakgr_bench.gauges import Finding, interleave, log, require_same
-from speakgr_bench.steps import Pair
+from speakgr_bench.steps import Students
 
 
 def compare_sign_checks(inputs: Inputs) -> list[Finding]:
-    pair = Pair(inputs)
+    pair = Students(inputs)
     weights = list(shared_weights(pair.ours.model))  # views, which follow the training
     originals = list(shared_weights(inputs.teacher))
     signs = InitialSigns(originals)

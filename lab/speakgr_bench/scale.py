@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from speakgr.config import PseudoQuerySettings, TrainSettings
+from speakgr.config import PseudoQuerySettings
 from speakgr.data.pseudo_queries import StoredExamples, cut_pseudo_queries
 from speakgr.data.readers.corpus import Corpus, Texts
 from speakgr.data.splits import Splits
@@ -21,6 +21,7 @@ from speakgr.decoding import build_trie
 from speakgr.measure.machine import watch_memory
 from speakgr.model.embedding import load_embedder
 from speakgr.runs.indexing import assign_sids
+from speakgr.settings import TrainSettings
 from speakgr_bench.gauges import PAPER_SIDS
 
 SIZES = (32_000, 320_000)

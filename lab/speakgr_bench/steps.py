@@ -43,7 +43,7 @@ GROUPED = "length-grouped"
 ANY_STEP = Step(1, 2, "queries")
 
 
-class Pair:
+class Students:
     """Our student and the stock one, which start alike and then take the same steps.
 
     A step takes round `number`'s batch of a `kind`. One that `speaks` takes its speak loss on the
@@ -126,7 +126,7 @@ def _spread(batches: Sequence[Batch], count: int = REPEATS + 1) -> list[Batch]:
 
 
 def compare_steps(inputs: Inputs) -> list[Finding]:
-    pair = Pair(inputs)
+    pair = Students(inputs)
     same = partial(require_same, bfloat16=inputs.teacher.autocast)
     same("A retrieval step", pair.our_step(0), pair.stock_step(0))
     # By now the students have left their teacher, so the speak loss is not zero.
@@ -174,7 +174,7 @@ def compare_with_trl(inputs: Inputs) -> list[Finding]:
             "TRL is not installed, so its rows are left out. To have them: pip install 'trl>=1.20'"
         )
         return []
-    pair = Pair(inputs)
+    pair = Students(inputs)
     with TemporaryDirectory() as scratch:
         trl = Trl(pair.stock, inputs.config, scratch)
 

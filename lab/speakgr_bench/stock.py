@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, PrefixConstrainedLogitsProcessor
 
-from speakgr.config import SpeakSettings
 from speakgr.model import Retriever, Rollout, SidModel
+from speakgr.settings import SpeakSettings
 from speakgr.utils.templates import TokenIds
 
 SAMPLING = {"temperature", "top_k", "top_p"}

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from speakgr.errors import UserError, intact
-from speakgr.model.network import decoder_layers
 from speakgr.utils.files import read_tensors, write_tensors
+from speakgr.utils.layers import decoder_layers
 
 FILE = "correction.safetensors"
 UP_DEVIATION = 1e-3

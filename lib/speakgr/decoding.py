@@ -8,7 +8,7 @@ from torch import Tensor
 
 # step(level, parents, codes) -> log-probabilities (queries * beams, codes per level) at `level`.
 # Row i continues row parents[i] of the previous call with codes[i]; both are (queries * beams,).
-Step = Callable[[int, Tensor, Tensor], Tensor]
+NextScores = Callable[[int, Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def _offsets(groups: Tensor) -> Tensor:
     return torch.cat([groups.new_zeros(1), groups.bincount().cumsum(0)]).int()
 
 
-def beam_search(first: Tensor, step: Step, trie: Trie, beams: int) -> tuple[Tensor, Tensor]:
+def beam_search(first: Tensor, step: NextScores, trie: Trie, beams: int) -> tuple[Tensor, Tensor]:
     """The best SIDs of each query, scored by the sum of their levels' log-probabilities.
 
     first: (queries, codes per level), the log-probabilities at level 0. The trie masks

@@ -14,9 +14,9 @@ from speakgr.cli import commands, using
 from speakgr.data.readers.sources import FORMATS, NAMES
 from speakgr.errors import UserError
 from speakgr.headless.parameters import split_methods
-from speakgr.runs import Run
-from speakgr.utils.signals import handling
-from speakgr.version import VERSION
+from speakgr.runs.folder import RunFolder
+from speakgr.runs.signals import handling
+from speakgr.runs.version import VERSION
 
 DATA_HELP = f"{FORMATS}, histories, or one of {', '.join(NAMES)}"
 PROFILES_HELP = "laptop (default), gpu, paper, replication, orbit, course or smoke"
@@ -172,7 +172,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO if commands.is_first_process() else logging.ERROR)
     try:
         if "run" in arguments and arguments.command is not commands.remove:
-            Run(arguments.run).choose_method()  # a wrong folder is refused before torch loads
+            RunFolder(arguments.run).choose_method()  # a wrong folder is refused before torch loads
         with handling(_terminate, [signal.SIGTERM]):
             arguments.command(arguments)
         sys.stdout.flush()

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from speakgr import runs, tables
+from speakgr import tables
 from speakgr.cli.printing import print_json
 from speakgr.config import Config, default_folder, load_config, parse_assignments, read_toml
 from speakgr.data.passages import cut_passages
@@ -20,6 +20,7 @@ from speakgr.headless.parameters import (
     read_parameter,
 )
 from speakgr.report.standings import PEER_RULE, standings
+from speakgr.runs.folder import BENCHMARKS_FILE, CHANGES_FILE, REPORT_FILE, SPLITS_FILE, RunFolder
 from speakgr.tables import markdown
 from speakgr.utils.files import read_json
 
@@ -80,10 +81,10 @@ def run(arguments: argparse.Namespace) -> None:
     for title, table in [("Validation, for choosing settings", validation), ("Test", test)]:
         print(f"\n{title}:\n{markdown(tables.marked(table, out))}")
     is_scored = bool(tables.present(tables.RANKING[config.task], rows))
-    if note := score_note(read_json(out / runs.SPLITS_FILE)["test"], is_scored):
+    if note := score_note(read_json(out / SPLITS_FILE)["test"], is_scored):
         print(note)
     _warn_if_tiny(config)
-    print(f"Report: {out / runs.REPORT_FILE}")
+    print(f"Report: {out / REPORT_FILE}")
 
 
 def bench(arguments: argparse.Namespace) -> None:
@@ -155,7 +156,7 @@ def benchmarks(arguments: argparse.Namespace) -> None:
     )
     _print_board(board, arguments.run)
     # The standings weigh retrieval against language, so a method without a score has none.
-    rows = runs.Run(arguments.run).rows
+    rows = RunFolder(arguments.run).rows
     ranked = [name for name, row in rows.items() if row.get("mrr@10") is not None]
     if measured := [row["method"] for row in board["rows"] if row["method"] in ranked]:
         table = tables.standings_table(standings(arguments.run, measured, board))
@@ -184,9 +185,9 @@ def correct(arguments: argparse.Namespace) -> None:
         everything=arguments.all,
     )
     print(f"{markdown(tables.corrections_table(results['rows']))}\n")
-    _print_board(read_json(out / runs.BENCHMARKS_FILE))
+    _print_board(read_json(out / BENCHMARKS_FILE))
     _warn_if_tiny(config)
-    print(f"Each answer that was fixed or broken is in {out / '<method>' / runs.CHANGES_FILE}.")
+    print(f"Each answer that was fixed or broken is in {out / '<method>' / CHANGES_FILE}.")
 
 
 def add(arguments: argparse.Namespace) -> None:

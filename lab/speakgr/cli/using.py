@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from speakgr import runs, tables
+from speakgr import tables
 from speakgr.cli.printing import print_json
 from speakgr.config import DataSettings, checking_settings
 from speakgr.data.readers.places import find_file
 from speakgr.errors import UserError
+from speakgr.runs.folder import RunFolder
 from speakgr.runs.paths import named_encoding
 
 GREETING = "Type a message. An empty line starts a new conversation, and Ctrl-D ends."
@@ -63,11 +64,11 @@ def recommend(arguments: argparse.Namespace) -> None:
         from speakgr.data.readers.interactions import read_histories
 
         path = find_file(arguments.histories, "--histories")
-        encoding = named_encoding(runs.Run(arguments.run).manifest)
+        encoding = named_encoding(RunFolder(arguments.run).manifest)
         histories = read_histories(path, encoding).histories
     from speakgr.recommending import recommend_many
 
-    method = runs.Run(arguments.run).choose_method(arguments.method)
+    method = RunFolder(arguments.run).choose_method(arguments.method)
     log.info("Using %s.", arguments.run / method)
     results = recommend_many(
         arguments.run, histories, arguments.k, method, arguments.device, unseen=arguments.unseen

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from speakgr import runs
 from speakgr.benchmarking import score_models
 from speakgr.config import Config, load_config, with_overrides
 from speakgr.correcting import tuition
@@ -19,9 +18,11 @@ from speakgr.data.checksums import checksum
 from speakgr.data.pairs import Pair, read_pairs, with_unseen
 from speakgr.data.prose import load_prose
 from speakgr.data.readers.benchmarks import read_benchmarks
+from speakgr.data.tokens import encode_within
 from speakgr.data.writing import write_jsonl
 from speakgr.errors import UserError, intact
 from speakgr.experiment.reuse import as_made_before, begin_training, claim
+from speakgr.experiment.stopping import holding_signals
 from speakgr.experiment.variants import Variant, assigned, distinct
 from speakgr.measure.answers import says
 from speakgr.measure.benchmarks import check_lengths, replies
@@ -30,16 +31,28 @@ from speakgr.methods import Method
 from speakgr.model import Retriever, Rollout, SidModel, adapter
 from speakgr.model.drift import DriftText, cut_blocks
 from speakgr.runs import upgrade
+from speakgr.runs.folder import (
+    ADAPTER_FOLDER,
+    AGAIN,
+    CHANGES_FILE,
+    CHECKPOINT_FILE,
+    CORRECTIONS_FILE,
+    HISTORY_FILE,
+    MEASURES_FILE,
+    RunFolder,
+    is_read_only,
+    kind_of,
+    locked,
+)
 from speakgr.runs.models import model_checksums, open_original
+from speakgr.runs.version import VERSION
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
-from speakgr.training.stopping import holding_signals
 from speakgr.utils import processes
 from speakgr.utils.files import JsonObject, replacing
-from speakgr.utils.templates import Template, encode_within
-from speakgr.version import VERSION
+from speakgr.utils.templates import Template
 
 KINDS = ("crn", "lora")  # each is also the name of its own config section
-TRAINED = (runs.ADAPTER_FOLDER, runs.MEASURES_FILE)  # either shows that training is over
+TRAINED = (ADAPTER_FOLDER, MEASURES_FILE)  # either shows that training is over
 REPLY_TOKENS = 32  # a base model may leave a line and repeat the question before it answers
 PREAMBLE_TOKENS = 8  # left free before a longer answer
 log = logging.getLogger(__name__)
@@ -72,7 +85,7 @@ def correct(
     """`data.source` names the pairs. Does what `out` lacks, and returns its `corrections.json`."""
     processes.require_one("speakgr correct")
     _refuse_train_settings(config)
-    run = runs.Run(out)
+    run = RunFolder(out)
     config = as_made_before(with_overrides(config, {"task": "correction"}), run.folder)
     variants = distinct([_variant(name, config) for name in methods])
     chosen = read_benchmarks(benchmarks, items, config.data.split_seed, config.data.encoding)
@@ -92,18 +105,18 @@ def correct(
         "pairs": checksum([[pair.question, pair.answers, pair.part] for pair in pairs]),
         "prose": checksum(exam.text.blocks),
     }
-    with nullcontext() if runs.is_read_only(run.folder) else runs.locked(run.folder):
+    with nullcontext() if is_read_only(run.folder) else locked(run.folder):
         records = claim(run.folder, config, variants, checksums)
         base_said = _measures(exam, run, "base")["said"]
         for variant in variants:
-            if variant.name in records and not run.has(variant.name, runs.ADAPTER_FOLDER):
+            if variant.name in records and not run.has(variant.name, ADAPTER_FOLDER):
                 begin_training(run, variant.name, records[variant.name])
                 _train(exam, run, variant, base_said)
         names = run.methods_with(*TRAINED)
         rows = [_row(exam, run, name, base_said) for name in ["base", *names]]
         score_models(run, names, partial(_load, exam), chosen, everything)
         results = {"template": exam.template.text, "rows": rows}
-        run.write_table(runs.CORRECTIONS_FILE, results)
+        run.write_table(CORRECTIONS_FILE, results)
     return results
 
 
@@ -118,7 +131,7 @@ def _refuse_train_settings(config: Config) -> None:
 
 
 def _variant(name: str, config: Config) -> Variant:
-    if (kind := runs.kind_of(name)) not in KINDS:
+    if (kind := kind_of(name)) not in KINDS:
         raise UserError(
             f"methods: {name!r} cannot correct. Choose crn or lora, or a variant of one."
         )
@@ -139,7 +152,7 @@ def _room(pair: Pair, template: Template, limit: int) -> int:
     return min(room, limit - len(taught.prompt))
 
 
-def _train(exam: Exam, run: runs.Run, variant: Variant, base_said: list[str]) -> None:
+def _train(exam: Exam, run: RunFolder, variant: Variant, base_said: list[str]) -> None:
     """Train a variant from its checkpoint, or from the start, and save what it has learnt."""
     folder = run.folder / variant.name
     right: list[Rollout] = []
@@ -151,7 +164,7 @@ def _train(exam: Exam, run: runs.Run, variant: Variant, base_said: list[str]) ->
             right.append(tuition.encode_answer(exam.template, pair.question, pair.answers[0]))
     student = tuition.new_student(exam.base, variant.sections[0], variant.config)
     state = tuition.new_state(student)
-    checkpoint = folder / runs.CHECKPOINT_FILE
+    checkpoint = folder / CHECKPOINT_FILE
     if checkpoint.exists():
         load_checkpoint(state, checkpoint)
         log.info("Resuming %s after step %d.", variant.name, len(state.history))
@@ -159,10 +172,10 @@ def _train(exam: Exam, run: runs.Run, variant: Variant, base_said: list[str]) ->
     with holding_signals(folder) as stop_if_asked:
         for _ in tqdm(steps, variant.name, initial=len(state.history)):
             stop_if_asked(partial(save_checkpoint, state, checkpoint))
-        write_jsonl(folder / runs.HISTORY_FILE, state.history)
+        write_jsonl(folder / HISTORY_FILE, state.history)
         trained_part = student.correction or student.adapter
         assert trained_part
-        with replacing(folder / runs.ADAPTER_FOLDER) as draft:
+        with replacing(folder / ADAPTER_FOLDER) as draft:
             trained_part.save(draft)
         checkpoint.unlink(missing_ok=True)
 
@@ -171,13 +184,13 @@ def _load(exam: Exam, folder: Path) -> Retriever:
     """As a user would: the original, and what was saved apart from it."""
     model = exam.base if folder.name == "base" else tuition.frozen_copy(exam.base)
     if folder.name.startswith("lora"):
-        model.adapter = adapter.load_adapter(model.lm, folder / runs.ADAPTER_FOLDER, gated=False)
+        model.adapter = adapter.load_adapter(model.lm, folder / ADAPTER_FOLDER, gated=False)
     elif folder.name.startswith("crn"):
-        model.correction = load_correction(model.lm, folder / runs.ADAPTER_FOLDER)
+        model.correction = load_correction(model.lm, folder / ADAPTER_FOLDER)
     return Retriever(model, exam.template)
 
 
-def _measures(exam: Exam, run: runs.Run, name: str) -> JsonObject:
+def _measures(exam: Exam, run: RunFolder, name: str) -> JsonObject:
     """A model's drift and cost, as `row`, and what it `said` to each question."""
 
     def measure() -> JsonObject:
@@ -199,19 +212,19 @@ def _measures(exam: Exam, run: runs.Run, name: str) -> JsonObject:
 
     prompts = [exam.template.encode(pair.question) for pair in exam.pairs]
     lines = [pair.lines for pair in exam.pairs]
-    return run.cached(name, runs.MEASURES_FILE, measure, key=[prompts, exam.rooms, lines])
+    return run.cached(name, MEASURES_FILE, measure, key=[prompts, exam.rooms, lines])
 
 
 def _size(model: SidModel) -> int:
     return sum(weight.numel() for weight in model.parameters())
 
 
-def _row(exam: Exam, run: runs.Run, name: str, base_said: list[str]) -> JsonObject:
+def _row(exam: Exam, run: RunFolder, name: str, base_said: list[str]) -> JsonObject:
     """Return a model's row, and list each answer that it changed in its folder."""
     measures = _measures(exam, run, name)
-    with intact(run.folder / name / runs.MEASURES_FILE, runs.AGAIN):
+    with intact(run.folder / name / MEASURES_FILE, AGAIN):
         marks = mark(exam.pairs, measures["said"], base_said)
-        if name != "base" and not runs.is_read_only(run.folder):
-            write_jsonl(run.folder / name / runs.CHANGES_FILE, changes(marks))
+        if name != "base" and not is_read_only(run.folder):
+            write_jsonl(run.folder / name / CHANGES_FILE, changes(marks))
         row = upgrade.row(measures["row"], run) | {"parts": marks_by_part(marks)}
         return row if name == "base" else row | {"version": run.record(name)["version"]}

@@ -15,6 +15,7 @@ from speakgr.config import Config
 from speakgr.correcting.objectives import anchored_loss, preference_loss, token_weights
 from speakgr.correction import Correction, Placement
 from speakgr.data.stages import reshuffled_forever
+from speakgr.data.tokens import line_end
 from speakgr.errors import UserError
 from speakgr.methods import Method
 from speakgr.model import SidModel
@@ -22,14 +23,7 @@ from speakgr.model.adapter import Adapter
 from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
 from speakgr.training.state import Record, TrainingState
 from speakgr.utils.sequences import batched
-from speakgr.utils.templates import (
-    Template,
-    Tokenizer,
-    encode_text,
-    line_end,
-    make_template,
-    turn_end,
-)
+from speakgr.utils.templates import Template, Tokenizer, encode_text, make_template, turn_end
 
 QUESTION_TEMPLATE = "Question: {query}\nAnswer:"
 CACHE_BATCH = 32
@@ -102,7 +96,7 @@ def _states_of(
 
 
 @dataclass(frozen=True)
-class Stage:
+class CorrectionStage:
     name: str
     loss: Callable[[list[int]], Tensor]  # of one batch
     batches: list[list[int]]  # rows of the answers, for each step
@@ -116,7 +110,7 @@ def _stages(
     wrong: dict[int, Rollout],
     config: Config,
     cache: bool,
-) -> list[Stage]:
+) -> list[CorrectionStage]:
     """SFT on the right answers, and DPO on pairs of a right and a wrong one."""
     settings = config.correct
     text = base.vocabulary.text_rows
@@ -158,8 +152,8 @@ def _stages(
     contests = [rivals[next(turns)] for _ in range(settings.dpo_steps)] if rivals else []
     kind = "crn" if student.correction else "lora"
     return [
-        Stage("sft", supervised, batches, f"{kind}.lr"),
-        Stage("dpo", preferred, contests, "correct.dpo_lr"),
+        CorrectionStage("sft", supervised, batches, f"{kind}.lr"),
+        CorrectionStage("dpo", preferred, contests, "correct.dpo_lr"),
     ]
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from speakgr import runs
 from speakgr.config import SAMPLES, Config, default_folder, with_overrides
 from speakgr.course.run import ITEMS, Run, benchmark_files, hide_progress_bars
 from speakgr.errors import UserError
@@ -16,7 +15,7 @@ from speakgr.headless.parameters import (
     read_overrides,
     split_methods,
 )
-from speakgr.runs import MANIFEST_FILE, MEASURES_FILE, kind_of
+from speakgr.runs.folder import MANIFEST_FILE, MEASURES_FILE, RunFolder, kind_of
 from speakgr.tables import SMOKE_WARNING
 from speakgr.utils.files import bundled, read_json
 
@@ -159,7 +158,7 @@ def reference_run(name: str = "course", methods: Methods | None = None) -> Run:
     if name not in names:
         raise UserError(f"There is no reference run {name!r}. Choose from {', '.join(names)}.")
     folder = root / name
-    held = runs.Run(folder).finished
+    held = RunFolder(folder).finished
     wanted = held if methods is None else split_methods(methods)
     if missing := [method for method in wanted if method not in held]:
         first = missing[0] if isinstance(missing[0], str) else "method of your own"

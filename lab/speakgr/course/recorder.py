@@ -3,6 +3,7 @@
 Queries and documents appear by id only, so that a run can be exported without its corpus.
 """
 
+from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from speakgr.course.run import Run
+from speakgr.data.prompts import Prompt
 from speakgr.errors import UserError
 from speakgr.exam import take_exam
 from speakgr.experiment.inputs import Inputs, read_inputs
@@ -19,11 +20,11 @@ from speakgr.measure.comparison import measure_mechanism
 from speakgr.methods.nullspace import ordinary_text
 from speakgr.model import Retriever, SidModel
 from speakgr.model.spectrum import Spectrum, decompose, mlp_outputs, second_moments
+from speakgr.runs.folder import RunFolder
 from speakgr.runs.models import open_model
-from speakgr.search import Search
+from speakgr.runs.search import Search
 from speakgr.serving import load_run
 from speakgr.stored import read_stored
-from speakgr.utils.prompts import Prompt
 
 MECHANISM_BLOCKS = 8  # every layer's states are held at once
 BANDS = 16
@@ -33,8 +34,9 @@ GEOMETRY_DOCUMENTS = 2000  # every pair of them is compared
 class Recorder:
     """Each model is loaded once, and only for a question that needs it."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunFolder, shown_queries: Callable[[], dict[str, str]]) -> None:
         self.run = run
+        self.shown_queries = shown_queries  # gives their ids, by text
         self.index = Search(run.folder, run.config, read_stored(run.folder))
         self.retriever = cache(self._open)
         self.loaded = cache(lambda method: load_run(run.folder, method, run.config.device))
@@ -61,7 +63,7 @@ class Recorder:
         return drift | take_snapshot(self.inputs, self.retriever(method), self.index)
 
     def searches(self, method: str) -> dict[str, dict[str, Any]]:
-        return {id_: self.search(method, text) for text, id_ in self.run.shown_queries.items()}
+        return {id_: self.search(method, text) for text, id_ in self.shown_queries().items()}
 
     def search(self, method: str, text: str) -> dict[str, Any]:
         """The beams that each level leaves, and the passages that BM25 and dense rank first."""
@@ -79,7 +81,7 @@ class Recorder:
 
     def asked(self, method: str) -> dict[str, Any]:
         """The passage found for each shown query, and the answer from it."""
-        queries = list(self.run.shown_queries.values())
+        queries = list(self.shown_queries().values())
         said = take_exam(self.index, self.retriever(method), queries, ["retrieved"])
         triples = zip(queries, said["found"], said["retrieved"], strict=True)
         return {query: {"found": found, "retrieved": text} for query, found, text in triples}

@@ -13,7 +13,16 @@ from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.sources import load_corpus
 from speakgr.errors import UserError
 from speakgr.report.plots import method_colours
-from speakgr.runs import Row
+from speakgr.runs.folder import (
+    ANSWERS_FILE,
+    BENCHMARKS_FILE,
+    RECORDED_FOLDER,
+    SAMPLES_FILE,
+    SIDS_FILE,
+    SPLITS_FILE,
+    Row,
+    RunFolder,
+)
 from speakgr.runs.opened import model_name
 from speakgr.runs.results import BASELINES, main_rate
 from speakgr.stored import DOCUMENTS, read_removed, read_stored
@@ -45,7 +54,7 @@ def _stacked(tables: dict[Any, Any], *names: str) -> pd.DataFrame:
     ).reset_index()
 
 
-class Run(runs.Run):
+class Run(RunFolder):
     """Shows `methods` alone. `title` says whose figures these are, wherever they are shown."""
 
     def __init__(self, folder: Path, title: str, methods: list[str], live: bool = False) -> None:
@@ -127,8 +136,8 @@ class Run(runs.Run):
     def answers(self) -> list[Row]:
         """The rows of `speakgr answers`, scored now if need be; none if there are no answers."""
         if not self.live:
-            return self._own(self.read(runs.ANSWERS_FILE)["rows"])
-        if not self.corpus.answers.keys() & set(self.read(runs.SPLITS_FILE)["test"]):
+            return self._own(self.read(ANSWERS_FILE)["rows"])
+        if not self.corpus.answers.keys() & set(self.read(SPLITS_FILE)["test"]):
             return []
         from speakgr.exam import measure_answers
 
@@ -138,7 +147,7 @@ class Run(runs.Run):
     def benchmarks(self) -> dict[str, Any]:
         """What `speakgr benchmarks` writes, scored now if need be."""
         if not self.live:
-            board = self.read(runs.BENCHMARKS_FILE)
+            board = self.read(BENCHMARKS_FILE)
         else:
             from speakgr.benchmarking import measure_benchmarks
 
@@ -156,7 +165,7 @@ class Run(runs.Run):
 
     @property
     def sids(self) -> dict[str, list[str]]:
-        return self.read(runs.SIDS_FILE)
+        return self.read(SIDS_FILE)
 
     @property
     def corpus(self) -> Corpus:
@@ -169,7 +178,7 @@ class Run(runs.Run):
     def shown_queries(self) -> dict[str, str]:
         """The ids, by text, of a few test queries from all over the corpus."""
         texts = self.corpus.queries
-        test = self.read(runs.SPLITS_FILE)["test"]
+        test = self.read(SPLITS_FILE)["test"]
         return {texts[id_]: id_ for id_ in test[:: math.ceil(len(test) / SHOWN_QUERIES) or 1]}
 
     @property
@@ -178,7 +187,7 @@ class Run(runs.Run):
 
     @property
     def prompts(self) -> list[str]:
-        return [sample["prompt"] for sample in self.read(f"base/{runs.SAMPLES_FILE}")]
+        return [sample["prompt"] for sample in self.read(f"base/{SAMPLES_FILE}")]
 
     def snapshots(self, method: str) -> dict[int, dict[str, Any]]:
         """By step. The last step always has one, even if none was taken in training."""
@@ -190,7 +199,7 @@ class Run(runs.Run):
         """What `Recorder`'s method of that name finds, computed once and then loaded."""
         if method not in ["base", *self.methods]:
             raise UserError(f"This run has no method {method!r}. Choose from {self.methods}.")
-        name = f"{runs.RECORDED_FOLDER}/{what}.json"
+        name = f"{RECORDED_FOLDER}/{what}.json"
         if (found := self.stored(method, name)) is not None:
             return found
         return self.cached(method, name, partial(getattr(self.recorder, what), method))
@@ -205,5 +214,5 @@ class Run(runs.Run):
         from speakgr.course.recorder import Recorder
 
         if self.removed not in self._recorders:
-            self._recorders[self.removed] = Recorder(self)
+            self._recorders[self.removed] = Recorder(self, lambda: self.shown_queries)
         return self._recorders[self.removed]

@@ -15,7 +15,7 @@ from speakgr.course.lesson import paper
 from speakgr.course.run import Run
 from speakgr.report import standings as report
 from speakgr.report.page import PAGES
-from speakgr.runs import BENCHMARKS_FILE
+from speakgr.runs.folder import BENCHMARKS_FILE
 from speakgr.tables import Table
 from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import snippet

@@ -1,11 +1,13 @@
 """Next-item prediction as retrieval: an item is a document, and a history is a query."""
 
+import json
 import logging
 import random
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from speakgr.config import Config, DataSettings, RecommendSettings, TrainSettings
+from speakgr.config import Config, DataSettings, RecommendSettings
 from speakgr.data.collection import Collection
 from speakgr.data.passages import cut_passages
 from speakgr.data.readers.interactions import Interactions
@@ -13,9 +15,19 @@ from speakgr.data.splits import Splits
 from speakgr.data.stages import Batches, Stage
 from speakgr.errors import UserError
 from speakgr.methods.batch import Batch
-from speakgr.utils.prompts import as_query, from_query
+from speakgr.settings import TrainSettings
 
 log = logging.getLogger(__name__)
+
+
+def as_query(user: str, items: Sequence[str]) -> str:
+    """A user's history, in the place of a query's text."""
+    return json.dumps([user, *items])
+
+
+def from_query(query: str) -> tuple[str, list[str]]:
+    user, *items = json.loads(query)
+    return user, items
 
 
 def leave_one_out(

@@ -8,12 +8,12 @@ from typing import Any
 from speakgr.config import DataSettings
 from speakgr.data.checksums import Checksums, checksum
 from speakgr.data.collection import Collection
+from speakgr.data.locating import locate
 from speakgr.data.readers.corpus import Corpus, Texts
 from speakgr.data.readers.places import or_packed
 from speakgr.data.readers.sources import load_corpus, with_queries
 from speakgr.data.splits import Splits, without_repeats
 from speakgr.errors import UserError
-from speakgr.utils.files import locate
 
 NAMED = 5  # ids in a message
 log = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 from speakgr.data.readers.columns import Column, select
@@ -12,12 +13,12 @@ from speakgr.data.reading import read_lines, suffix_of
 from speakgr.errors import UserError
 from speakgr.utils.prompts import (
     ANY_PASSAGE_QUESTIONS,
-    Prompt,
     Question,
     answer_prompt,
     reading_turn,
 )
 from speakgr.utils.spans import PASSAGE_WORDS, SENTENCE_END, opening, paragraphs
+from speakgr.utils.templates import TokenIds, Tokenizer, make_template
 
 PASSAGE_TASKS = (
     "Continue this text: {}",
@@ -28,6 +29,17 @@ PASSAGE_TASKS = (
 )
 QUESTION_TASKS = ("{}", "Answer briefly: {}", "{} Explain why.", "Rephrase this question: {}")
 POOL_COLUMNS = {"text": Column("text", "prompt", needed=True), "chat": Column("chat")}
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    chat: bool  # an instruction, as against the start of a text to be continued
+
+
+def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[TokenIds]:
+    templates = {chat: make_template(tokenizer, chat=chat) for chat in (False, True)}
+    return [templates[prompt.chat].encode(prompt.text) for prompt in prompts]
 
 
 def build_pool(

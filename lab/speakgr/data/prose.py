@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speakgr.config import LanguageSettings
+from speakgr.data.locating import locate
 from speakgr.data.readers.corpus import required
 from speakgr.data.readers.places import download, find_file, or_packed
 from speakgr.data.reading import read_data_text, read_jsonl, suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.files import SAMPLE_FOLDER, locate
+from speakgr.utils.files import SAMPLE_FOLDER
 from speakgr.utils.spans import paragraphs
 
 # WikiText's layout. A section has more = signs, and a formula that looks like a title has no

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from speakgr.data.locating import unpacked
 from speakgr.errors import UserError
-from speakgr.utils.files import decode, parse_json, unpacked
+from speakgr.utils.files import decode, parse_json
 
 MOST_FILE_BYTES = 8 * 2**30  # a file is held in memory
 MOST_PACKING = 100  # ordinary text is packed to a third or a tenth

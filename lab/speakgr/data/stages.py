@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from itertools import compress, count, islice
 from typing import Any
 
-from speakgr.config import TrainSettings
 from speakgr.data.pseudo_queries import Example
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.splits import Splits, wording
 from speakgr.errors import UserError
 from speakgr.methods.batch import Batch
+from speakgr.settings import TrainSettings
 from speakgr.utils.spans import opening
 
 STAGES = ("documents", "pseudo_queries", "queries")

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from speakgr import runs
 from speakgr.config import Config
-from speakgr.data.histories import in_one_stage, training_examples
+from speakgr.data.histories import from_query, in_one_stage, training_examples
+from speakgr.data.locating import locate
 from speakgr.data.readers.sources import named_to_fetch
 from speakgr.data.stages import STAGES, stage_steps
 from speakgr.errors import GATED, loading, refuse_missing_folder
@@ -23,11 +23,11 @@ from speakgr.methods.base import SPEAKS
 from speakgr.model.pretrained import load_pretrained
 from speakgr.model.rollouts import KL_LOGITS
 from speakgr.model.vocabulary import token_tables
+from speakgr.runs.folder import disk_needed
 from speakgr.runs.indexing import size_sid_space
 from speakgr.runs.paths import BUILT_IN
 from speakgr.tables import Table, markdown
-from speakgr.utils.files import bundled, locate, read_json
-from speakgr.utils.prompts import from_query
+from speakgr.utils.files import bundled, read_json
 from speakgr.utils.spans import PASSAGE_WORDS, WORD
 
 TOKENS_PER_WORD = 1.4  # of English prose
@@ -184,7 +184,7 @@ def dry_run(config: Config, methods: Sequence[Request]) -> str:
     table = [["Method", steps, "Retrieval tokens", "Speak tokens", "Memory (GB)"]]
     table += [_method_row(variant, shape, size) for variant in variants]
     per_document = 4 * 1024 + 100 * config.pseudo_queries.per_document  # an embedding, and those
-    disk = runs.disk_needed(4 * shape.weights, len(variants)) + size.characters
+    disk = disk_needed(4 * shape.weights, len(variants)) + size.characters
     disk += per_document * size.documents
     name = config.model.name
     licence = f"{name} is gated. {GATED}\n" if name.startswith(GATED_MODELS) else ""

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import torch
 
-from speakgr import runs
 from speakgr.experiment.inputs import Inputs
 from speakgr.experiment.not_found import Gains, measure_chat
 from speakgr.experiment.snapshots import speak
@@ -17,15 +16,22 @@ from speakgr.measure.comparison import measure_mechanism
 from speakgr.measure.intervals import mean_interval
 from speakgr.measure.retrieval import own_documents, summarise, trec_run
 from speakgr.model import Retriever, SidModel, speak_loss
+from speakgr.runs.folder import (
+    CHECKPOINT_FILE,
+    MEASURES_FILE,
+    MECHANISM_FILE,
+    SAMPLES_FILE,
+    RunFolder,
+)
 from speakgr.runs.models import open_model
 from speakgr.runs.publishing import publish_model
 from speakgr.runs.results import empty_row
-from speakgr.search import Search, by_document, ranking
+from speakgr.runs.search import Search, by_document, ranking
 from speakgr.stored import RANKING, read_removed
 from speakgr.utils.files import write_json, write_text
 from speakgr.utils.processes import on_first
 
-Found = Sequence[list[str]]  # for each held-out query, documents, best first
+RankedIds = Sequence[list[str]]  # for each held-out query, documents, best first
 log = logging.getLogger(__name__)
 
 
@@ -39,7 +45,7 @@ class Evaluation:
         self.row = empty_row(folder.name)
         self.items: dict[str, list[float]] = {}  # by test query or block, for paired comparisons
 
-    def add_ranking(self, found: Found, reread: Found = ()) -> None:
+    def add_ranking(self, found: RankedIds, reread: RankedIds = ()) -> None:
         splits = self.inputs.collection.scored
         self.row["queries"] = {"validation": len(splits.validation), "test": len(splits.test)}
         score = partial(self.inputs.task.score, splits.held_out)
@@ -88,18 +94,18 @@ class Evaluation:
             with torch.no_grad():
                 total = float(speak_loss(model, self.inputs.teacher, replies))
             self.row["chat_fkl"] = total / sum(len(reply.sample) for reply in replies)
-        on_first(write_json, self.folder / runs.SAMPLES_FILE, speak(self.inputs, model))
+        on_first(write_json, self.folder / SAMPLES_FILE, speak(self.inputs, model))
 
     def add_mechanism(self, model: SidModel) -> None:
         """Record how the model's outputs and layers differ from the teacher's on the test text."""
         blocks = torch.tensor(self.inputs.drift_texts["test"].blocks)
         found = measure_mechanism(self.inputs.teacher, model, blocks)
-        on_first(write_json, self.folder / runs.MECHANISM_FILE, found)
+        on_first(write_json, self.folder / MECHANISM_FILE, found)
 
     def save(self) -> None:
         removed = sorted(read_removed(self.folder.parent))
         measures = {"row": self.row, "items": self.items, "removed": removed}
-        on_first(write_json, self.folder / runs.MEASURES_FILE, measures)
+        on_first(write_json, self.folder / MEASURES_FILE, measures)
 
 
 def measure_baseline(inputs: Inputs, search: Search, folder: Path) -> None:
@@ -115,7 +121,7 @@ def measure_baseline(inputs: Inputs, search: Search, folder: Path) -> None:
 def measure_method(inputs: Inputs, search: Search, folder: Path) -> None:
     """Every figure comes from the saved model, as a user would load it."""
     evaluation = Evaluation(inputs, folder)
-    on_first((folder / runs.CHECKPOINT_FILE).unlink, missing_ok=True)
+    on_first((folder / CHECKPOINT_FILE).unlink, missing_ok=True)
     gc.collect()  # the trained model and its optimiser make way for the loaded one
     retriever = open_model(folder, inputs.config)
     with torch.autocast(retriever.model.device.type, enabled=False):  # keeps the weights' casts
@@ -123,7 +129,7 @@ def measure_method(inputs: Inputs, search: Search, folder: Path) -> None:
         evaluation.add_language(retriever.model)
         if inputs.config.evaluation.mechanism:
             evaluation.add_mechanism(retriever.model)
-    history = runs.Run(folder.parent).history(folder.name)
+    history = RunFolder(folder.parent).history(folder.name)
     merged = [bool(record["merged"]) for record in history if "merged" in record]
     evaluation.row |= {
         "train_seconds": sum(record["seconds"] for record in history),

@@ -9,10 +9,11 @@ from pathlib import Path
 from torch import Tensor
 from tqdm import tqdm
 
-from speakgr import runs
 from speakgr.data.writing import append_jsonl, write_jsonl
 from speakgr.experiment.inputs import Inputs
 from speakgr.experiment.snapshots import take_snapshot
+from speakgr.experiment.stopping import holding_signals
+from speakgr.experiment.tracking import tracked
 from speakgr.experiment.variants import Variant
 from speakgr.measure.distance import distances
 from speakgr.measure.machine import watch_memory
@@ -21,12 +22,11 @@ from speakgr.model import Retriever
 from speakgr.model.conversing import with_switch
 from speakgr.model.saving import save_retriever
 from speakgr.model.sharding import gathered
+from speakgr.runs.folder import CHECKPOINT_FILE, HISTORY_FILE, MODEL_FOLDER, RunFolder
 from speakgr.runs.models import open_model
-from speakgr.search import Search
+from speakgr.runs.search import Search
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import Record, TrainingState, start_training, train
-from speakgr.training.stopping import holding_signals
-from speakgr.training.tracking import tracked
 from speakgr.utils import processes
 
 PAPERS_PROBE = 25  # the step at which the paper reports the collapse
@@ -53,10 +53,10 @@ def fit(
     retriever = with_switch(retriever) if variant.method.converses else retriever
     # A copy, so that the caller's object neither changes nor keeps the student alive.
     state = start_training(deepcopy(variant.method), inputs.context(config, retriever, sids))
-    checkpoint = folder / runs.CHECKPOINT_FILE
-    history = folder / runs.HISTORY_FILE
+    checkpoint = folder / CHECKPOINT_FILE
+    history = folder / HISTORY_FILE
     if peer:
-        state.history = runs.Run(folder.parent).history(peer)
+        state.history = RunFolder(folder.parent).history(peer)
     elif checkpoint.exists():
         load_checkpoint(state, checkpoint)
         log.info("Resuming %s after step %d.", variant.name, len(state.history))
@@ -102,7 +102,7 @@ def fit(
 
         train(state, retriever, sids, batches, config.train, after_step)
         _warn_if_never_merged(variant.name, state.history)
-        save_retriever(retriever, folder / runs.MODEL_FOLDER)
+        save_retriever(retriever, folder / MODEL_FOLDER)
 
 
 def _warn_if_never_merged(name: str, history: list[Record]) -> None:

@@ -13,11 +13,12 @@ from torch import Tensor
 from speakgr.config import Config
 from speakgr.data.checksums import Checksums, checksum
 from speakgr.data.collection import Collection
-from speakgr.data.prompts import build_pool, passage_prompts, read_pool
+from speakgr.data.prompts import Prompt, build_pool, encode_prompts, passage_prompts, read_pool
 from speakgr.data.prose import Prose, load_prose
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.given import read_embeddings, read_sids
 from speakgr.data.splits import Splits, has_pseudo_queries, wording
+from speakgr.data.tokens import encode_within
 from speakgr.errors import UserError
 from speakgr.experiment.tasks import TASKS, Task
 from speakgr.measure.machine import choose_device
@@ -25,14 +26,14 @@ from speakgr.methods import Context
 from speakgr.model import Rollout, SidModel, ground_sids, roll_out, stop_ids
 from speakgr.model.drift import DriftText, cut_blocks
 from speakgr.model.retriever import Retriever, new_retriever
-from speakgr.runs import SIDS_FILE, SPLITS_FILE, Run
+from speakgr.runs.folder import SIDS_FILE, SPLITS_FILE, RunFolder
 from speakgr.runs.indexing import fit_sid_space
 from speakgr.runs.models import model_checksums, open_original
 from speakgr.sids import to_tokens
 from speakgr.stored import DOCUMENTS, read_removed, read_stored, without
-from speakgr.utils.prompts import Prompt, Question, bundled_turns, encode_prompts
+from speakgr.utils.prompts import Question, bundled_turns
 from speakgr.utils.spans import paragraphs
-from speakgr.utils.templates import Template, Tokenizer, encode_within, make_template
+from speakgr.utils.templates import Template, Tokenizer, make_template
 
 CHAT_REPLY_TOKENS = 48
 GIVEN_ROWS = "SIDs or embeddings"  # the name of their checksum
@@ -169,7 +170,7 @@ def read_inputs(config: Config, folder: Path | None = None) -> Inputs:
     collection, config, given = read_task(config)
     checksums = data_checksums(collection, given)
     if folder and (removed := read_removed(folder)):
-        run = Run(folder)
+        run = RunFolder(folder)
         recorded = run.manifest["checksums"]
         offered = without(collection, removed)
         if checksums.items() <= recorded.items():
@@ -193,7 +194,7 @@ def read_inputs(config: Config, folder: Path | None = None) -> Inputs:
 
 def holds_out_other_text(folder: Path, checksums: Checksums) -> bool:
     """Return whether `folder` has a run whose queries are its documents' text, and not these."""
-    run = Run(folder)
+    run = RunFolder(folder)
     if not (run.has(SIDS_FILE) and run.has(DOCUMENTS)):
         return False
     if run.manifest["checksums"]["queries"] == checksums["queries"]:
@@ -211,7 +212,7 @@ def as_stored(
     """
     stored = read_stored(folder)
     are_same = _compare(offered, stored)
-    recorded = Run(folder).manifest["checksums"]
+    recorded = RunFolder(folder).manifest["checksums"]
     return stored, checksums | {name: recorded[name] for name in recorded if are_same.get(name)}
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from torch import Tensor
 
-from speakgr import runs
 from speakgr.config import Config
 from speakgr.data.checksums import Checksums
 from speakgr.data.doc2query import load_doc2query
@@ -23,13 +22,23 @@ from speakgr.experiment.variants import Request, Variant, resolve_variants, to_t
 from speakgr.model import Retriever
 from speakgr.report import write_report
 from speakgr.runs import upgrade
+from speakgr.runs.folder import (
+    MEASURES_FILE,
+    PIECES_FOLDER,
+    PSEUDO_QUERIES_FILE,
+    SIDS_FILE,
+    RunFolder,
+    check_disk,
+    is_read_only,
+    locked,
+)
 from speakgr.runs.indexing import build_index
 from speakgr.runs.results import BASELINES, Row, sft_peer, write_results
-from speakgr.search import Search
+from speakgr.runs.search import Search
+from speakgr.runs.version import VERSION
 from speakgr.stored import erase_removed, read_removed, write_collection, write_queries
 from speakgr.utils.files import JsonObject, read_json
 from speakgr.utils.processes import on_first
-from speakgr.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -62,24 +71,24 @@ def run(
         inputs.new_student,
     )
     with ExitStack() as held:
-        if on_first(runs.is_read_only, folder):
+        if on_first(is_read_only, folder):
             on_first(claim, folder, inputs.config, variants, recipe.checksums)
         else:
-            on_first(held.enter_context, runs.locked(folder))
+            on_first(held.enter_context, locked(folder))
             complete(inputs, recipe, variants, folder)
-        return list(runs.Run(folder).rows.values())
+        return list(RunFolder(folder).rows.values())
 
 
 def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Path) -> None:
     """Train and evaluate the unfinished methods. The caller holds the folder's lock."""
-    run = runs.Run(folder)
+    run = RunFolder(folder)
     untrained = on_first(_prepare, inputs, recipe, variants, run)
-    if not on_first(run.has, runs.SIDS_FILE):
+    if not on_first(run.has, SIDS_FILE):
         on_first(write_collection, folder, inputs.collection)
         recipe.write_index()
     search = Search(folder, inputs.config, inputs.collection)
     for name in BASELINES[run.task]:
-        if not run.has(name, runs.MEASURES_FILE):
+        if not run.has(name, MEASURES_FILE):
             measure_baseline(inputs, search, folder / name)
     for name in run.trained:
         if name not in run.finished:
@@ -97,10 +106,10 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
             fit(inputs, recipe.new_student, search, batches, variant, own, peer)
             measure_method(inputs, search, own)
         on_first(_publish, run)
-    on_first(shutil.rmtree, folder / runs.PIECES_FOLDER, ignore_errors=True)
+    on_first(shutil.rmtree, folder / PIECES_FOLDER, ignore_errors=True)
 
 
-def _model_to_take_over(run: runs.Run, variant: Variant) -> str | None:
+def _model_to_take_over(run: RunFolder, variant: Variant) -> str | None:
     """Return the SFT whose trained model the variant can finish in place of training its own."""
     # An SFT model may have learnt documents that were removed since.
     if not variant.method.only_finishes or read_removed(run.folder):
@@ -112,7 +121,7 @@ def _model_to_take_over(run: runs.Run, variant: Variant) -> str | None:
 
 
 def _prepare(
-    inputs: Inputs, recipe: Recipe, variants: list[Variant], run: runs.Run
+    inputs: Inputs, recipe: Recipe, variants: list[Variant], run: RunFolder
 ) -> dict[str, JsonObject]:
     """Make the folder ready, and return the records of the methods that lack a model, by name."""
     folder = run.folder
@@ -122,11 +131,11 @@ def _prepare(
     upgrade.mend(run, inputs.collection)
     untrained = {name: record for name, record in records.items() if name not in run.trained}
     model_bytes = sum(weight.nbytes for weight in inputs.teacher.parameters())
-    runs.check_disk(folder, model_bytes, len(untrained))
+    check_disk(folder, model_bytes, len(untrained))
     write_queries(folder, inputs.collection)  # every time, since answers may be given later
     generator = inputs.config.pseudo_queries.model
     will_generate = untrained and inputs.task.has_text_queries
-    if generator and will_generate and not run.has(runs.PSEUDO_QUERIES_FILE):
+    if generator and will_generate and not run.has(PSEUDO_QUERIES_FILE):
         load_doc2query(generator)  # so that a wrong name is refused before the corpus is embedded
     return untrained
 
@@ -134,11 +143,11 @@ def _prepare(
 def _set_aside_outdated(folder: Path) -> None:
     """A row from before a removal had other documents and test queries, and is measured again."""
     if removed := sorted(read_removed(folder)):
-        for path in folder.glob(f"*/{runs.MEASURES_FILE}"):
+        for path in folder.glob(f"*/{MEASURES_FILE}"):
             if read_json(path).get("removed") != removed:
                 path.replace(path.with_name("measures-before-removal.json"))
 
 
-def _publish(run: runs.Run) -> None:
+def _publish(run: RunFolder) -> None:
     write_results(run)
     write_report(run.folder)

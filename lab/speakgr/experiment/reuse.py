@@ -6,17 +6,28 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from speakgr import runs
 from speakgr.config import Config, with_defaults, with_overrides
 from speakgr.data.checksums import Checksums
 from speakgr.errors import UserError
 from speakgr.experiment.code import library_checksum
 from speakgr.experiment.variants import Variant, named_settings, require_distinct
 from speakgr.measure.machine import choose_device, describe_hardware
-from speakgr.runs import Run, identity, upgrade
+from speakgr.runs import identity, upgrade
+from speakgr.runs.folder import (
+    CHECKPOINT_FILE,
+    EMBEDDINGS_FILE,
+    MANIFEST_FILE,
+    MEASURES_FILE,
+    PSEUDO_QUERIES_FILE,
+    SETTINGS_FILE,
+    SIDS_FILE,
+    RunFolder,
+    is_read_only,
+    require_writable,
+)
 from speakgr.runs.paths import leads_to, places_of
+from speakgr.runs.version import VERSION
 from speakgr.utils.files import JsonObject, write_json
-from speakgr.version import VERSION
 
 LIBRARIES = ("torch", "transformers", "accelerate", "sentence-transformers", "ir-measures")
 log = logging.getLogger(__name__)
@@ -27,7 +38,7 @@ def as_made_before(config: Config, folder: Path) -> Config:
 
     A setting that was asked for, then or now, stays as `config` has it.
     """
-    run = Run(folder)
+    run = RunFolder(folder)
     if not _has_work(run) or run.manifest["config"]["profile"] != config.profile:
         return config
     manifest = run.manifest
@@ -54,7 +65,7 @@ def claim(
     Return the record that each variant gets if it is trained now, for `begin_training`.
     A read-only folder is only checked, and must have finished all the variants.
     """
-    run = Run(folder)
+    run = RunFolder(folder)
     wanted = {
         "config": config.model_dump(mode="json"),
         "asked": config.asked,
@@ -82,29 +93,29 @@ def claim(
             _check_method(run, method, config, by_name.get(method))
             if method in by_name:
                 _say_if_of_another_version(run, method)
-        if runs.is_read_only(folder) and by_name.keys() <= set(run.finished):
+        if is_read_only(folder) and by_name.keys() <= set(run.finished):
             return {}
-    runs.require_writable(folder)
+    require_writable(folder)
 
     methods = list(dict.fromkeys([*manifest["methods"], *by_name]))
     require_distinct(methods)
-    write_json(folder / runs.MANIFEST_FILE, manifest | wanted | {"methods": methods})
+    write_json(folder / MANIFEST_FILE, manifest | wanted | {"methods": methods})
     records = {}
     today = {"version": VERSION, "code": library, "hardware": hardware}
     for name, variant in by_name.items():
         made_by = run.record(name) if name in begun else today
-        write_json(folder / name / runs.SETTINGS_FILE, _record(variant, made_by))
+        write_json(folder / name / SETTINGS_FILE, _record(variant, made_by))
         records[name] = _record(variant, today)
-        if run.has(name, runs.CHECKPOINT_FILE):
+        if run.has(name, CHECKPOINT_FILE):
             records[name]["hardware"] = made_by["hardware"]
     return records
 
 
-def begin_training(run: Run, name: str, record: JsonObject) -> None:
+def begin_training(run: RunFolder, name: str, record: JsonObject) -> None:
     """Delete what was measured on an earlier model of this name, and store the new one's record."""
     run.forget(name)
-    (run.folder / name / runs.MEASURES_FILE).unlink(missing_ok=True)
-    write_json(run.folder / name / runs.SETTINGS_FILE, record)
+    (run.folder / name / MEASURES_FILE).unlink(missing_ok=True)
+    write_json(run.folder / name / SETTINGS_FILE, record)
 
 
 def _record(variant: Variant, made_by: JsonObject) -> JsonObject:
@@ -121,7 +132,7 @@ def _record(variant: Variant, made_by: JsonObject) -> JsonObject:
     }
 
 
-def _check_library(run: Run, library: Checksums) -> None:
+def _check_library(run: RunFolder, library: Checksums) -> None:
     """Refuse a folder whose SIDs, baselines or methods this version made with other code."""
     [(key, today)] = library.items()
     edited = f"The code of speakgr {VERSION} has been edited since it made"
@@ -133,7 +144,7 @@ def _check_library(run: Run, library: Checksums) -> None:
             raise UserError(f"{edited} {run.folder / name}. {remedy}, or delete that folder.")
 
 
-def _say_if_of_another_version(run: Run, name: str) -> None:
+def _say_if_of_another_version(run: RunFolder, name: str) -> None:
     record = run.record(name)
     if upgrade.has_unknown_code(record):
         log.warning(
@@ -147,20 +158,20 @@ def _say_if_of_another_version(run: Run, name: str) -> None:
         log.info("%s comes from speakgr %s.", name, record["version"])
 
 
-def _has_work(run: Run) -> bool:
-    if run.has(runs.SIDS_FILE) or run.has(runs.PSEUDO_QUERIES_FILE):
+def _has_work(run: RunFolder) -> bool:
+    if run.has(SIDS_FILE) or run.has(PSEUDO_QUERIES_FILE):
         return True
-    return run.has("base", runs.MEASURES_FILE) or (run.has(runs.MANIFEST_FILE) and any(run.begun))
+    return run.has("base", MEASURES_FILE) or (run.has(MANIFEST_FILE) and any(run.begun))
 
 
-def _shared_sections(run: Run) -> set[str]:
+def _shared_sections(run: RunFolder) -> set[str]:
     """Until the pseudo-queries are made, a wrong setting of theirs can be mended."""
-    unmade = set() if run.has(runs.PSEUDO_QUERIES_FILE) else {"pseudo_queries"}
+    unmade = set() if run.has(PSEUDO_QUERIES_FILE) else {"pseudo_queries"}
     return set(identity.SHARED_SECTIONS) - unmade
 
 
-def _check_shared(run: Run, wanted: JsonObject) -> None:
-    if run.has(runs.SIDS_FILE) and not run.has(runs.EMBEDDINGS_FILE):
+def _check_shared(run: RunFolder, wanted: JsonObject) -> None:
+    if run.has(SIDS_FILE) and not run.has(EMBEDDINGS_FILE):
         raise UserError(f"{run.folder} holds a run's results, not the run. Choose another --out.")
     old = identity.of_run(run.manifest, _shared_sections(run))
     new = identity.of_run(wanted, _shared_sections(run))
@@ -174,7 +185,7 @@ def _check_shared(run: Run, wanted: JsonObject) -> None:
         )
 
 
-def _check_method(run: Run, name: str, config: Config, variant: Variant | None) -> None:
+def _check_method(run: RunFolder, name: str, config: Config, variant: Variant | None) -> None:
     """Refuse a method that differs from `variant`, or else from `config` under the same name."""
     old = run.record(name)
     if variant:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from speakgr.data.prompts import Prompt, encode_prompts
 from speakgr.experiment.inputs import Inputs
 from speakgr.model import Retriever, Rollout, SidModel, roll_out, stop_ids
 from speakgr.model.drift import DriftText
-from speakgr.search import Search
+from speakgr.runs.search import Search
 from speakgr.utils.files import JsonObject
-from speakgr.utils.prompts import Prompt, encode_prompts
 
 SHOWN_PROMPTS = (
     Prompt("What is the capital of France?", chat=True),

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from torch import Tensor
 
-from speakgr import runs
 from speakgr.config import Config, with_overrides
 from speakgr.data.collection import Collection, read_collection
 from speakgr.data.doc2query import doc2query
@@ -15,6 +14,7 @@ from speakgr.data.pseudo_queries import Example, StoredExamples, cut_pseudo_quer
 from speakgr.data.readers.corpus import Texts
 from speakgr.data.readers.interactions import read_interactions
 from speakgr.data.stages import Batches, stage_examples
+from speakgr.data.tokens import encode_within
 from speakgr.errors import UserError
 from speakgr.measure.machine import choose_device
 from speakgr.measure.rankers import rank_by_prefix, rank_markov, rank_popular
@@ -26,10 +26,11 @@ from speakgr.measure.retrieval import (
     score_queries,
 )
 from speakgr.model import Retriever
-from speakgr.model.recommender import HISTORY_TEMPLATE, as_recommender
-from speakgr.search import Ranker, Search, ranking
+from speakgr.runs.folder import PIECES_FOLDER, PSEUDO_QUERIES_FILE
+from speakgr.runs.recommender import as_recommender
+from speakgr.runs.search import Ranker, Search, ranking
 from speakgr.utils.processes import on_first
-from speakgr.utils.templates import Template, Tokenizer, encode_within, make_template
+from speakgr.utils.templates import HISTORY_TEMPLATE, Template, Tokenizer, make_template
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Task:
         collection = self.collection
         pseudo_queries: Sequence[Example] = collection.pseudo_queries_by_passage
         if not config.pseudo_queries.file:
-            path = folder / runs.PSEUDO_QUERIES_FILE
+            path = folder / PSEUDO_QUERIES_FILE
             if not on_first(path.exists):
                 made = self.pseudo_queries_for(collection.taught_texts, folder)
                 on_first(StoredExamples.write, path, made)
@@ -91,7 +92,7 @@ class Task:
         config = self.config
         if not config.pseudo_queries.model:
             return cut_pseudo_queries(texts, config.pseudo_queries, config.seed)
-        pieces = folder / runs.PIECES_FOLDER / "doc2query"
+        pieces = folder / PIECES_FOLDER / "doc2query"
         device = choose_device(config.device)
         return doc2query(texts, config.pseudo_queries, config.seed, device, pieces)
 

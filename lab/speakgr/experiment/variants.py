@@ -11,7 +11,6 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from speakgr import runs
 from speakgr.config import (
     Config,
     FlatSettings,
@@ -25,11 +24,12 @@ from speakgr.data.checksums import checksum
 from speakgr.errors import UserError
 from speakgr.experiment.method_file import MethodFile
 from speakgr.experiment.own_code import own_checksum
+from speakgr.experiment.tracking import require_tracker
 from speakgr.methods import BUILT_IN, Method
 from speakgr.methods.combined import Combined, parts_of
 from speakgr.runs import identity, upgrade
+from speakgr.runs.folder import MANIFEST_FILE, METHOD_NAME, RunFolder, kind_of
 from speakgr.runs.results import BASELINES
-from speakgr.training.tracking import require_tracker
 from speakgr.utils.files import JsonObject
 
 PART = re.compile(rf"(?:({'|'.join(BUILT_IN)})|(.+?\.py):(\w+))(\+(?=.)|(?=@)|$)")
@@ -85,9 +85,9 @@ def resolve_variants(
 
 def to_train(requests: Sequence[Request], folder: Path) -> list[Request]:
     """Return the requests but those, such as `Mine_2`, that name a stored method of the user's."""
-    run = runs.Run(folder)
+    run = RunFolder(folder)
     own = (name for name, record in _records(folder).items() if _is_own(record))
-    stored = [name for name in own if runs.kind_of(name) not in BUILT_IN]
+    stored = [name for name in own if kind_of(name) not in BUILT_IN]
     for name in stored:
         if name in requests and name not in [*run.trained, *run.finished]:
             raise UserError(
@@ -124,7 +124,7 @@ def _variants(requests: Sequence[Request], config: Config, folder: Path | None) 
 
 def _records(folder: Path | None) -> dict[str, JsonObject]:
     """Return the record of each method that the folder has begun, in the order of request."""
-    if folder and (run := runs.Run(folder)).has(runs.MANIFEST_FILE):
+    if folder and (run := RunFolder(folder)).has(MANIFEST_FILE):
         return {name: run.record(name) for name in run.begun}
     return {}
 
@@ -144,7 +144,7 @@ def _active(parts: Sequence[Part]) -> Iterator[None]:
 
 def distinct(variants: list[Variant]) -> list[Variant]:
     names = [variant.name for variant in variants]
-    if strange := [name for name in names if not runs.METHOD_NAME.fullmatch(name)]:
+    if strange := [name for name in names if not METHOD_NAME.fullmatch(name)]:
         raise UserError(f"methods: {strange[0]!r} cannot name a folder. Write it as sft@lr=1e-3.")
     require_distinct(names)
     return variants
@@ -318,4 +318,4 @@ def _numbered(variant: Variant, number: int) -> str:
     if number == 1:
         return variant.name
     names = (f"{part.name}_{number}" if part.code else part.name for part in variant.parts)
-    return "+".join(names) + variant.name.removeprefix(runs.kind_of(variant.name))
+    return "+".join(names) + variant.name.removeprefix(kind_of(variant.name))

@@ -21,7 +21,7 @@ from papermill.engines import Engine, papermill_engines
 
 from speakgr.errors import UserError
 from speakgr.headless import FOR_PAGES
-from speakgr.utils.signals import handling
+from speakgr.runs.signals import handling
 
 ENGINE = "speakgr"
 log = logging.getLogger(__name__)

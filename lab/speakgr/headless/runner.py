@@ -13,13 +13,13 @@ from typing import Any
 import nbformat
 from filelock import FileLock, Timeout
 
-from speakgr import runs
 from speakgr.config import default_folder
 from speakgr.errors import UserError
 from speakgr.headless.folder import notebooks_folder
 from speakgr.headless.kernel import execute, shared_kernel
 from speakgr.headless.parameters import REFERENCE, lesson_config
 from speakgr.headless.website import INDEX_PAGE, Links, title_of, write_index, write_page
+from speakgr.runs.folder import EXECUTED_FOLDER, LOCK_FILE, make_folder
 from speakgr.utils.files import bundled
 
 CONFIG_PARAMETERS = ("profile", "data", "model", "seed", "overrides")
@@ -106,11 +106,11 @@ def run(paths: Sequence[Path], parameters: Mapping[str, Any]) -> Path:
     _check_names(parameters, defaults)
     lessons = [found | dict(parameters) for found in defaults.values() if "overrides" in found]
     out = _run_folder(lessons or [parameters])
-    executed = out / runs.EXECUTED_FOLDER
+    executed = out / EXECUTED_FOLDER
     for path in paths:
         if path.resolve().parent == executed.resolve():
             raise UserError(f"{path} would be overwritten by its own copy. Move it elsewhere.")
-    runs.make_folder(out)
+    make_folder(out)
 
     given = {**parameters, "out": str(out.absolute())}
     is_as_recorded = given.keys() == {"profile", "out"} and given["profile"] == REFERENCE
@@ -154,7 +154,7 @@ def _locked(executed: Path) -> Iterator[None]:
     """
     executed.mkdir(exist_ok=True)
     try:
-        held = FileLock(executed / runs.LOCK_FILE).acquire(timeout=0)
+        held = FileLock(executed / LOCK_FILE).acquire(timeout=0)
     except Timeout as error:
         raise UserError(
             f"Another `speakgr notebooks` is writing in {executed}. Wait, or choose another --out."
@@ -186,7 +186,7 @@ def _is_ours(path: Path) -> bool:
 
 def recording(path: Path) -> Path | None:
     """Return our executed copy of a notebook, or None if there is none with the same cells."""
-    recorded = bundled("reference") / runs.EXECUTED_FOLDER / path.name
+    recorded = bundled("reference") / EXECUTED_FOLDER / path.name
     if recorded.exists() and _sources(recorded) == _sources(path):
         return recorded
     return None

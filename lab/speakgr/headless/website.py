@@ -17,7 +17,6 @@ from nbconvert.preprocessors import CoalesceStreamsPreprocessor
 from plotly.offline import get_plotlyjs
 from pygments.formatters import HtmlFormatter
 
-from speakgr import runs
 from speakgr.config import flatten
 from speakgr.headless.folder import notebooks_folder
 from speakgr.headless.formulas import Formulas
@@ -25,6 +24,7 @@ from speakgr.headless.markdown import markdown_html
 from speakgr.headless.widgets import replace_widgets
 from speakgr.report.page import PAGES, figure_html
 from speakgr.report.plots import FIT
+from speakgr.runs.folder import RunFolder
 from speakgr.utils.files import bundled, write_text
 
 PLOTLY = "application/vnd.plotly.v1+json"
@@ -64,7 +64,7 @@ def write_index(folder: Path, links: Links) -> None:
     """Write the page that lists the others, and the script that they share."""
     write_text(folder / "plotly.min.js", get_plotlyjs())
     has_report = (folder.parent / "report.html").exists()
-    course = runs.Run(bundled("reference") / "course")
+    course = RunFolder(bundled("reference") / "course")
     _write(folder / INDEX_PAGE, links, current=None, has_report=has_report, course=course)
 
 

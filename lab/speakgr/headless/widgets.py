@@ -12,7 +12,7 @@ NOTE = '<p class="note">In JupyterLab, this cell has live controls.</p>'
 BOXES = ("BoxModel", "HBoxModel", "VBoxModel")
 PROGRESS_BARS = ("FloatProgressModel", "IntProgressModel")
 DISPLAYS = (*BOXES, *PROGRESS_BARS, "HTMLModel", "LabelModel", "OutputModel")  # they take no input
-State = Mapping[str, Any]
+WidgetState = Mapping[str, Any]
 
 
 def replace_widgets(notebook: Any) -> None:
@@ -25,7 +25,7 @@ def replace_widgets(notebook: Any) -> None:
             cell.outputs = list(_without_widgets(cell.outputs, states))
 
 
-def _without_widgets(outputs: list[Any], states: Mapping[str, State]) -> Iterator[Any]:
+def _without_widgets(outputs: list[Any], states: Mapping[str, WidgetState]) -> Iterator[Any]:
     """Yield the outputs, with ordinary ones in the place of each widget."""
     for output in outputs:
         if WIDGET not in output.get("data", {}):
@@ -38,14 +38,14 @@ def _without_widgets(outputs: list[Any], states: Mapping[str, State]) -> Iterato
             yield _html_output(NOTE)
 
 
-def _is_display(reference: str, states: Mapping[str, State]) -> bool:
+def _is_display(reference: str, states: Mapping[str, WidgetState]) -> bool:
     """Return whether a widget's state was saved, and neither it nor any child is a control."""
     if reference not in states or states[reference]["_model_name"] not in DISPLAYS:
         return False
     return all(_is_display(child, states) for child in states[reference].get("children", []))
 
 
-def _outputs_of(state: State, states: Mapping[str, State]) -> Iterator[Any]:
+def _outputs_of(state: WidgetState, states: Mapping[str, WidgetState]) -> Iterator[Any]:
     """Yield the ordinary outputs that show a widget which has no controls."""
     layout = states.get(state["layout"], {})
     if layout.get("visibility") == "hidden" or layout.get("display") == "none":
@@ -63,7 +63,7 @@ def _outputs_of(state: State, states: Mapping[str, State]) -> Iterator[Any]:
         yield _html_output(f"<div>{escape(state['description'])} {_value_html(state)}</div>")
 
 
-def _value_html(state: State) -> str:
+def _value_html(state: WidgetState) -> str:
     """Return the HTML for the value of a progress bar, a label or an HTML widget."""
     if state["_model_name"] in PROGRESS_BARS:
         done = state["value"] - state["min"]

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import torch
 
 from speakgr.data.readers.benchmarks import Item
+from speakgr.data.tokens import line_end
 from speakgr.errors import UserError
 from speakgr.measure.answers import SCORER_VERSION, opens_with
+from speakgr.measure.generation import ANSWER_TOKENS, continuations
 from speakgr.model import SidModel
-from speakgr.model.answering import ANSWER_TOKENS, continuations
 from speakgr.model.drift import CHUNK
 from speakgr.model.rollouts import Rollout, sampled_positions, sampled_tokens
 from speakgr.utils.sequences import batched
-from speakgr.utils.templates import Template, TokenIds, Tokenizer, line_end, make_template
+from speakgr.utils.templates import Template, TokenIds, Tokenizer, make_template
 
 BATCH_SIZE = 8  # items
 

@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 
 from speakgr.data.collection import Collection
-from speakgr.data.histories import training_windows
+from speakgr.data.histories import from_query, training_windows
 from speakgr.data.readers.corpus import Texts
 from speakgr.measure.retrieval import DEPTH
-from speakgr.utils.prompts import from_query
 from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import UNSPACED
 

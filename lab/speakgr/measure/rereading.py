@@ -13,7 +13,7 @@ from speakgr.utils.templates import Tokenizer, make_template
 
 PASSAGE_TOKENS = 512  # that are read of a longer passage
 PASS_TOKENS = 1024
-Pair = tuple[str, str]  # a passage's text, or nothing, and a query's
+PassageAndQuery = tuple[str, str]  # a passage's text, or nothing, and a query's
 
 
 def reread(
@@ -30,7 +30,7 @@ def reread(
     asked = list(zip(queries, results, strict=True))
     pairs = {(text, query) for query, found in asked for text in ["", *found.values()]}
     groups = [list(group) for _, group in groupby(sorted(pairs), itemgetter(0))]
-    scores: dict[Pair, float] = {}
+    scores: dict[PassageAndQuery, float] = {}
     for some in processes.spread(partial(_score, model, tokenizer), groups):
         scores |= some
     gains = (
@@ -41,8 +41,8 @@ def reread(
 
 
 def _score(
-    model: SidModel, tokenizer: Tokenizer, groups: Sequence[list[Pair]]
-) -> list[dict[Pair, float]]:
+    model: SidModel, tokenizer: Tokenizer, groups: Sequence[list[PassageAndQuery]]
+) -> list[dict[PassageAndQuery, float]]:
     """The query's mean log-probability, by pair. A group shares a passage, which is read once."""
     template = make_template(tokenizer)
     start = len(template.encode(""))

@@ -8,15 +8,14 @@ from itertools import compress
 
 import numpy as np
 
-from speakgr import runs
-from speakgr.runs import Run
+from speakgr.runs.folder import BENCHMARKS_FILE, MECHANISM_FILE, Row, RunFolder
 from speakgr.runs.results import items_of
 
 Measures = dict[str, list[float]]
 EARLY_STEP = 25  # at which the paper reports the collapse
 
 
-def measures_of(run: Run, method: str) -> Measures:
+def measures_of(run: RunFolder, method: str) -> Measures:
     """Return every measure that was taken of a finished method, by name."""
     row = run.rows[method]
     measures = items_of(run, method) | _mechanism(run, method) | _benchmarks(run, method)
@@ -29,7 +28,7 @@ def measures_of(run: Run, method: str) -> Measures:
     return measures
 
 
-def _during_training(history: list[runs.Row]) -> Measures:
+def _during_training(history: list[Row]) -> Measures:
     """Return `early_perplexity`, `first_recall@10` and `gap_growth`."""
     measures = {}
     if len(history) >= EARLY_STEP and "perplexity" in history[EARLY_STEP - 1]:
@@ -43,9 +42,9 @@ def _during_training(history: list[runs.Row]) -> Measures:
     return measures
 
 
-def _mechanism(run: Run, method: str) -> Measures:
+def _mechanism(run: RunFolder, method: str) -> Measures:
     """Return `leakage`, `excess`, `shared_mass` and two layers' drift, for each block of text."""
-    found = run.stored(method, runs.MECHANISM_FILE)
+    found = run.stored(method, MECHANISM_FILE)
     if not found or "by_block" not in found:
         return {}
     by_block = found["by_block"]
@@ -57,13 +56,13 @@ def _mechanism(run: Run, method: str) -> Measures:
     }
 
 
-def _benchmarks(run: Run, method: str) -> Measures:
+def _benchmarks(run: RunFolder, method: str) -> Measures:
     """Return `benchmarks`: each item's score, less its benchmark's level of chance."""
-    scores = run.stored(method, runs.BENCHMARKS_FILE)
-    if not scores or not run.has(runs.BENCHMARKS_FILE):
+    scores = run.stored(method, BENCHMARKS_FILE)
+    if not scores or not run.has(BENCHMARKS_FILE):
         return {}
     above_chance = []
-    for benchmark in run.read(runs.BENCHMARKS_FILE)["benchmarks"]:
+    for benchmark in run.read(BENCHMARKS_FILE)["benchmarks"]:
         entry = scores.get(f"{benchmark['name']}, {benchmark['items']} items")
         if entry and benchmark["counts"]:
             above_chance += [int(right) - benchmark["chance"] for right in entry["right"]]

@@ -14,11 +14,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from speakgr import runs
 from speakgr.errors import UserError
 from speakgr.measure.intervals import bootstrap, student_interval
 from speakgr.report.claim_measures import Measures, measures_of
-from speakgr.runs import Row
+from speakgr.runs.folder import MANIFEST_FILE, Row
 from speakgr.runs.opened import Results, open_groups
 from speakgr.runs.results import reduction
 from speakgr.utils.files import bundled
@@ -71,7 +70,7 @@ def open_study(folders: str | Sequence[str | Path] | None = None) -> dict[str, R
     given = [folders] if isinstance(folders, str) else folders
     found = []
     for root in given or [bundled("reference") / name for name in STUDY]:
-        if not (manifests := sorted(Path(root).expanduser().rglob(runs.MANIFEST_FILE))):
+        if not (manifests := sorted(Path(root).expanduser().rglob(MANIFEST_FILE))):
             raise UserError(f"There is no run in or under {root}. Check the path.")
         found += [manifest.parent for manifest in manifests]
     return open_groups(found)

@@ -16,7 +16,7 @@ from speakgr.report.colours import distinct_colours
 from speakgr.report.figures import run_figures
 from speakgr.report.latex import results_tex
 from speakgr.report.names import EXAM, display_name, heading, shown_column
-from speakgr.runs import Row, kind_of
+from speakgr.runs.folder import Row, kind_of
 from speakgr.runs.grid import Grid
 from speakgr.runs.opened import Results, as_frame, data_and_model, group_folders
 from speakgr.utils.files import read_json, replacing, write_json

@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 import plotly.graph_objects as go
 
-from speakgr import runs
 from speakgr.report import plots
 from speakgr.report.axes import Axis, needs_log_scale
+from speakgr.runs.folder import RunFolder
 from speakgr.tables import MAIN_MEASURE
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def run_figures(
     return figures
 
 
-def targets(run: runs.Run, methods: list[str]) -> dict[str, float]:
+def targets(run: RunFolder, methods: list[str]) -> dict[str, float]:
     """Return the ε of each of these methods that has one."""
     found = {method: run.settings(method).get("adaptive.epsilon") for method in methods}
     return {method: epsilon for method, epsilon in found.items() if epsilon}

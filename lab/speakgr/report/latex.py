@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from speakgr import tables
-from speakgr.runs import Row
+from speakgr.runs.folder import Row
 from speakgr.runs.grid import setting_text
 
 PREAMBLE = (

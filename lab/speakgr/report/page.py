@@ -13,6 +13,7 @@ from speakgr.config import stored_config
 from speakgr.data.splits import score_note
 from speakgr.report import plots
 from speakgr.report.figures import run_figures
+from speakgr.runs.folder import DIAGNOSTICS_FILE, REPORT_FILE, SAMPLES_FILE, SIDS_FILE, SPLITS_FILE
 from speakgr.runs.results import main_rate
 from speakgr.tables import (
     COST,
@@ -40,7 +41,7 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
     rows = list(opened.rows.values())
     trained = [row["method"] for row in rows if row["steps"]]
     machines = [manifest["hardware"], *(opened.record(name)["hardware"] for name in trained)]
-    splits = opened.read(runs.SPLITS_FILE, has="test")
+    splits = opened.read(SPLITS_FILE, has="test")
     ranking = ranking_columns(config.task, rows)
     is_scored = bool(present(ranking, rows))
     queries = {part: len(ids) for part, ids in splits.items()}
@@ -65,21 +66,19 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
         config=config,
         warning=SMOKE_WARNING if config.model.name == "tiny" else None,
         note=score_note(splits["test"], is_scored),
-        documents=len(opened.read(runs.SIDS_FILE)),
+        documents=len(opened.read(SIDS_FILE)),
         queries=queries,
-        diagnostics=opened.read(runs.DIAGNOSTICS_FILE, has="final"),
+        diagnostics=opened.read(DIAGNOSTICS_FILE, has="final"),
         colours=plots.method_colours(trained),
         rates=[{"method": name, "rate": main_rate(opened.settings(name))} for name in trained],
         tables={caption: marked(table, opened.folder) for caption, table in tables.items()},
         trade_off=trade_off if is_scored else None,
         curves=curves,
-        speech={
-            name: opened.read(f"{name}/{runs.SAMPLES_FILE}", has=0) for name in ["base", *trained]
-        },
+        speech={name: opened.read(f"{name}/{SAMPLES_FILE}", has=0) for name in ["base", *trained]},
         machines={str(machine): machine for machine in machines if machine}.values(),
         plotly=get_plotlyjs(),
     )
-    path = Path(destination or opened.folder / runs.REPORT_FILE)
+    path = Path(destination or opened.folder / REPORT_FILE)
     write_text(path, page)
     return path
 

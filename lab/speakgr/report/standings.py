@@ -5,10 +5,10 @@ from operator import sub
 from pathlib import Path
 from typing import Any
 
-from speakgr import runs
 from speakgr.measure.intervals import paired_p_value
 from speakgr.measure.pareto import dtip, pareto_front
-from speakgr.runs import Row, upgrade
+from speakgr.runs import upgrade
+from speakgr.runs.folder import Row, RunFolder
 from speakgr.runs.results import compare
 from speakgr.tables import MAIN_MEASURE
 
@@ -18,7 +18,7 @@ LANGUAGE_AXES = {"fkl": -1, "average": 1}  # the sign makes more better
 
 def standings(folder: Path, methods: Sequence[str], board: dict[str, Any] | None) -> list[Row]:
     """Return each method's row, with its average on `board`, its DTIP, and a test against `sft`."""
-    run = runs.Run(folder)
+    run = RunFolder(folder)
     measure = MAIN_MEASURE[run.task]
     sft = run.measures("sft") if "sft" in run.finished else None
     averages = {row["method"]: row["average"] for row in board["rows"]} if board else {}

@@ -9,24 +9,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from speakgr import correction, runs
+from speakgr import correction
 from speakgr.config import Config
 from speakgr.errors import UserError
 from speakgr.model import adapter, load_original
-from speakgr.model.erasing import Passages, erase_passages, reset_unused_codes
 from speakgr.model.saving import load_retriever, record_checksums
 from speakgr.model.vocabulary import Vocabulary, token_tables
+from speakgr.runs.erasing_words import Passages, erase_passages, reset_unused_codes
+from speakgr.runs.folder import CHECKPOINT_FILE, DESCRIPTION_FILE, MODEL_FOLDER, RunFolder
 from speakgr.utils.files import read_json, read_tensors, write_json, write_tensors
 
 LEAST_LIKENESS = 0.5  # the cosine from which a method's tensor counts as a copy of the embeddings
 
 
-def erase_from_weights(run: runs.Run, kept: Passages, removed: Passages) -> None:
+def erase_from_weights(run: RunFolder, kept: Passages, removed: Passages) -> None:
     """Rewrite each model and checkpoint of the run, one whole file at a time."""
-    for path in sorted(run.folder.glob(f"*/{runs.MODEL_FOLDER}")):
+    for path in sorted(run.folder.glob(f"*/{MODEL_FOLDER}")):
         with _leaving_unfinished(path):
             _erase_from_model(path, kept, removed)
-    for path in sorted(run.folder.glob(f"*/{runs.CHECKPOINT_FILE}")):
+    for path in sorted(run.folder.glob(f"*/{CHECKPOINT_FILE}")):
         with _leaving_unfinished(path):
             _erase_from_checkpoint(path, run.config, kept, removed)
 
@@ -52,9 +53,9 @@ def _erase_from_model(folder: Path, kept: Passages, removed: Passages) -> None:
     has_correction = retriever.model.correction is not None
     del retriever  # so that its files can be replaced, and memory holds the weights only once
     # Loading has checked the files. Their checksums would refuse them after an interruption.
-    description = read_json(folder / runs.DESCRIPTION_FILE)
+    description = read_json(folder / DESCRIPTION_FILE)
     description.pop("checksums", None)
-    write_json(folder / runs.DESCRIPTION_FILE, description)
+    write_json(folder / DESCRIPTION_FILE, description)
     for path in sorted(folder.glob("model*.safetensors")):
         tensors, header = read_tensors(path)
         # transformers may rename a weight when it saves it, so the tables are known by content.

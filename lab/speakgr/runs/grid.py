@@ -6,11 +6,11 @@ from functools import cached_property
 from itertools import combinations
 from typing import Any
 
-from speakgr import runs
 from speakgr.config import FlatSettings, flatten, setting_defaults
 from speakgr.data.checksums import checksum
 from speakgr.errors import UserError
-from speakgr.runs import Run, identity
+from speakgr.runs import identity
+from speakgr.runs.folder import SETTINGS_FILE, SIDS_FILE, SPLITS_FILE, RunFolder
 
 # A change in these sections may change a run's documents, model, splits or SIDs.
 INPUT_SECTIONS = ("task", "data", "language", "model", "sids", "pseudo_queries", "recommend")
@@ -19,7 +19,7 @@ INPUT_SECTIONS = ("task", "data", "language", "model", "sids", "pseudo_queries",
 class Grid:
     """Runs that differ in their seeds, their settings, or both."""
 
-    def __init__(self, given: Sequence[Run]) -> None:
+    def __init__(self, given: Sequence[RunFolder]) -> None:
         """Take the runs. Their files are read when they are first needed."""
         self.runs = given
 
@@ -30,7 +30,7 @@ class Grid:
         found = {key for first, second in pairs for key in self._differing(first, second)}
         return [key for key in setting_defaults() if key in found]
 
-    def settings(self, run: Run, method: str) -> FlatSettings:
+    def settings(self, run: RunFolder, method: str) -> FlatSettings:
         """Return the value of each varied setting for a method, as a table's cell can hold it.
 
         A method that does not read a setting, such as BM25, has its run's value.
@@ -40,7 +40,7 @@ class Grid:
         values = self._configs[run] | self._methods[run].get(method, {})
         return {key: _as_cell(values[key]) for key in self.varied}
 
-    def variant(self, run: Run, method: str) -> str:
+    def variant(self, run: RunFolder, method: str) -> str:
         """Name a method with the varied settings that it reads, as in `sft@train.lr=0.001`."""
         already_named = {part.partition("=")[0] for part in method.split("@")[1:]}
         name = method
@@ -68,7 +68,7 @@ class Grid:
                     "the same settings, so one result would count twice. Give only one of them."
                 )
 
-    def _differing(self, first: Run, second: Run) -> list[str]:
+    def _differing(self, first: RunFolder, second: RunFolder) -> list[str]:
         """List the settings in which two runs differ."""
         asked = _changed(self._configs[first], self._configs[second])
         differing = [key for key in asked if key.partition(".")[0] in identity.SHARED_SECTIONS]
@@ -80,7 +80,7 @@ class Grid:
         return differing
 
     @cached_property
-    def _configs(self) -> dict[Run, FlatSettings]:
+    def _configs(self) -> dict[RunFolder, FlatSettings]:
         """Return each run's settings, without those that only affect speed or memory.
 
         Runs that read the same inputs from different paths all get the paths of the first.
@@ -98,20 +98,20 @@ class Grid:
         return configs
 
     @cached_property
-    def _methods(self) -> dict[Run, dict[str, identity.Identity]]:
+    def _methods(self) -> dict[RunFolder, dict[str, identity.Identity]]:
         """Return the settings and the code that each method of each run was trained with."""
         found = {}
         for run in self.runs:
-            methods = run.methods_with(runs.SETTINGS_FILE)
+            methods = run.methods_with(SETTINGS_FILE)
             found[run] = {method: identity.of_method(run.record(method)) for method in methods}
         return found
 
     @cached_property
-    def _inputs(self) -> dict[Run, identity.Identity]:
+    def _inputs(self) -> dict[RunFolder, identity.Identity]:
         """Return the checksums of each run's inputs, SIDs and splits."""
         found = {}
         for run in self.runs:
-            made = filter(run.has, (runs.SIDS_FILE, runs.SPLITS_FILE))
+            made = filter(run.has, (SIDS_FILE, SPLITS_FILE))
             given = identity.of_run(run.manifest, sections=())
             found[run] = given | {name: checksum(run.read(name)) for name in made}
         return found
@@ -142,7 +142,11 @@ def _code(method: identity.Identity) -> identity.Identity:
 
 
 def _require_same(
-    first: Run, second: Run, what: str, ours: identity.Identity, theirs: identity.Identity
+    first: RunFolder,
+    second: RunFolder,
+    what: str,
+    ours: identity.Identity,
+    theirs: identity.Identity,
 ) -> None:
     """Refuse two runs in which `what` has different checksums."""
     if changes := identity.differences(ours, theirs):

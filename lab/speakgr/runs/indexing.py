@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speakgr import runs
 from speakgr.config import Config, SidSettings
 from speakgr.data.collection import Collection
 from speakgr.data.pieces import in_pieces
@@ -17,6 +16,16 @@ from speakgr.data.readers.places import find_file
 from speakgr.errors import UserError, intact
 from speakgr.model.embedding import Embedder
 from speakgr.runs import identity
+from speakgr.runs.folder import (
+    DIAGNOSTICS_FILE,
+    EMBEDDINGS_FILE,
+    MANIFEST_FILE,
+    PIECES_FOLDER,
+    QUANTISER_FILE,
+    REMOVED_FILE,
+    SIDS_FILE,
+    RunFolder,
+)
 from speakgr.runs.models import open_embedder
 from speakgr.sids import CHUNK, RQVAE, code_use, diagnose, fit_quantiser, quantise, to_tokens
 from speakgr.utils.files import JsonObject, read_tensors, write_json, write_tensors
@@ -94,7 +103,7 @@ def build_index(
             lambda _, texts: embed(texts, [])[0],
             list(collection.texts.values()),
             CHUNK,
-            folder / runs.PIECES_FOLDER / "embedding",
+            folder / PIECES_FOLDER / "embedding",
             [config.sids.embedder, config.sids.document_prompt, config.model.bfloat16],
         )
         if rank() == 0:
@@ -115,14 +124,14 @@ def without_held_out(vectors: Tensor, collection: Collection, embed: Embedder) -
 
 def _embedded_beside(sids_file: str, folder: Path) -> dict[str, Tensor]:
     """The vectors of the run that `sids.file` lies in, if they are those that this one needs."""
-    other = runs.Run(find_file(sids_file, "sids.file").parent)
-    is_run = other.has(runs.MANIFEST_FILE) and other.has(runs.EMBEDDINGS_FILE)
-    if not is_run or other.has(runs.REMOVED_FILE):
+    other = RunFolder(find_file(sids_file, "sids.file").parent)
+    is_run = other.has(MANIFEST_FILE) and other.has(EMBEDDINGS_FILE)
+    if not is_run or other.has(REMOVED_FILE):
         return {}
-    ours, theirs = (identity.of_run(run.manifest) for run in (runs.Run(folder), other))
+    ours, theirs = (identity.of_run(run.manifest) for run in (RunFolder(folder), other))
     if any(ours.get(key) != theirs.get(key) for key in EMBEDDED_FROM):
         return {}
-    return read_tensors(other.folder / runs.EMBEDDINGS_FILE, copies=False)[0]
+    return read_tensors(other.folder / EMBEDDINGS_FILE, copies=False)[0]
 
 
 def _quantise(
@@ -138,7 +147,7 @@ def _quantise(
         return
     embeddings = vectors if given is None else torch.from_numpy(given)
     quantiser, nearest, sids = assign_sids(embeddings, config.sids)
-    write_tensors(folder / runs.QUANTISER_FILE, quantiser.state_dict())
+    write_tensors(folder / QUANTISER_FILE, quantiser.state_dict())
     diagnostics = {
         "nearest": asdict(diagnose(quantiser, embeddings, nearest)),
         "final": asdict(diagnose(quantiser, embeddings, sids)),
@@ -158,7 +167,7 @@ def write_index(
 
     `sids.json` is written last, and marks the index as whole.
     """
-    write_tensors(folder / runs.EMBEDDINGS_FILE, {"documents": documents, "queries": queries})
+    write_tensors(folder / EMBEDDINGS_FILE, {"documents": documents, "queries": queries})
     counts = code_use(sids) | {"reconstruction_error": None}
     for level, used in enumerate(counts["codes_used"], start=1):
         if used == 1 and len(sids) > 1:
@@ -167,14 +176,14 @@ def write_index(
                 "Lower sids.levels or sids.codes.",
                 level,
             )
-    write_json(folder / runs.DIAGNOSTICS_FILE, diagnostics or {"nearest": counts, "final": counts})
+    write_json(folder / DIAGNOSTICS_FILE, diagnostics or {"nearest": counts, "final": counts})
     tokens = map(to_tokens, sids.tolist())
-    write_json(folder / runs.SIDS_FILE, dict(zip(collection.texts, tokens, strict=True)))
+    write_json(folder / SIDS_FILE, dict(zip(collection.texts, tokens, strict=True)))
 
 
 def load_quantiser(folder: Path) -> RQVAE:
-    weights, _ = read_tensors(folder / runs.QUANTISER_FILE)
-    with intact(folder / runs.QUANTISER_FILE):
+    weights, _ = read_tensors(folder / QUANTISER_FILE)
+    with intact(folder / QUANTISER_FILE):
         hidden, dimensions = weights["encoder.0.weight"].shape
         levels, codes, latent = weights["codebooks"].shape
         quantiser = RQVAE(dimensions, levels, codes, latent, hidden)

@@ -3,7 +3,6 @@
 import hashlib
 from pathlib import Path
 
-from speakgr import runs
 from speakgr.config import Config
 from speakgr.data.checksums import Checksums, checksum
 from speakgr.errors import UserError, refuse_missing_folder
@@ -11,6 +10,7 @@ from speakgr.measure.machine import choose_device, in_bfloat16
 from speakgr.model import Retriever, SidModel, load_original
 from speakgr.model.embedding import Embedder, load_embedder
 from speakgr.model.saving import load_retriever
+from speakgr.runs.folder import MODEL_FOLDER, RunFolder
 from speakgr.utils.templates import Tokenizer, make_template
 
 Speaker = tuple[SidModel, Tokenizer]
@@ -19,7 +19,7 @@ Speaker = tuple[SidModel, Tokenizer]
 def open_model(method: Path, config: Config) -> Retriever:
     """Return the retriever that was saved in a method's folder."""
     return load_retriever(
-        method / runs.MODEL_FOLDER,
+        method / MODEL_FOLDER,
         choose_device(config.device),
         bfloat16=in_bfloat16(config),
         remedy=f"Restore it from a copy, or delete {method} and repeat the command that made it.",
@@ -48,7 +48,7 @@ def open_reader(method: Path, config: Config) -> Retriever:
         return open_model(method, config)
     folder = method.parent
     base, tokenizer = open_original(config)
-    recorded = runs.Run(folder).manifest["checksums"]["model"]
+    recorded = RunFolder(folder).manifest["checksums"]["model"]
     if model_checksums(base, tokenizer)["model"] != recorded:  # a name can come to mean another
         raise UserError(
             f"{config.model.name} is no longer the model that {folder} began from, so it cannot "

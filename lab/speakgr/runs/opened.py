@@ -9,11 +9,19 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from speakgr import runs
 from speakgr.data.checksums import checksum
 from speakgr.errors import UserError, intact
 from speakgr.measure.intervals import seed_interval
-from speakgr.runs import Row, Run
+from speakgr.runs.folder import (
+    ANSWERS_FILE,
+    BENCHMARKS_FILE,
+    HISTORY_FILE,
+    MEASURES_FILE,
+    MECHANISM_FILE,
+    SIDS_FILE,
+    Row,
+    RunFolder,
+)
 from speakgr.runs.grid import Grid
 from speakgr.runs.results import COMPARISONS, compare, items_of
 from speakgr.utils.files import parse_json, read_text
@@ -27,7 +35,7 @@ class Results:
 
     def __init__(self, *folders: str | Path, against: str | None = None) -> None:
         """Open the runs. `against` is the row to pair the others with, in place of their SFT."""
-        self.runs = [Run(folder) for folder in folders]
+        self.runs = [RunFolder(folder) for folder in folders]
         self.against = against
         self.grid().check()
 
@@ -51,7 +59,7 @@ class Results:
         grid.check()
         records = []
         for run in self.runs:
-            for method in run.methods_with(runs.HISTORY_FILE):
+            for method in run.methods_with(HISTORY_FILE):
                 seed = run.settings(method).get("seed", run.config.seed)
                 labels = _labels(grid, run, method) | {"seed": seed}
                 records += [labels | step for step in _steps_so_far(run, method)]
@@ -110,9 +118,9 @@ def as_frame(rows: Sequence[Row]) -> pd.DataFrame:
 def group_folders(folders: Iterable[str | Path]) -> dict[str, list[str | Path]]:
     """Group run folders by their model, data and SIDs, under names that give the first two."""
     groups: dict[str, list[str | Path]] = {}
-    by_inputs = grouped((_inputs(Run(folder)), folder) for folder in folders)
+    by_inputs = grouped((_inputs(RunFolder(folder)), folder) for folder in folders)
     for number, group in enumerate(by_inputs.values(), start=1):
-        name = data_and_model(Run(group[0]))
+        name = data_and_model(RunFolder(group[0]))
         groups[f"{name} ({number})" if name in groups else name] = group
     return groups
 
@@ -130,13 +138,13 @@ def open_groups(folders: Iterable[str | Path], against: str | None = None) -> di
     return groups
 
 
-def _inputs(run: Run) -> str:
+def _inputs(run: RunFolder) -> str:
     """Return one checksum of a run's model, data and SIDs."""
-    sids = run.has(runs.SIDS_FILE) and run.read(runs.SIDS_FILE)
+    sids = run.has(SIDS_FILE) and run.read(SIDS_FILE)
     return checksum([sorted(run.manifest["checksums"].items()), sids])
 
 
-def data_and_model(run: Run) -> str:
+def data_and_model(run: RunFolder) -> str:
     """Name a run's data and model, without their folders."""
     return f"{Path(run.config.data.source).name}, {model_name(run.config.model.name)}"
 
@@ -152,7 +160,7 @@ def grouped_table(groups: Mapping[str, Results]) -> pd.DataFrame:
     return pd.concat(results.table().assign(setting=name) for name, results in groups.items())
 
 
-def _labels(grid: Grid, run: Run, method: str) -> Row:
+def _labels(grid: Grid, run: RunFolder, method: str) -> Row:
     """Return the columns that say whose row this is: the method's name, and any varied settings."""
     if not grid.varied:
         return {"method": method}
@@ -190,16 +198,16 @@ def _blank_zero_widths(intervals: dict[str, list[float]]) -> None:
             intervals[name] = [math.nan, math.nan]
 
 
-def _steps_so_far(run: Run, method: str) -> list[Row]:
+def _steps_so_far(run: RunFolder, method: str) -> list[Row]:
     """Read a method's history, even while it is being written."""
-    if run.has(method, runs.MEASURES_FILE):
+    if run.has(method, MEASURES_FILE):
         return run.history(method)
-    path = run.folder / method / runs.HISTORY_FILE
+    path = run.folder / method / HISTORY_FILE
     lines = read_text(path).split("\n")[:-1]  # the last may be half done
     return [parse_json(line, path, f"{path}, line {n}") for n, line in enumerate(lines, start=1)]
 
 
-def _flat_rows(run: Run, part: Split, against: str | None) -> list[Row]:
+def _flat_rows(run: RunFolder, part: Split, against: str | None) -> list[Row]:
     """Gather all of each method's metrics in one flat row.
 
     Answers, benchmarks and the mechanism join the test metrics, where they were measured.
@@ -228,17 +236,17 @@ def _flat_rows(run: Run, part: Split, against: str | None) -> list[Row]:
                 add(method, row)
                 add(method, row.get("other_text"), "other_text_")
                 add(method, _paired(run, method, against) if against else row.get("versus_sft"))
-                add(method, _mechanism(run.stored(method, runs.MECHANISM_FILE)))
+                add(method, _mechanism(run.stored(method, MECHANISM_FILE)))
             elif "validation" in row:
                 add(method, row["validation"] | {"merges": row.get("merges")})
-        for row in table(runs.ANSWERS_FILE):
+        for row in table(ANSWERS_FILE):
             add(row["method"], row, f"{row['passage']}_")
-        for row in table(runs.BENCHMARKS_FILE):
+        for row in table(BENCHMARKS_FILE):
             add(row["method"], row, "benchmark_")
     return list(rows.values())
 
 
-def _paired(run: Run, method: str, against: str) -> Row | None:
+def _paired(run: RunFolder, method: str, against: str) -> Row | None:
     """Compare a method with the row `against`, on the same queries and the same text."""
     if against not in run.rows:
         raise UserError(

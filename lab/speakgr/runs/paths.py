@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 from speakgr.config import Config, flatten, stored_config
-from speakgr.utils.files import JsonObject, locate
+from speakgr.data.locating import locate
+from speakgr.utils.files import JsonObject
 
 SETTINGS = (
     "data.source", "data.queries", "data.judgments", "recommend.items", "model.name",

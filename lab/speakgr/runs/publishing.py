@@ -5,9 +5,9 @@ from pathlib import Path
 
 from jinja2 import Template
 
-from speakgr import runs
 from speakgr.config import Config
 from speakgr.data.splits import score_note
+from speakgr.runs.folder import DESCRIPTION_FILE, MODEL_FOLDER, SIDS_FILE, SPLITS_FILE, Row
 from speakgr.utils.files import read_json, write_json, write_text
 
 CARD = (files("speakgr.pages") / "model_card.md").read_text(encoding="utf-8")
@@ -23,17 +23,17 @@ FIGURES = {
 }
 
 
-def publish_model(method: Path, config: Config, row: runs.Row) -> None:
-    folder = method / runs.MODEL_FOLDER
+def publish_model(method: Path, config: Config, row: Row) -> None:
+    folder = method / MODEL_FOLDER
     chat = row.get("chat", {})
-    saved = read_json(folder / runs.DESCRIPTION_FILE)
+    saved = read_json(folder / DESCRIPTION_FILE)
     if chat:
         found = {"not_found_below": chat["threshold"], "reread": chat["reread"]}
-        write_json(folder / runs.DESCRIPTION_FILE, saved | found)
-    write_json(folder / runs.SIDS_FILE, read_json(method.parent / runs.SIDS_FILE))
+        write_json(folder / DESCRIPTION_FILE, saved | found)
+    write_json(folder / SIDS_FILE, read_json(method.parent / SIDS_FILE))
     figures = row | chat.get("test", {})
     name = config.model.name
-    test = read_json(method.parent / runs.SPLITS_FILE)["test"]
+    test = read_json(method.parent / SPLITS_FILE)["test"]
     card = Template(CARD, trim_blocks=True, keep_trailing_newline=True).render(
         original=Path(name).name if Path(name).exists() else name,
         method=method.name,

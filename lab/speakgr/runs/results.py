@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from speakgr import runs
 from speakgr.measure.intervals import bootstrap
-from speakgr.runs import Row as Row
-from speakgr.runs import Run, identity
+from speakgr.runs import identity
+from speakgr.runs.folder import RESULTS_FILE, RunFolder, kind_of
+from speakgr.runs.folder import Row as Row
+from speakgr.runs.version import VERSION
 from speakgr.utils.files import write_json
-from speakgr.version import VERSION
 
 BASELINES = {
     "retrieval": ("base", "bm25", "dense"),
@@ -47,7 +47,7 @@ def empty_row(method: str) -> Row:
     }
 
 
-def write_results(run: Run) -> None:
+def write_results(run: RunFolder) -> None:
     rows = []
     for name in [*BASELINES[run.task], *run.finished]:
         measures = run.measures(name)
@@ -57,24 +57,24 @@ def write_results(run: Run) -> None:
             comparison = compare(measures["items"], run.measures(peer)["items"])
             measures["row"]["versus_sft"] = {"method": peer} | comparison
         rows.append(measures["row"])
-    write_json(run.folder / runs.RESULTS_FILE, {"rows": rows})
+    write_json(run.folder / RESULTS_FILE, {"rows": rows})
 
 
-def sft_peer(run: Run, method: str) -> str | None:
+def sft_peer(run: RunFolder, method: str) -> str | None:
     """The finished SFT that was trained as `method` is, if `method` is not SFT itself."""
 
     def training(name: str) -> identity.Identity:
         whole = {"seed": run.config.seed} | identity.of_method(run.record(name))
         return {key: value for key, value in whole.items() if key.startswith(TRAINING)}
 
-    if runs.kind_of(method) != "sft":
+    if kind_of(method) != "sft":
         for name in run.finished:
-            if runs.kind_of(name) == "sft" and training(name) == training(method):
+            if kind_of(name) == "sft" and training(name) == training(method):
                 return name
     return None
 
 
-def items_of(run: Run, method: str) -> dict[str, list[float]]:
+def items_of(run: RunFolder, method: str) -> dict[str, list[float]]:
     """By measure, a value for each test query, block of text or question."""
     row = run.rows[method]
     if "parts" in row:

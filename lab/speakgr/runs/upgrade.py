@@ -6,7 +6,7 @@ here as they were then.
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import quote
 
 from speakgr.config import SAMPLES, FlatSettings, flatten, setting_defaults, stored_config
@@ -19,7 +19,6 @@ from speakgr.utils.files import JsonObject, read_text, write_text
 if TYPE_CHECKING:
     from speakgr.data.collection import Collection
     from speakgr.data.readers.corpus import Corpus
-    from speakgr.runs import Row, Run
 
 FORMAT_VERSION = 3
 
@@ -80,6 +79,26 @@ UNREAD_BY_BM25 = re.compile("[\u0900-\u17ff\u3040-\u9fff]")  # Indic and unspace
 FORMER_OWN_CODE = "its own code"
 
 
+class StoredRun(Protocol):
+    """What this module reads of a `RunFolder`, which calls it."""
+
+    folder: Path
+
+    @property
+    def manifest(self) -> JsonObject: ...
+
+    @property
+    def trained(self) -> list[str]: ...
+
+    def has(self, *path: str) -> bool: ...
+
+    def read(self, name: str, has: str | int | None = None) -> Any: ...
+
+    def measures(self, method: str) -> JsonObject: ...
+
+    def history(self, method: str) -> list[JsonObject]: ...
+
+
 def manifest(stored: JsonObject, folder: Path) -> JsonObject:
     if (found := stored["format_version"]) > FORMAT_VERSION:
         raise UserError(
@@ -119,7 +138,7 @@ def _places(name: str, folder: Path) -> list[str]:
     return [str(root / name) for root in folder.resolve().parents]
 
 
-def record(stored: JsonObject, run: "Run") -> JsonObject:
+def record(stored: JsonObject, run: StoredRun) -> JsonObject:
     """Return a method's `settings.json` in today's format."""
     settings = binding(setting_defaults() | BEFORE, stored["sections"]) | stored["settings"]
     added: JsonObject = {"settings": settings}
@@ -130,7 +149,7 @@ def record(stored: JsonObject, run: "Run") -> JsonObject:
     return {"hardware": {}} | stored | added
 
 
-def _first_version(run: "Run") -> str:
+def _first_version(run: StoredRun) -> str:
     return run.read("manifest.json")["versions"]["speakgr"]
 
 
@@ -145,7 +164,7 @@ def same_hardware(*records: JsonObject) -> bool:
     return bool(one) == bool(other) and all(one[key] == other[key] for key in one.keys() & other)
 
 
-def source_name(run: "Run", path: Path) -> str:
+def source_name(run: StoredRun, path: Path) -> str:
     """The name of a run's `data.source` among its sources, if it has no `sources.json`.
 
     It is `run`, unless `add` made the folder before it wrote that file.
@@ -153,7 +172,7 @@ def source_name(run: "Run", path: Path) -> str:
     return str(path) if "run added to" in run.manifest["checksums"] else "run"
 
 
-def row(stored: "Row", run: "Run") -> "Row":
+def row(stored: JsonObject, run: StoredRun) -> JsonObject:
     """Return a row in today's format, without any score that came from text which was shown."""
     if "version" not in stored:
         stored["version"] = _first_version(run)
@@ -170,13 +189,13 @@ def row(stored: "Row", run: "Run") -> "Row":
     return blanked(stored) | parts | {"unreranked": None}
 
 
-def items(measures: JsonObject, run: "Run") -> dict[str, list[float]]:
+def items(measures: JsonObject, run: StoredRun) -> dict[str, list[float]]:
     """Return the `items` of a `measures.json`, without the scores that `row` leaves out."""
     has_leaked = _has_leaked(measures["row"], run)
     return {key: own for key, own in measures["items"].items() if not (has_leaked and "@" in key)}
 
 
-def _has_leaked(stored: "Row", run: "Run") -> bool:
+def _has_leaked(stored: JsonObject, run: StoredRun) -> bool:
     """Return whether a row was scored on the documents' own text by version 0.2 or before.
 
     Those tested on spans that training overlapped, or on sentences that every scorer could read.
@@ -186,7 +205,7 @@ def _has_leaked(stored: "Row", run: "Run") -> bool:
     return any(id_.startswith("pseudo:") for id_ in run.read("splits.json", has="test")["test"])
 
 
-def _reshaped(stored: "Row", run: "Run") -> "Row":
+def _reshaped(stored: JsonObject, run: StoredRun) -> JsonObject:
     if "unreranked" in stored or "validation" not in stored:  # today's, or a correction's
         return stored
     stored["unreranked"] = None
@@ -206,7 +225,7 @@ def _reshaped(stored: "Row", run: "Run") -> "Row":
     return stored
 
 
-def mend(run: "Run", collection: "Collection") -> None:
+def mend(run: StoredRun, collection: "Collection") -> None:
     """Delete the measures that were wrong, so that they are taken again. It needs the lock."""
     from speakgr.measure.retrieval import own_documents, trec_qrels
 
@@ -234,7 +253,7 @@ def mend(run: "Run", collection: "Collection") -> None:
         write_text(judged, qrels)
 
 
-def passages(run: "Run", corpus: "Corpus") -> list[JsonObject]:
+def passages(run: StoredRun, corpus: "Corpus") -> list[JsonObject]:
     """The records of `passages.jsonl`. Format 1 had none, and left documents whole."""
     if run.manifest["format_version"] > 1:
         return [record for _, record in read_jsonl(run.folder / "passages.jsonl")]
@@ -242,7 +261,7 @@ def passages(run: "Run", corpus: "Corpus") -> list[JsonObject]:
     return [{"id": id_, "document": id_, "start": 0, "end": len(text)} for id_, text in documents]
 
 
-def add_test_queries(run: "Run", corpus: "Corpus") -> list[str]:
+def add_test_queries(run: StoredRun, corpus: "Corpus") -> list[str]:
     """Give `corpus` the only queries that format 1 kept, and return their ids."""
     with intact(run.folder / "test_qrels.trec"):
         for place, record in read_jsonl(run.folder / "test_queries.jsonl"):

@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from speakgr import runs
+from speakgr.data.tokens import encode_within
 from speakgr.errors import UserError, intact
-from speakgr.model.conversing import Turn, chat_template, stream, would_search
+from speakgr.model.conversing import Turn, chat_template, would_search
+from speakgr.runs.folder import ADDED_FILE, DESCRIPTION_FILE, MODEL_FOLDER, RunFolder
 from speakgr.serving.searching import Found, LoadedRun, check_text
+from speakgr.serving.streaming import stream
 from speakgr.utils.files import read_json
 from speakgr.utils.prompts import reading_turn
 from speakgr.utils.spans import PARAGRAPH_WORDS, opening
-from speakgr.utils.templates import encode_within
 
 NOT_FOUND = "I could not find that in the documents."
 REPLY_TOKENS = 512
@@ -36,9 +37,9 @@ class Conversation(LoadedRun):
     """
 
     def __init__(self, run: str | Path, method: str | None = None, device: str = "auto") -> None:
-        super().__init__(run, _choose_method(runs.Run(run), method), device)
+        super().__init__(run, _choose_method(RunFolder(run), method), device)
         self._template = chat_template(self._retriever.template.tokenizer)
-        path = self.folder / self.method / runs.MODEL_FOLDER / runs.DESCRIPTION_FILE
+        path = self.folder / self.method / MODEL_FOLDER / DESCRIPTION_FILE
         with intact(path, "Give `speakgr run` again, to finish measuring the model."):
             saved = read_json(path)
             self.threshold = float(saved["not_found_below"])
@@ -120,16 +121,16 @@ class Conversation(LoadedRun):
             words //= 2
 
 
-def _choose_method(run: runs.Run, method: str | None) -> str:
+def _choose_method(run: RunFolder, method: str | None) -> str:
     run.require_task("retrieval")
     for name in [run.choose_method(method)] if method else run.preferred:
-        if "search_id" in run.read(f"{name}/{runs.MODEL_FOLDER}/{runs.DESCRIPTION_FILE}"):
+        if "search_id" in run.read(f"{name}/{MODEL_FOLDER}/{DESCRIPTION_FILE}"):
             return name
     config = run.config
     options = ["--data", config.data.source, "--methods", "chat", "--profile", config.profile]
     command = shlex.join(["speakgr", "run", *options, "--out", str(run.folder)])
     remedy = f"`{command}`, and any other settings that made the run"
-    if run.has(runs.ADDED_FILE):  # whose source is only the documents that were added
+    if run.has(ADDED_FILE):  # whose source is only the documents that were added
         remedy = "`speakgr run --methods chat`, on all the documents and into a new folder"
     where = f"{method} of {run.folder}" if method else run.folder
     raise UserError(f"{where} has no model that decides when to search. Train one with {remedy}.")

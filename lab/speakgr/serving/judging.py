@@ -10,7 +10,7 @@ from speakgr.data.readers.sources import with_queries
 from speakgr.data.reading import read_jsonl
 from speakgr.data.splits import has_pseudo_queries, wording
 from speakgr.measure.retrieval import DEPTH, own_documents, score_queries, summarise
-from speakgr.runs import Run
+from speakgr.runs.folder import RunFolder
 from speakgr.runs.paths import named_encoding
 from speakgr.serving.searching import Found, LoadedRun, check_k
 from speakgr.stored import GIVEN_PSEUDO_QUERIES, read_stored
@@ -29,7 +29,7 @@ def search_file(
     """
     check_k(k)
     stored = read_stored(run.folder)
-    opened = Run(run.folder)
+    opened = RunFolder(run.folder)
     settings = settings.model_copy(update={"encoding": named_encoding(opened.manifest)})
     corpus = with_queries(Corpus(stored.corpus.documents, titles=stored.corpus.titles), settings)
     ids = list(corpus.queries)
@@ -61,7 +61,7 @@ def search_file(
     return results, {"queries": len(unseen), "trained_on": seen} | scores
 
 
-def _trained_on(run: Run, stored: Collection) -> set[str]:
+def _trained_on(run: RunFolder, stored: Collection) -> set[str]:
     """The wordings of its queries. Training skips a pseudo-query that repeats a held-out one."""
     texts = [stored.corpus.queries[id_] for id_ in stored.splits.train]
     texts += [text for text, _ in stored.given_pseudo_queries]

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import overload
 
-from speakgr import runs
 from speakgr.config import Config, with_overrides
 from speakgr.data.readers.corpus import Texts
+from speakgr.data.tokens import encode_within
 from speakgr.errors import UserError
+from speakgr.measure.generation import whole_answer
 from speakgr.measure.machine import choose_device
 from speakgr.measure.retrieval import DEPTH
 from speakgr.model import Retriever
-from speakgr.model.answering import whole_answer
+from speakgr.runs.folder import RunFolder
 from speakgr.runs.models import open_model
-from speakgr.search import MOST_BEAMS, Match, Own, Search
+from speakgr.runs.search import MOST_BEAMS, Match, Own, Search
 from speakgr.stored import read_removed, read_stored
 from speakgr.utils.spans import snippet
-from speakgr.utils.templates import encode_within
 
 SNIPPET_CHARACTERS = 200
 ANSWER_TOKENS = 256
@@ -42,7 +42,7 @@ class Answer:
     source: Found
 
 
-def serving_config(run: runs.Run) -> Config:
+def serving_config(run: RunFolder) -> Config:
     """The run's settings, in float32 off CUDA, since most CPUs are very slow in bfloat16."""
     on_cuda = choose_device(run.config.device).type == "cuda"
     return run.config if on_cuda else with_overrides(run.config, {"model.bfloat16": False})
@@ -65,7 +65,7 @@ class LoadedRun:
     """
 
     def __init__(self, run: str | Path, method: str | None = None, device: str = "auto") -> None:
-        opened = runs.Run(run, device)
+        opened = RunFolder(run, device)
         opened.require_task("retrieval")
         self.folder = opened.folder
         self.method = method if method in WITHOUT_MODEL else opened.choose_method(method)

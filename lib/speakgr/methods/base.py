@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from speakgr.config import Config
 from speakgr.methods.batch import Batch
 from speakgr.model import SidModel
+from speakgr.settings import Settings
 from speakgr.utils.prompts import Question
 from speakgr.utils.templates import TokenIds, Tokenizer
 
@@ -26,7 +26,7 @@ State = dict[str, Any]  # of a method, in a checkpoint
 
 @dataclass(frozen=True)
 class Context:
-    config: Config
+    config: Settings
     student: SidModel
     teacher: SidModel  # the frozen original
     tokenizer: Tokenizer

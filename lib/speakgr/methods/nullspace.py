@@ -13,12 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from speakgr.config import NullspaceSettings, SpeakSettings
 from speakgr.controller import Controller
 from speakgr.methods.base import CHOOSES_WEIGHTS, MERGES, Context, Groups, Method, State, Step
 from speakgr.methods.lora import sid_rows_only
 from speakgr.model import SidModel, drift_text
 from speakgr.model.spectrum import Spectrum, decompose, mlp_outputs, second_moments
+from speakgr.settings import NullspaceSettings, SpeakSettings
 from speakgr.utils import processes
 from speakgr.utils.prompts import ANY_PASSAGE_QUESTIONS, answer_prompt
 from speakgr.utils.spans import opening, paragraphs

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from speakgr.config import SpeakSettings
 from speakgr.methods.base import Context, Step
 from speakgr.model.fixed_text import cut_rollouts
 from speakgr.model.rollouts import Rollout, roll_out, stop_ids
 from speakgr.model.sharding import gathered
+from speakgr.settings import SpeakSettings
 
 
 @dataclass

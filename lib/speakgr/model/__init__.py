@@ -1,8 +1,6 @@
 """The network, and asking it. These names take no config and no run folder."""
 
-from importlib import import_module
-from typing import Any
-
+from speakgr.model.constrained import SidLogitsProcessor
 from speakgr.model.drift import drift_text
 from speakgr.model.embedding import embed
 from speakgr.model.grounding import ground_sids
@@ -18,10 +16,3 @@ __all__ = [
     "grow_vocabulary", "load_original", "make_template", "new_retriever", "roll_out", "speak_loss",
     "stop_ids",
 ]  # fmt: skip
-
-
-def __getattr__(name: str) -> Any:
-    """Training needs none of what the processor imports."""
-    if name != "SidLogitsProcessor":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module("speakgr.model.constrained").SidLogitsProcessor

@@ -11,12 +11,11 @@ from transformers import LogitsProcessor
 from speakgr.errors import UserError, intact
 from speakgr.model.conversing import chat_template
 from speakgr.model.pretrained import load_tokenizer
-from speakgr.model.recommender import HISTORY_TEMPLATE
 from speakgr.model.saving import DESCRIPTION_FILE, TABLE_FILE, saved_vocabulary
 from speakgr.model.vocabulary import Vocabulary
 from speakgr.sids import from_tokens
 from speakgr.utils.files import read_json
-from speakgr.utils.templates import TokenIds
+from speakgr.utils.templates import HISTORY_TEMPLATE, TokenIds
 
 
 class SidLogitsProcessor(LogitsProcessor):

@@ -1,7 +1,7 @@
 """A retriever in its own chat format, where a reply begins with words or with a search token."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from transformers import AddedToken
 
-from speakgr.model.network import Decoder, SidModel
+from speakgr.model.network import SidModel
 from speakgr.model.retriever import Retriever
-from speakgr.model.rollouts import stop_ids
 from speakgr.model.vocabulary import token_tables
 from speakgr.utils.sequences import batched
 from speakgr.utils.templates import (
@@ -27,7 +26,6 @@ from speakgr.utils.templates import (
 
 SEARCH_TOKEN = "<search>"
 TURNS_IN_A_PASS = 32
-LOOP_CHARACTERS = 60  # a sentence that ends with so many again is the start of a loop
 
 
 class Turn(str):
@@ -118,27 +116,3 @@ def search_odds(model: SidModel, states: Tensor, text_logit: Tensor) -> Tensor:
 @torch.no_grad()
 def would_search(model: SidModel, prompts: Sequence[TokenIds]) -> list[bool]:
     return (search_odds(model, *reply_starts(model, prompts)) > 0).tolist()
-
-
-@torch.no_grad()
-def stream(
-    model: SidModel, tokenizer: Tokenizer, prompt: TokenIds, max_tokens: int
-) -> Iterator[str]:
-    """The greedy reply, piece by piece, until the model ends it or falls into a loop."""
-    decoder = Decoder(model, "speak")
-    stop = stop_ids(model, tokenizer)
-    ids: TokenIds = []
-    text = ""
-    shown = 0
-    logits = decoder.start([prompt])
-    while len(ids) < max_tokens and (token := int(logits.argmax())) not in stop:
-        ids.append(token)
-        text = tokenizer.decode(ids, skip_special_tokens=True).strip()
-        if len(text) > shown and not text.endswith("\ufffd"):  # the start of a longer character
-            yield text[shown:]
-            shown = len(text)
-        if text.endswith((".", "!", "?", "。")) and text.count(text[-LOOP_CHARACTERS:]) > 1:
-            break
-        logits = decoder.extend(torch.tensor([0]), torch.tensor([token]))
-    if len(text) > shown:
-        yield text[shown:]

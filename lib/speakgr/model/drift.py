@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -12,14 +12,29 @@ from speakgr.errors import UserError
 from speakgr.losses import forward_kl
 from speakgr.model.network import SidModel
 from speakgr.model.packing import Tokens, pack
+from speakgr.model.vocabulary import Vocabulary
 from speakgr.utils import processes
 from speakgr.utils.templates import TokenIds, Tokenizer, encode_text, make_template
 
-if TYPE_CHECKING:
-    from speakgr.model.whole import WholeModel
-
-Measured: TypeAlias = "SidModel | WholeModel"
 CHUNK = 256  # positions whose logits are held at once
+
+
+class Measured(Protocol):
+    """A model whose drift can be measured: a `SidModel`, or anything else with these members."""
+
+    lm: Any
+    vocabulary: Vocabulary
+    autocast: bool
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def context_tokens(self) -> int: ...
+
+    def states(self, tokens: Tokens) -> Tensor: ...
+
+    def head(self, states: Tensor, rows: slice) -> Tensor: ...
 
 
 @dataclass(frozen=True)

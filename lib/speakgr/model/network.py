@@ -6,23 +6,21 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import DynamicCache, PreTrainedModel
-from transformers.modeling_layers import GradientCheckpointingLayer
 
+from speakgr.correction import Correction
 from speakgr.errors import UserError
 from speakgr.losses import Head
+from speakgr.model.adapter import Adapter
 from speakgr.model.packing import Tokens, pack, pad_left
 from speakgr.model.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from speakgr.correction import Correction
-    from speakgr.model.adapter import Adapter
+from speakgr.utils.layers import decoder_layers
 
 Mode = Literal["retrieve", "speak"]
 Rows = slice | Tensor
@@ -338,9 +336,3 @@ class BeamDecoder(Decoder):
         itself = torch.eye(ids.shape[1]).bool().expand(len(ids), -1, -1)
         mask = torch.cat([ancestors, itself], dim=2)
         return self._feed(Tokens(ids, ancestors.sum(2), torch.arange(ids.numel()), mask), rows)
-
-
-def decoder_layers(lm: PreTrainedModel) -> list[nn.Module]:
-    """Those that read text: a multimodal model has others before them."""
-    parts = lm.get_decoder().modules()
-    return [part for part in parts if isinstance(part, GradientCheckpointingLayer)]

@@ -17,6 +17,8 @@ from transformers import (
 from transformers.utils import cached_file
 
 from speakgr.errors import UserError, loading, refuse_missing_folder
+from speakgr.model.adapter import CONFIG_FILE
+from speakgr.model.foreign_adapter import agree, apply_checkpoint, base_of, merge_checkpoint, probe
 from speakgr.model.network import SidModel
 from speakgr.model.vocabulary import base_vocabulary
 from speakgr.utils.templates import Tokenizer
@@ -41,12 +43,9 @@ def load_pretrained(
     if name == "tiny":
         tokenizer = tiny_tokenizer()
         return tiny_model(len(tokenizer)), tokenizer
-    if not only_safetensors and has_adapter(name):
-        from speakgr.model import adapter
-
-        if adapter.is_unmerged(name):
-            lm, tokenizer = load_pretrained(adapter.base_of(name))
-            return adapter.merge_checkpoint(lm, name), load_tokenizer(name) or tokenizer
+    if not only_safetensors and is_unmerged(name):
+        lm, tokenizer = load_pretrained(base_of(name))
+        return merge_checkpoint(lm, name), load_tokenizer(name) or tokenizer
     if (tokenizer := load_tokenizer(name)) is None and _holds(name, "config.json"):
         raise UserError(
             f"{name} has no tokenizer. Put the one that it was trained with beside it, by "
@@ -63,7 +62,7 @@ def _holds(name: str, *files: str) -> bool:
 
 
 def has_adapter(name: str) -> bool:
-    return _holds(name, "adapter_config.json")
+    return _holds(name, CONFIG_FILE)
 
 
 def has_weights(name: str) -> bool:
@@ -101,6 +100,37 @@ def load_weights(name: str, *, only_safetensors: bool = False) -> PreTrainedMode
         if found["missing_keys"]:  # which transformers would fill with random numbers
             raise ValueError(f"its files lack weights such as {min(found['missing_keys'])}.")
     return lm
+
+
+def load_base(name: str) -> PreTrainedModel:
+    """The model that a saved adapter names. No other can stand in for it."""
+    base = base_of(name)
+    try:
+        is_plain = base != "tiny" and not has_adapter(base)
+        return load_weights(base) if is_plain else load_pretrained(base)[0]
+    except UserError as error:
+        raise UserError(
+            f"{error}\nThe adapter in {name} was trained on it. If it has moved, correct "
+            f"base_model_name_or_path in {CONFIG_FILE}."
+        ) from error
+
+
+def is_unmerged(name: str) -> bool:
+    """Whether `name` holds an adapter, and no whole weights into which that has been merged."""
+    if not has_adapter(name):
+        return False
+    if not has_weights(name):
+        return True
+    beside = probe(load_weights(name))
+    base = load_base(name)
+    if torch.equal(beside, probe(base)):
+        return True
+    if agree(beside, probe(apply_checkpoint(base, name))):
+        return False
+    raise UserError(
+        f"{name} holds an adapter, and whole weights that may or may not include it. Move the "
+        "adapter_* files to a folder of their own, and give the folder that you mean."
+    )
 
 
 def load_original(

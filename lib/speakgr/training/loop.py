@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from speakgr.config import TrainSettings
 from speakgr.errors import UserError, cause_of
 from speakgr.losses import retrieval_loss
 from speakgr.methods import Context, Method, Step
@@ -15,6 +14,7 @@ from speakgr.methods.base import Groups
 from speakgr.methods.batch import Batch
 from speakgr.model import Retriever, SidModel, sharding
 from speakgr.model.vocabulary import token_tables
+from speakgr.settings import TrainSettings
 from speakgr.training.memory import backward_losses
 from speakgr.training.state import Record, TrainingState
 from speakgr.utils import processes

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 PARTIAL = ".partial"  # ends the name of a folder in which something is being written
-PACKED = (".gz", ".bz2", ".xz", ".zst")
 BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "UTF-8-sig",
     codecs.BOM_UTF32_LE: "UTF-32",  # before UTF-16's mark, with which it begins
@@ -40,11 +39,6 @@ def bundled(name: str) -> Path:
 
 
 SAMPLE_FOLDER = bundled("sample")
-
-
-def unpacked(path: Path) -> Path:
-    """Return the path without any suffix of compression."""
-    return path.with_suffix("") if path.suffix.lower() in PACKED else path
 
 
 def decode(content: bytes, path: Path, encoding: str = "UTF-8") -> str:
@@ -198,11 +192,3 @@ def write_tensors(
     header = header or {}
     with replacing(path) as draft:
         save_file(tensors, draft, header | {CHECKSUM: _tensors_checksum(tensors, header)})
-
-
-def locate(name: str) -> Path | None:
-    """Return the path `name` if it exists, or else look under the folder in SPEAKGR_DATA."""
-    for root in ("", os.environ.get("SPEAKGR_DATA", "")):
-        if (path := Path(root).expanduser() / Path(name).expanduser()).exists():
-            return path
-    return None

@@ -1,11 +1,9 @@
 """The wording of what a model is asked."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from speakgr.utils.files import SAMPLE_FOLDER, read_text
-from speakgr.utils.templates import TokenIds, Tokenizer, make_template
 
 ANY_PASSAGE_QUESTIONS = (
     "Who is this about?",
@@ -20,12 +18,6 @@ EXAMPLE_ANSWER = "the Larsen family"
 
 
 @dataclass(frozen=True)
-class Prompt:
-    text: str
-    chat: bool  # an instruction, as against the start of a text to be continued
-
-
-@dataclass(frozen=True)
 class Question:
     text: str
     passage: int  # a row of the SID table
@@ -35,11 +27,6 @@ class Question:
 def bundled_turns(kind: str) -> list[str]:
     """Return the lines of a file in data/sample/turns, which are model-written."""
     return read_text(SAMPLE_FOLDER / "turns" / f"{kind}.txt").splitlines()
-
-
-def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[TokenIds]:
-    templates = {chat: make_template(tokenizer, chat=chat) for chat in (False, True)}
-    return [templates[prompt.chat].encode(prompt.text) for prompt in prompts]
 
 
 def reading_turn(question: str, passage: str) -> str:
@@ -53,13 +40,3 @@ def answer_prompt(question: str, passage: str | None) -> str:
 
     example = turn(EXAMPLE_QUESTION, passage and EXAMPLE_PASSAGE)
     return f"{example} {EXAMPLE_ANSWER}\n\n{turn(question, passage)}"
-
-
-def as_query(user: str, items: Sequence[str]) -> str:
-    """A user's history, in the place of a query's text."""
-    return json.dumps([user, *items])
-
-
-def from_query(query: str) -> tuple[str, list[str]]:
-    user, *items = json.loads(query)
-    return user, items

@@ -1,16 +1,14 @@
 """Wrap a user's text in markup, and encode it so that it stays text."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from speakgr.errors import UserError
-
 SLOT = "{query}"
+HISTORY_TEMPLATE = f"Items:{SLOT}"  # nothing follows, so that each step begins the next one
 DATE = datetime(2024, 7, 26)  # what a chat template is told of today, as Llama 3.1's has it
-FIRST_CHARACTERS = 2**16  # of a text that may be far too long
 Tokenizer = Any  # a transformers tokenizer; their common base class has no usable annotations
 TokenIds = list[int]
 
@@ -40,27 +38,6 @@ def encode_text(tokenizer: Tokenizer, text: str) -> TokenIds:
     return tokenizer.encode(
         text, add_special_tokens=False, split_special_tokens=True, verbose=False
     )
-
-
-def line_end(tokenizer: Tokenizer) -> TokenIds:
-    """The token that ends a line, if there is one."""
-    return encode_text(tokenizer, "\n")[-1:]
-
-
-def encode_within(
-    room: int, encode: Callable[[str], TokenIds], text: str, name: str, remedy: str = "Cut it."
-) -> TokenIds:
-    """`encode(text)`, which is refused if it has more than `room` tokens.
-
-    A huge text is refused by its beginning, since a tokenizer can exhaust the memory on it.
-    """
-    size = FIRST_CHARACTERS
-    while len(ids := encode(text[:size])) <= room and size < len(text):
-        size *= 2
-    if len(ids) > room:
-        length = f"more than {len(ids)}" if size < len(text) else len(ids)
-        raise UserError(f"{name} takes {length} tokens; the model has room for {room}. {remedy}")
-    return ids
 
 
 def undated_markup(tokenizer: Tokenizer) -> str:

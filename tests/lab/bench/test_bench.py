@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from speakgr.cli import main
-from speakgr.config import SpeakSettings, load_config
+from speakgr.config import load_config
 from speakgr.decoding import build_trie
 from speakgr.model.pretrained import load_original, tiny_model
 from speakgr.model.rollouts import roll_out
+from speakgr.settings import SpeakSettings
 from speakgr_bench import stock
 from speakgr_bench.gauges import Finding, peak_bytes
 from speakgr_bench.peers import Trl

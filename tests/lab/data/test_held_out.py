@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-from speakgr import search
 from speakgr.adding import add_documents
 from speakgr.cli import main
 from speakgr.config import DataSettings, load_config
@@ -15,7 +14,8 @@ from speakgr.data.splits import NO_SCORE_NOTE
 from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.model.embedding import embed
-from speakgr.runs import Run, indexing, open_run
+from speakgr.runs import indexing, open_run, search
+from speakgr.runs.folder import RunFolder
 from speakgr.serving import load_chat, load_run
 from speakgr.serving.judging import search_file
 from speakgr.stored import read_stored
@@ -149,7 +149,7 @@ def test_a_run_with_nothing_to_test_on_reports_no_score_and_still_works(tmp_path
     options += ["--set=evaluation.snapshots=[1]", "--set=language.text=sample"]
     assert main(["run", *options, "--dry-run"]) == main(["run", *options]) == 0
     assert NO_SCORE_NOTE in capsys.readouterr().out
-    assert not scores(folder) and Run(folder).rows["chat"]["fkl"] > 0
+    assert not scores(folder) and RunFolder(folder).rows["chat"]["fkl"] > 0
     card = (folder / "chat/model/README.md").read_text()
     assert NO_SCORE_NOTE in card and "MRR" not in card and "Drift" in card
     assert NO_SCORE_NOTE in (folder / "report.html").read_text()
@@ -202,7 +202,7 @@ def test_a_stored_run_keeps_its_queries_and_shows_only_the_scores_that_hold(tmp_
         write_json(path, measures)
     rows = [read_json(path)["row"] for path in folder.glob("*/measures.json")]
     write_json(folder / "results.json", {"rows": rows})
-    assert not scores(folder) and list(Run(folder).measures("sft")["items"]) == ["fkl"]
+    assert not scores(folder) and list(RunFolder(folder).measures("sft")["items"]) == ["fkl"]
 
     queries = (folder / "queries.jsonl").read_text()
     rows = run(config, folder, ["sft"])

@@ -2,11 +2,11 @@ from collections import Counter
 
 import pytest
 
-from speakgr.config import TrainSettings
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.splits import Splits
 from speakgr.data.stages import Batches, Stage, stage_examples, stage_steps
 from speakgr.errors import UserError
+from speakgr.settings import TrainSettings
 
 CORPUS = Corpus(
     documents={"x": "one two three", "y": "four five six"},

@@ -11,7 +11,7 @@ from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.errors import UserError
 from speakgr.experiment import fitting, run
-from speakgr.runs import Run
+from speakgr.runs.folder import RunFolder
 from speakgr.serving import load_run
 from speakgr.stored import remove_documents
 from speakgr.utils.files import bundled, read_json, write_text
@@ -26,12 +26,14 @@ def test_a_frozen_backbone_takes_more_documents_and_still_speaks_as_it_did(tmp_p
     notes, parent = bundled("sample") / "notes", tmp_path / "run"
     settings = {"device": "cpu", "train.steps": [1, 1, 1], "data.max_documents": 8}
     run(load_config("smoke", settings), parent, ["soup", "crn", "gated_lora", "interpolate"])
-    assert Run(parent).choose_method() == "gated_lora"  # of these, it speaks and retrieves best
+    assert (
+        RunFolder(parent).choose_method() == "gated_lora"
+    )  # of these, it speaks and retrieves best
     for method in ("gated_lora", "crn"):
         added = add_documents(parent, notes, tmp_path / method, method, {"train.steps": [2, 20, 0]})
         assert added["fkl"] == {"before": 0, "after": 0}
         # A random model's rank for an unseen sentence is chance, so the loss shows what it learns.
-        losses = [line["retrieval_loss"] for line in Run(tmp_path / method).history(method)]
+        losses = [line["retrieval_loss"] for line in RunFolder(tmp_path / method).history(method)]
         assert sum(losses[-5:]) < 0.9 * sum(losses[:5])
     for method in ("interpolate", "soup"):
         with pytest.raises(UserError, match=f"{method} cannot train on"):

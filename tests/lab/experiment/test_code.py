@@ -19,9 +19,10 @@ from speakgr.course import open_lesson
 from speakgr.errors import UserError
 from speakgr.experiment import code, fitting, reuse, run
 from speakgr.experiment.variants import resolve_variants
-from speakgr.runs import Run, open_run
+from speakgr.runs import open_run
+from speakgr.runs.folder import RunFolder
+from speakgr.runs.version import VERSION
 from speakgr.training import loop
-from speakgr.version import VERSION
 from support import read_records
 
 CONFIG = load_config("smoke", {"device": "cpu"})
@@ -312,7 +313,7 @@ def test_two_versions_of_a_loss_stand_in_one_table(run_cell, tmp_path, caplog):
     run_cell("SCALE = 1.0")
     back, warnings = lesson("Mine_2", method)
     assert (back.methods, warnings) == (["Mine_2", "Mine"], 0)
-    assert Run(tmp_path).finished == ["Mine", "Mine_2"]
+    assert RunFolder(tmp_path).finished == ["Mine", "Mine_2"]
 
 
 def test_a_file_is_trained_again_only_when_it_is_edited_and_its_newest_is_searched(
@@ -323,7 +324,7 @@ def test_a_file_is_trained_again_only_when_it_is_edited_and_its_newest_is_search
     for text in (source, f"# A comment.\n{source}", source.replace("1", "2"), source):
         rows = run(BRIEF, folder, [f"lora+{write('my', text)}:Mine@rank=2"])
     names = ["lora+Mine@rank=2", "lora+Mine_2@rank=2"]
-    assert Run(folder).finished == names and run(BRIEF, folder, names) == rows
+    assert RunFolder(folder).finished == names and run(BRIEF, folder, names) == rows
     with pytest.raises(UserError, match="no method 'Mine_3"):
         run(BRIEF, folder, ["lora+Mine_3@rank=2"])
     for options, used in [([], names[1]), (["--method", names[0]], names[0])]:
@@ -339,7 +340,7 @@ def test_a_patch_follows_its_file_and_reaches_no_other_method(tmp_path):
         top = f"FLIP = {flip}\nif FLIP:\n    import tweak"
         (tmp_path / "my.py").write_text(SCALED.format(top, "return {}"))
         run(BRIEF, tmp_path / "run", [f"{tmp_path / 'my.py'}:Mine", "sft"])
-        stored = Run(tmp_path / "run")
+        stored = RunFolder(tmp_path / "run")
         return {name: stored.history(name)[0]["loss"] for name in stored.finished}
 
     first_losses(True, 2)
@@ -360,7 +361,7 @@ def test_files_of_one_name_each_import_the_helper_beside_them(tmp_path, write):
         (folder / "my.py").write_text(SCALED.format(*imports).replace("Mine", f"Mine{scale}"))
         requests.append(f"{folder / 'my.py'}:Mine{scale}")
     run(BRIEF, tmp_path / "run", requests)
-    scales = [Run(tmp_path / "run").history(name)[0]["scale"] for name in ("Mine1", "Mine2")]
+    scales = [RunFolder(tmp_path / "run").history(name)[0]["scale"] for name in ("Mine1", "Mine2")]
     assert scales == [1, 2] and sys.modules["helper"] is loaded
 
 
@@ -398,8 +399,8 @@ def test_a_checkpoint_is_resumed_only_by_the_code_that_made_it(tmp_path, stop, m
         run(BRIEF, folder, request(1))
     run(BRIEF, folder, request(2))
     run(BRIEF, folder, request(1))
-    assert [step["scale"] for step in Run(folder).history("Mine_2")] == [2, 2]
-    assert Run(folder).history("Mine")[:1] == first_step
+    assert [step["scale"] for step in RunFolder(folder).history("Mine_2")] == [2, 2]
+    assert RunFolder(folder).history("Mine")[:1] == first_step
 
 
 @pytest.fixture
@@ -463,7 +464,7 @@ def test_a_deleted_model_is_trained_again(tmp_path, stop):
     shutil.rmtree(tmp_path / "sft/model")
     assert run(BRIEF, tmp_path, []) == rows  # its row stays while it is not asked for
     stop(tmp_path, ["sft"])
-    assert Run(tmp_path).finished == []
+    assert RunFolder(tmp_path).finished == []
     run(BRIEF, tmp_path, ["sft"])
     torch.testing.assert_close(load_file(path), weights, rtol=0, atol=0)
 
@@ -475,4 +476,4 @@ def test_a_deleted_adapter_is_trained_again(tmp_path):
     shutil.rmtree(tmp_path / "crn/adapter")
     assert main(command) == 0
     torch.testing.assert_close(load_file(path), weights, rtol=0, atol=0)
-    assert {row["version"] for row in Run(tmp_path).rows.values()} == {VERSION}
+    assert {row["version"] for row in RunFolder(tmp_path).rows.values()} == {VERSION}

@@ -7,7 +7,7 @@ import torch
 
 from speakgr.cli import main
 from speakgr.config import load_config, with_overrides
-from speakgr.data.histories import HistoryBatches
+from speakgr.data.histories import HistoryBatches, as_query, from_query
 from speakgr.data.readers.interactions import read_interactions
 from speakgr.errors import UserError
 from speakgr.experiment import run
@@ -15,11 +15,10 @@ from speakgr.experiment.dry_run import dry_run
 from speakgr.experiment.inputs import read_task
 from speakgr.measure.rankers import rank_by_prefix, rank_markov, rank_popular
 from speakgr.methods.batch import Batch
-from speakgr.model.recommender import as_recommender
 from speakgr.recommending import recommend
+from speakgr.runs.recommender import as_recommender
 from speakgr.training.loop import retrieval_losses
 from speakgr.utils.files import bundled, read_json, write_json
-from speakgr.utils.prompts import as_query, from_query
 from support import ARCHITECTURES, gradient, make_pair, plain_sid_score
 
 HISTORIES = {"ann": [0, 1, 2, 3, 4, 5, 6], "bo": [5, 2, 0, 1], "cy": [3, 4]}

@@ -12,10 +12,10 @@ from bs4 import BeautifulSoup
 from nbclient.output_widget import OutputWidget
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from speakgr import runs
 from speakgr.cli import main
 from speakgr.headless import runner
 from speakgr.headless.kernel import execute
+from speakgr.runs.folder import locked
 
 
 @pytest.fixture(autouse=True)
@@ -156,7 +156,7 @@ def test_a_second_command_in_one_folder_is_refused_until_the_first_has_ended(tmp
         if path.name == first:
             statuses.append(main(["notebooks", second, "--out", str(tmp_path / "run")]))
             statuses.append(main(["notebooks", second, "--out", "other"]))
-            with runs.locked(tmp_path / "run"):  # the notebook itself can still train there
+            with locked(tmp_path / "run"):  # the notebook itself can still train there
                 shutil.copyfile(path, result)
         else:
             shutil.copyfile(path, result)

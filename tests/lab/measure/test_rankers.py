@@ -8,7 +8,7 @@ from speakgr.exam import take_exam
 from speakgr.experiment import run
 from speakgr.measure.retrieval import own_documents
 from speakgr.runs.models import open_reader
-from speakgr.search import Search
+from speakgr.runs.search import Search
 from speakgr.stored import read_stored
 from support import write_records
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from speakgr.config import load_config
 from speakgr.experiment import run
 from speakgr.measure.retrieval import trec_id
-from speakgr.runs import Run
+from speakgr.runs.folder import RunFolder
 from speakgr.stored import read_stored
 from speakgr.utils.files import read_json, write_json
 from support import write_records
@@ -72,13 +72,13 @@ def test_an_older_spelling_is_read_back_and_then_mended(tmp_path):
 
 def test_an_older_row_has_the_reranker_and_an_honest_interval_and_is_measured_again(tmp_path):
     folder = finish(tmp_path, TEXTS, ["sft"])
-    right = Run(folder).rows["sft"]["mrr@10"]
+    right = RunFolder(folder).rows["sft"]["mrr@10"]
     reranked = {"mrr@10": 1.0, "intervals": {"mrr@10": [1.0, 1.0]}}
     as_released(folder, "sft", reranked=reranked, **{"mrr@10": 0.01})
-    row = Run(folder).rows["sft"]
+    row = RunFolder(folder).rows["sft"]
     assert (row["mrr@10"], row["unreranked"]["mrr@10"]) == (1, 0.01)
     assert row["intervals"]["mrr@10"] == pytest.approx([4 / (4 + 1.96**2), 1], abs=1e-4)
-    assert Run(finish(tmp_path, TEXTS)).rows["sft"]["mrr@10"] == right < 1
+    assert RunFolder(finish(tmp_path, TEXTS)).rows["sft"]["mrr@10"] == right < 1
 
 
 @pytest.mark.parametrize(

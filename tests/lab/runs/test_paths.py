@@ -9,6 +9,7 @@ import pytest
 from speakgr import runs
 from speakgr.cli import main
 from speakgr.model.pretrained import tiny_model, tiny_tokenizer
+from speakgr.runs.folder import RunFolder
 from speakgr.serving import load_run
 from speakgr.stored import remove_documents
 from speakgr.utils.files import bundled, read_json
@@ -46,7 +47,7 @@ def test_a_run_that_is_moved_with_its_inputs_works_from_elsewhere(
         del manifest["paths"]
         (run / "manifest.json").write_text(json.dumps(manifest))
     monkeypatch.chdir(tmp_path)
-    assert runs.Run(run).config.model.name == str(tmp_path / "moved/lm")
+    assert RunFolder(run).config.model.name == str(tmp_path / "moved/lm")
     assert main(["benchmarks", "moved/runs/a", "--items=1"]) == 0
     assert main(["add", "moved/runs/a", "moved/more.csv", "--set=train.steps=[1,1,0]"]) == 0
 
@@ -54,7 +55,7 @@ def test_a_run_that_is_moved_with_its_inputs_works_from_elsewhere(
     assert main(command("moved")) == 0
     monkeypatch.chdir("moved")
     assert main(command("")) == 0 and read_json(run / "results.json") == rows
-    assert runs.Run(run).config.model.name == "lm"
+    assert RunFolder(run).config.model.name == "lm"
 
 
 def test_a_run_that_is_moved_alone_finds_its_inputs_and_an_export_hides_them(
@@ -63,13 +64,13 @@ def test_a_run_that_is_moved_alone_finds_its_inputs_and_an_export_hides_them(
     run = shutil.copytree(finished / "runs/a", tmp_path / "deeper/still/a")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "lm").mkdir()  # which is not the one
-    assert runs.Run(run).config.sids.embedder == str(finished / "lm")
+    assert RunFolder(run).config.sids.embedder == str(finished / "lm")
     assert main([*command(finished), f"--out={run}"]) == 0  # by absolute paths
     runs.export_results(run, "export")
     exported = [path for path in Path("export").rglob("*") if path.is_file()]
     exported.append(run / "report.html")
     assert not [path for path in exported if finished.name in path.read_text(encoding="utf-8")]
-    assert runs.Run("export").config.model.name == "lm"
+    assert RunFolder("export").config.model.name == "lm"
 
 
 def test_a_loaded_run_outlives_its_working_folder(finished, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from speakgr.cli import main
-from speakgr.runs import Run
+from speakgr.runs.folder import RunFolder
 from speakgr.stored import read_stored
 from speakgr.utils.files import read_json, write_json
 
@@ -77,10 +77,10 @@ def test_later_commands_use_the_encoding_that_the_run_was_given():
 
 def test_an_older_run_resumes_with_its_own_command():
     make_older("run")
-    before = Run("run").rows["sft"]["mrr@10"]
+    before = RunFolder("run").rows["sft"]["mrr@10"]
     for _ in range(2):  # the first time rewrites the manifest
         assert main(RUN) == 0
-    assert Run("run").rows["sft"]["mrr@10"] == before
+    assert RunFolder("run").rows["sft"]["mrr@10"] == before
 
 
 @pytest.mark.parametrize("command", [SEARCH, ADD])

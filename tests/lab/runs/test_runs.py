@@ -15,6 +15,7 @@ from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.errors import UserError
 from speakgr.experiment import run
+from speakgr.runs.folder import RunFolder
 from speakgr.utils.files import bundled, write_json
 from support import read_records
 
@@ -161,7 +162,7 @@ def test_a_read_only_run_shows_what_it_holds_and_refuses_the_rest(
 
     # Permissions do not bind root, who often runs the tests, so the system's answer is faked.
     monkeypatch.setattr(os, "access", lambda path, *_, **__: path not in (folder, fixed))
-    monkeypatch.setattr(runs, "FileLock", None)
+    monkeypatch.setattr("speakgr.runs.folder.FileLock", None)
     monkeypatch.setattr(os, "fsync", None)  # which every write ends with
     assert [main(command) for command in finished] == [0] * 5
     assert capsys.readouterr().out == printed
@@ -194,7 +195,7 @@ def test_a_folder_keeps_its_defaults_but_not_what_was_asked_for(tmp_path, monkey
     for folder in ("old", "old", "new"):
         rerun(tmp_path / folder, ["soup"], {"seed": 1})
     assert [rate("old", "soup"), rate("new", "soup")] == [3e-3, 1e-4]
-    assert runs.Run(tmp_path / "old").settings("soup")["soup.every"] == 1  # no work had used it
+    assert RunFolder(tmp_path / "old").settings("soup")["soup.every"] == 1  # no work had used it
 
     with pytest.raises(UserError, match="seed was 1 and is now 0"):
         rerun(tmp_path / "old")
@@ -203,7 +204,7 @@ def test_a_folder_keeps_its_defaults_but_not_what_was_asked_for(tmp_path, monkey
 
 
 def test_a_value_is_computed_once_for_what_it_depends_on(folder):
-    run, calls = runs.Run(folder), count(1)
+    run, calls = RunFolder(folder), count(1)
 
     def score(key, entry):
         return run.cached("sft", "benchmarks.json", lambda: {"n": next(calls)}, key, entry)["n"]

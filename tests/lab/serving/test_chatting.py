@@ -14,7 +14,7 @@ from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.measure.rereading import reread
-from speakgr.search import Match
+from speakgr.runs.search import Match
 from speakgr.serving import chatting, load_chat
 from speakgr.stored import read_stored, remove_documents
 from speakgr.utils.prompts import bundled_turns

@@ -10,7 +10,7 @@ from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.errors import UserError
 from speakgr.experiment import run
-from speakgr.search import Search
+from speakgr.runs.search import Search
 from speakgr.serving import load_run
 from speakgr.stored import read_stored, remove_documents
 from speakgr.utils.files import read_json

@@ -8,7 +8,7 @@ from speakgr.cli import main
 from speakgr.data.splits import NO_SCORE_NOTE, PSEUDO_NOTE
 from speakgr.errors import UserError
 from speakgr.exam import measure_answers
-from speakgr.model.answering import ANSWER_TOKENS, answer
+from speakgr.measure.generation import ANSWER_TOKENS, answer
 from speakgr.model.saving import load_retriever
 from speakgr.serving import load_run
 from speakgr.sids import from_tokens

@@ -1,14 +1,7 @@
 import pytest
 import torch
 
-from speakgr.model.conversing import (
-    Turn,
-    chat_template,
-    reply_starts,
-    search_odds,
-    stream,
-    with_switch,
-)
+from speakgr.model.conversing import Turn, chat_template, reply_starts, search_odds, with_switch
 from support import ARCHITECTURES, disturb, make_pair, own_logits
 
 
@@ -59,20 +52,3 @@ def test_the_odds_are_the_search_tokens_against_all_text(architecture):
         plain.append((chances[-1] / chances[model.vocabulary.text_rows].sum()).log())
     found = search_odds(model, *reply_starts(model, prompts))
     torch.testing.assert_close(found, torch.stack(plain), atol=1e-4, rtol=0)
-
-
-def streamed(text):
-    """From a model that writes `text`, a byte at a time."""
-    model, template = converser()
-    script = iter(template.tokenizer.encode(f"{text}<|end|>"))
-    model.head = lambda *_, **__: torch.eye(259)[[next(script)]]
-    return list(stream(model, template.tokenizer, template.prompt("hi"), 500))
-
-
-def test_the_stream_is_the_greedy_reply_and_splits_no_character():
-    assert streamed("Né 蜂 ok") == ["N", "é", " 蜂", " o", "k"]
-
-
-def test_a_reply_ends_once_it_repeats_a_long_sentence():
-    sentence = "The file is used to create a file, which is a file that is created. "
-    assert "".join(streamed(f"No. No. {sentence * 5}")) == f"No. No. {sentence * 2}".strip()

@@ -4,7 +4,6 @@ import pytest
 from huggingface_hub.errors import GatedRepoError
 from transformers.utils import hub
 
-from speakgr.cli import main
 from speakgr.errors import UserError
 from speakgr.model.pretrained import load_original
 
@@ -14,25 +13,3 @@ def test_a_gated_model_is_refused_with_the_way_in(monkeypatch):
     monkeypatch.setattr(hub, "hf_hub_download", Mock(side_effect=refusal))
     with pytest.raises(UserError, match=r"lab/shut: it is gated. .* licence .* `hf auth login`"):
         load_original("lab/shut")
-
-
-@pytest.mark.parametrize("path", ["./mine", "../mine", "no/such/folder", "models/mine"])
-@pytest.mark.parametrize(
-    "command",
-    [
-        "run --profile smoke --model {}",
-        "run --profile smoke --model {} --dry-run",
-        "run --profile smoke --set sids.embedder={}",
-        "drift {} tiny",
-        "drift tiny {}",
-    ],
-)
-def test_a_mistyped_path_is_not_sent_to_the_hub(command, path, tmp_path, monkeypatch, capsys):
-    (tmp_path / "models").mkdir()
-    monkeypatch.chdir(tmp_path)
-    fetch = Mock(side_effect=OSError)
-    monkeypatch.setattr(hub, "hf_hub_download", fetch)
-    monkeypatch.setattr("speakgr.runs.models.load_embedder", fetch)
-    assert main(command.format(path).split()) == 2
-    assert f"{path}: there is no such folder" in capsys.readouterr().err
-    fetch.assert_not_called()

@@ -1,6 +1,5 @@
 """A saved model is whole, or it is refused."""
 
-import shutil
 from functools import partial, partialmethod
 from unittest.mock import patch
 
@@ -8,20 +7,14 @@ import pytest
 from safetensors.torch import load, save_file
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
-from speakgr.cli import main
 from speakgr.errors import UserError
+from speakgr.methods import BUILT_IN
 from speakgr.model.pretrained import load_original, load_pretrained, tiny_model, tiny_tokenizer
 from speakgr.model.retriever import new_retriever
 from speakgr.model.saving import load_retriever, record_checksums, save_retriever
 from speakgr.utils.files import read_json, write_json
 from speakgr.utils.templates import make_template
-from trainings import Training
-
-
-def flip(path, at=-3):
-    content = bytearray(path.read_bytes())
-    content[at] ^= 1
-    path.write_bytes(content)
+from support import flip, make_context, make_pair
 
 
 def cut(path):
@@ -30,9 +23,12 @@ def cut(path):
 
 def saved(folder, method="sft"):
     """Save a model in several shards, and return its weights files."""
+    teacher, retriever = make_pair()
+    [method_class] = BUILT_IN[method]
+    method_class().prepare(make_context(teacher, retriever))  # which attaches any adapter
     in_shards = partialmethod(PreTrainedModel.save_pretrained, max_shard_size="50KB")
     with patch.object(PreTrainedModel, "save_pretrained", in_shards):
-        save_retriever(Training(method).retriever, folder)
+        save_retriever(retriever, folder)
     return sorted(folder.rglob("*.safetensors"))
 
 
@@ -74,22 +70,6 @@ def test_a_model_without_checksums_opens_unless_it_is_truncated(tmp_path):
         with pytest.raises(UserError, match="is damaged") as refusal:
             open_(str(folder))
         assert "network" not in str(refusal.value)
-
-
-def test_the_remedy_for_a_damaged_model_brings_back_the_same_search(smoke_run, tmp_path, capsys):
-    folder = shutil.copytree(smoke_run, tmp_path / "run")
-    search = ["search", str(folder), "hens", "--method", "sft"]
-    assert main(search) == 0
-    found = capsys.readouterr().out
-
-    flip(folder / "sft/model/model.safetensors")
-    assert main(search) == 2
-    assert f"delete {folder / 'sft'} " in capsys.readouterr().err
-
-    shutil.rmtree(folder / "sft")
-    assert main(["run", "--profile", "smoke", "--device", "cpu", "--out", str(folder)]) == 0
-    capsys.readouterr()
-    assert main(search) == 0 and capsys.readouterr().out == found
 
 
 @pytest.mark.parametrize(

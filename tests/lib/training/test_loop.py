@@ -1,11 +1,12 @@
 import pytest
 import torch
 
-from speakgr.config import TrainSettings, load_config
+from speakgr.config import load_config
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.methods import SFT, Method, SpeakGR, Step
 from speakgr.methods.batch import Batch
+from speakgr.settings import TrainSettings
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import (
     _first_micro_batch,

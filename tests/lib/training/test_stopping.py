@@ -11,8 +11,7 @@ from safetensors.torch import load_file, save
 from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.correcting import experiment as correcting
-from speakgr.experiment import run
-from speakgr.training import stopping
+from speakgr.experiment import run, stopping
 from speakgr.utils.files import bundled, read_json
 from support import read_records, without_cost
 

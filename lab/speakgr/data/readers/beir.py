@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from speakgr.config import DataSettings
+from speakgr.data.locating import unpacked
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.documents import read_table
 from speakgr.data.readers.places import files_under, or_packed
@@ -15,7 +16,6 @@ from speakgr.data.readers.queries import (
 )
 from speakgr.data.writing import write_jsonl
 from speakgr.errors import UserError
-from speakgr.utils.files import unpacked
 
 CORPUS_FILE = "corpus.jsonl"
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
+from speakgr.data.locating import locate, unpacked
 from speakgr.data.readers.columns import Cells, Column, select
 from speakgr.data.readers.corpus import required
 from speakgr.data.readers.places import files_under, find_file
 from speakgr.data.readers.records import SUFFIXES, as_answers, filled, parsed, peek, read_records
 from speakgr.data.reading import suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.files import SAMPLE_FOLDER, locate, unpacked
+from speakgr.utils.files import SAMPLE_FOLDER
 
 LETTERS = tuple("ABCDEFGHIJ")
 COLUMNS = {

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from speakgr.config import DataSettings
+from speakgr.data.locating import unpacked
 from speakgr.data.readers.columns import Column, Columns, Records, select
 from speakgr.data.readers.corpus import MOST_CHARACTERS, Corpus, warn_left_out, with_title
 from speakgr.data.readers.delimited import has_tabbed_header
@@ -19,7 +20,6 @@ from speakgr.data.readers.records import (
 )
 from speakgr.data.reading import read_data_text, suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.files import unpacked
 
 TEXT_SUFFIXES = (".txt", ".md")
 MOST_DOCUMENT_BYTES = 4 * MOST_CHARACTERS  # the most that UTF-8 could take

@@ -7,6 +7,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from speakgr.config import HISTORIES_SUFFIX, DataSettings, RecommendSettings, SidSettings
+from speakgr.data.locating import locate, unpacked
 from speakgr.data.readers.columns import Column, Records, select
 from speakgr.data.readers.corpus import Corpus, respelt, warn_left_out
 from speakgr.data.readers.given import read_index
@@ -23,7 +24,7 @@ from speakgr.data.readers.steps import STEP_COLUMNS, USER, Steps, read_steps
 from speakgr.data.readers.times import TIME_COLUMNS, read_moments, time_columns
 from speakgr.data.reading import read_lines, suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.files import SAMPLE_FOLDER, locate, unpacked
+from speakgr.utils.files import SAMPLE_FOLDER
 from speakgr.utils.sequences import grouped
 
 ITEM_IDS = ("item", "item_id", "parent_asin", "asin", "product_id", "movie_id", "business_id")

@@ -12,7 +12,7 @@ MARKUP = re.compile(
     r"(?<=\])\([^()\s]*\)|^ *(?:```.*|[-*+>] |[-=]{3,}$)|(?<!\S)#+ |[`\[\]]|\*\*", re.MULTILINE
 )
 HEADING_CHARACTERS = 200
-Section = tuple[str, int, int]  # its heading, and its bounds in characters
+MarkdownSection = tuple[str, int, int]  # its heading, and its bounds in characters
 
 
 def split_front_matter(text: str) -> tuple[str, str]:
@@ -32,7 +32,7 @@ def split_front_matter(text: str) -> tuple[str, str]:
     return " ".join((title if isinstance(title, str) else titles[0]).split()), text[block.end() :]
 
 
-def sections(text: str, title: str) -> list[Section]:
+def sections(text: str, title: str) -> list[MarkdownSection]:
     """A heading with nothing under it joins the next section. What precedes any has the title."""
     starts = [0, *accumulate(map(len, re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", text)))]
     found = []

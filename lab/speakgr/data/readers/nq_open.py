@@ -5,13 +5,13 @@ The questions are by Kwiatkowski et al. (2019), and this cut is by Liu et al. (2
 
 from collections import Counter
 
+from speakgr.data.locating import locate
 from speakgr.data.readers.columns import Records
 from speakgr.data.readers.corpus import Corpus, required, with_title
 from speakgr.data.readers.places import fetching
 from speakgr.data.readers.records import as_answers, numbered
 from speakgr.data.reading import read_jsonl
 from speakgr.errors import UserError
-from speakgr.utils.files import locate
 
 LOCAL_FILE = "nq-open/nq-open-oracle.jsonl.gz"
 URL = (

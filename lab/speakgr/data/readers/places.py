@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from speakgr.data.locating import PACKED, locate
 from speakgr.errors import UserError, cause_of
-from speakgr.utils.files import PACKED, locate
 
 HIDDEN = (".", "~$")  # Word and Excel keep a file of the second kind beside one that is open
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from speakgr.config import DataSettings
+from speakgr.data.copies import is_near
+from speakgr.data.locating import locate
 from speakgr.data.readers import hub, irds, nq_open, trec
 from speakgr.data.readers.beir import CORPUS_FILE, read_beir
 from speakgr.data.readers.columns import Records
@@ -24,8 +26,7 @@ from speakgr.data.readers.records import begins_as_json, json_records, read_whol
 from speakgr.data.readers.squad import is_squad, parse_squad
 from speakgr.data.reading import suffix_of
 from speakgr.errors import UserError
-from speakgr.utils.copies import is_near
-from speakgr.utils.files import SAMPLE_FOLDER, locate
+from speakgr.utils.files import SAMPLE_FOLDER
 
 FORMATS = (
     "a CSV, TSV, JSON, JSON Lines or Parquet file, a folder of .txt or .md files, a BEIR folder, "

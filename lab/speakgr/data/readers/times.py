@@ -21,7 +21,7 @@ MOST_IN_A_DAY = 3e8  # above 235959999, and below the seconds from 1970 to 1980
 CLOCK = re.compile(r"\d\d?(:\d\d|(\.\d\d)? ?[ap]\.?m|h\d\d)", re.IGNORECASE)
 UNORDERED_DATE = re.compile(r"(?:[A-Za-z]+\W+)?(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d?)\b")
 CLASHES = {"date": ("ms", "number"), "s": ("ms",), "ms": ("date", "s"), "number": ("date",)}
-Rows = Sequence[tuple[str, Cells]]  # each after its place
+PlacedRows = Sequence[tuple[str, Cells]]  # each after its place
 
 
 def time_columns(first: dict[Any, Any]) -> dict[str, Column]:
@@ -44,7 +44,7 @@ def time_columns(first: dict[Any, Any]) -> dict[str, Column]:
     return columns | {"half": Column("am_pm", *halves)}
 
 
-def read_moments(rows: Rows) -> list[tuple[float, ...]]:
+def read_moments(rows: PlacedRows) -> list[tuple[float, ...]]:
     """For each row, a key that sorts by time. A time of day counts only within its date."""
     names = {name for _, row in rows for name in row}
     clock = "timestamp" if "time" not in names and {"timestamp", "date"} <= names else "time"
@@ -61,7 +61,7 @@ def read_moments(rows: Rows) -> list[tuple[float, ...]]:
     return list(zip(*columns, *filter(None, [times]), strict=True))
 
 
-def _column(rows: Rows, name: str, *, has_date: bool) -> list[float]:
+def _column(rows: PlacedRows, name: str, *, has_date: bool) -> list[float]:
     """Numbers as they are, and anything else in seconds from 1970."""
     texts = [str(row.get(name, "")).strip() for _, row in rows]
     if has_date and name not in ("minute", "second"):
@@ -87,7 +87,7 @@ def _number(text: str) -> float | None:
     return None
 
 
-def _check_units(rows: Rows, name: str, numbers: list[float | None]) -> None:
+def _check_units(rows: PlacedRows, name: str, numbers: list[float | None]) -> None:
     """One user's times must be comparable. Seconds from 1970 are, with dates."""
     seen: dict[tuple[str, str], str] = {}
     for (place, row), number in zip(rows, numbers, strict=True):

@@ -14,12 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speakgr.config import DataSettings
-from speakgr.data.prompts import read_pool
+from speakgr.data.prompts import Prompt, read_pool
 from speakgr.data.readers import corpus as limits
 from speakgr.data.readers.sources import load_corpus
 from speakgr.data.splits import split_queries
 from speakgr.errors import UserError
-from speakgr.utils.prompts import Prompt
 
 DOCUMENTS = {"3": "Bees, they say; dance.", "007": '"潮汐 由月球', "7": 'A pipe of 5"'}
 ROWS = [{"id": 3 if id_ == "3" else id_, "text": text} for id_, text in DOCUMENTS.items()]

@@ -7,7 +7,8 @@ from typing import Any
 
 from xopen import xopen
 
-from speakgr.utils.files import locate, read_json
+from speakgr.data.locating import locate
+from speakgr.utils.files import read_json
 
 COUNT_TOLERANCE = 0.01  # two preparations of one corpus differ by a few documents
 

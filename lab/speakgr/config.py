@@ -1,5 +1,6 @@
-"""Every setting, and how a profile, a file and overrides combine into one `Config`.
+"""A run's `Config`, and how a profile, a file and overrides combine into one.
 
+The sections that the methods and the training loop read are in the library's `settings.py`.
 The defaults are the `laptop` profile. docs/settings.md explains each, and gives the papers' values.
 """
 
@@ -11,30 +12,41 @@ from contextlib import contextmanager, suppress
 from datetime import date, time
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     ValidationError,
     field_validator,
-    model_validator,
 )
 
-from speakgr.controller import Controller
+from speakgr.data.copies import is_copy
+from speakgr.data.locating import locate, unpacked
 from speakgr.errors import UserError
-from speakgr.utils.copies import is_copy
-from speakgr.utils.files import locate, read_text, unpacked
+from speakgr.settings import (
+    AdaptiveSettings,
+    ChatSettings,
+    CrnSettings,
+    InterpolateSettings,
+    LoraSettings,
+    NullspaceSettings,
+    OrbitSettings,
+    Section,
+    SoupSettings,
+    SpeakSettings,
+    TrainSettings,
+    WeightDecaySettings,
+)
+from speakgr.utils.files import read_text
 from speakgr.utils.templates import SLOT
 
 PROFILES = Path(__file__).parent / "profiles"
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Share = Annotated[float, Field(ge=0, le=1)]
+RandomSeed = Annotated[int, Field(ge=0, lt=2**32)]
 FlatSettings = dict[str, Any]  # values by their whole names, as in {"train.lr": 1e-3}
 HISTORIES_SUFFIX = ".inter.json"
 SAMPLES = ("sample", "sample-shop")
@@ -51,23 +63,10 @@ FOR_HISTORIES = {
 log = logging.getLogger(__name__)
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
-    )
-    exclusive: ClassVar[tuple[str, ...]] = ()  # two settings of which only one may be set
-
-    @model_validator(mode="after")
-    def _has_one_of_those(self) -> Self:
-        if sum(bool(getattr(self, name)) for name in self.exclusive) > 1:
-            raise ValueError("set `{}` or `{}`, not both".format(*self.exclusive))
-        return self
-
-
 class DataSettings(Section):
     source: str = "sample"
     max_documents: PositiveInt | None = None
-    split_seed: Seed = 0
+    split_seed: RandomSeed = 0
     queries: str | None = None
     judgments: str | None = None
     query_ids: Literal["checked", "as_written", "by_position"] = "checked"
@@ -126,7 +125,7 @@ class SidSettings(Section):
     collisions: Literal["resolve", "rerank"] = "resolve"
     latent: PositiveInt = 48
     steps: NonNegativeInt = 200
-    seed: Seed = 0
+    seed: RandomSeed = 0
     grow: bool = True
     per_code: NonNegativeFloat = 2.0
     embeddings: str | None = None
@@ -142,135 +141,6 @@ class PseudoQuerySettings(Section):
     span_words: PositiveInt = 10
     max_tokens: PositiveInt = 64
     exclusive = "file", "model"
-
-
-class TrainSettings(Section):
-    lr: PositiveFloat = 1.5e-4
-    sid_lr_scale: PositiveFloat = 10.0
-    batch_size: PositiveInt = 24
-    micro_batch_size: PositiveInt | None = None  # by default, as many as fit
-    passes: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0.5, 0.5, 0.7)
-    min_steps: NonNegativeInt = 50
-    steps: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] | None = None
-    warmup_steps: NonNegativeInt = 10
-    decay_share: Share = 0.5
-    max_grad_norm: PositiveFloat = 1.0
-    document_words: PositiveInt = 12
-    checkpoint_every: PositiveInt = 40
-    gradient_checkpointing: bool = False
-    fsdp: bool = False
-    compile: bool = False
-    optimiser: Literal["adamw", "adafactor"] = "adamw"
-    cosine_steps: PositiveInt | None = None
-    min_lr: NonNegativeFloat = 0.0
-    constant_lr: PositiveFloat | None = None
-    tracker: Literal["tensorboard", "wandb"] | None = None
-
-    @model_validator(mode="after")
-    def _can_be_sharded(self) -> Self:
-        if self.fsdp and self.optimiser == "adafactor":
-            raise ValueError("adafactor needs whole weights; unset `fsdp`, or choose adamw")
-        return self
-
-    @field_validator("passes", "steps")
-    @classmethod
-    def _trains_something(cls, amounts: tuple[float, ...] | None) -> tuple[float, ...] | None:
-        if amounts is not None and not any(amounts):
-            raise ValueError("at least one stage must be above 0")
-        return amounts
-
-
-class SpeakSettings(Section):
-    weight: NonNegativeFloat = 1.0
-    prompts: PositiveInt = 3  # about 300 tokens a step, as with the paper's six short prompts
-    max_tokens: PositiveInt = 24
-    temperature: PositiveFloat = 0.8
-    top_k: PositiveInt = 20
-    top_p: float = Field(default=0.9, gt=0, le=1)
-    rollout_every: PositiveInt = 8  # sampling is bound by memory traffic, so more at once is cheap
-    micro_batch_size: PositiveInt = 8
-    pool_size: int = Field(default=4096, ge=2)
-    prompt_words: PositiveInt = 14
-    passage_every: NonNegativeInt = 3  # short prompts alone would leave reading unprotected
-    positions: Literal["sampled", "all"] = "all"
-    text: Literal["sampled", "fixed"] = "sampled"
-
-
-class AdaptiveSettings(Section):
-    """The paper's controller, which `Controller()` is, would not act in a few hundred steps."""
-
-    epsilon: float = 0.07  # about where λ = 1 holds the speak loss; much less is out of reach
-    alpha: float = 0.8
-    eta: NonNegativeFloat = 0.3
-    clip: NonNegativeFloat = Controller.clip
-    dead_zone: NonNegativeFloat = Controller.dead_zone
-    min_weight: float = 0.25  # the KL starts at 0, and λ must not sink before the drift arrives
-    max_weight: float = Controller.max_weight
-    weight: float = 1.0
-    stage_2_weight: PositiveFloat | None = None
-    reference_steps: PositiveInt | None = None  # the length of run that alpha and eta are meant for
-
-    def controller(self, steps: int | None = None) -> Controller:
-        """Return a new controller, scaled to a run of `steps` if `reference_steps` is set."""
-        controller = Controller(**self.model_dump(exclude={"stage_2_weight", "reference_steps"}))
-        if steps and self.reference_steps:
-            return controller.scaled(self.reference_steps, steps)
-        return controller
-
-    @model_validator(mode="after")
-    def _makes_a_controller(self) -> Self:
-        self.controller()
-        if self.stage_2_weight and not self.min_weight <= self.stage_2_weight <= self.max_weight:
-            raise ValueError("stage_2_weight must lie between min_weight and max_weight")
-        return self
-
-
-class OrbitSettings(Section):
-    tau: PositiveFloat = 0.00075  # at the paper's, a few hundred steps would never merge
-    distance: Literal["sign", "l2"] = "sign"
-
-    @model_validator(mode="after")
-    def _can_be_reached(self) -> Self:
-        if self.distance == "sign" and self.tau >= 1:
-            raise ValueError("a share of flipped signs never passes 1; lower `tau`, or choose l2")
-        return self
-
-
-class SoupSettings(Section):
-    every: PositiveInt = 17
-    beta: Share = 0.25
-
-
-class InterpolateSettings(Section):
-    beta: Share = 0.5
-
-
-class WeightDecaySettings(Section):
-    strength: NonNegativeFloat = 1.0  # at 0.1, fifty steps would shrink a weight by a thousandth
-
-
-class LoraSettings(Section):
-    lr: PositiveFloat = 1e-3
-    rank: PositiveInt = 16
-    alpha: PositiveInt = 32
-
-
-class NullspaceSettings(Section):
-    lr: PositiveFloat = 3e-3
-    budget: PositiveFloat | None = 0.01
-    pull: NonNegativeFloat = 0.03
-    tokens_per_input: int = Field(default=8, ge=2)  # with fewer, most directions would seem unused
-
-
-class ChatSettings(Section):
-    follow_ups: float = Field(default=0.1, ge=0, le=0.5)
-    reading_weight: NonNegativeFloat = 0.15  # at 1, its gradient drowns that of retrieval
-
-
-class CrnSettings(Section):
-    lr: PositiveFloat = 3e-3  # at the paper's, ten passes over 60 questions teach almost nothing
-    rank: PositiveInt = 128
-    gate: PositiveFloat = 0.1
 
 
 class CorrectSettings(Section):
@@ -316,7 +186,7 @@ class EvaluationSettings(Section):
 class Config(Section):
     profile: str = "laptop"
     task: Literal["retrieval", "recommendation", "correction"] = "retrieval"
-    seed: Seed = 0
+    seed: RandomSeed = 0
     device: str = "auto"
     data: DataSettings = DataSettings()
     language: LanguageSettings = LanguageSettings()
@@ -337,7 +207,8 @@ class Config(Section):
     correct: CorrectSettings = CorrectSettings()
     recommend: RecommendSettings = RecommendSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
-    _defaults: FlatSettings = {}  # the values that were filled in, for want of a choice
+    # The values that were filled in, for want of a choice.
+    _defaults: FlatSettings = PrivateAttr(default_factory=dict)
 
     def values(self) -> FlatSettings:
         """Every setting by its whole name, as JSON would hold it."""

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from speakgr.model import ground_sids
-from speakgr.model.erasing import UNKNOWN_CODE, Passages, erase_passages
 from speakgr.model.vocabulary import token_tables
+from speakgr.runs.erasing_words import UNKNOWN_CODE, Passages, erase_passages
 from speakgr.utils.templates import encode_text
 from support import make_pair
 

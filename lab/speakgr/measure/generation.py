@@ -2,18 +2,21 @@
 
 from collections.abc import Iterable, Sequence
 
+from speakgr.data.tokens import encode_within, line_end
 from speakgr.model.network import SidModel
 from speakgr.model.rollouts import roll_out, stop_ids
 from speakgr.utils.prompts import answer_prompt
 from speakgr.utils.sequences import batched
-from speakgr.utils.templates import TokenIds, Tokenizer, encode_within, line_end, make_template
+from speakgr.utils.templates import TokenIds, Tokenizer, make_template
 
 ANSWER_TOKENS = 16  # of an answer that is marked
 BATCH_SIZE = 16
-Question = tuple[str, str | None]  # its text, and the passage to answer it from
+QuestionAndPassage = tuple[str, str | None]  # its text, and the passage to answer it from
 
 
-def answer(model: SidModel, tokenizer: Tokenizer, questions: Sequence[Question]) -> list[str]:
+def answer(
+    model: SidModel, tokenizer: Tokenizer, questions: Sequence[QuestionAndPassage]
+) -> list[str]:
     """A short answer to each, for marking."""
     prompts = [_prompt(model, tokenizer, *asked) for asked in questions]
     texts = continuations(model, tokenizer, prompts, ANSWER_TOKENS, line_end(tokenizer))

@@ -9,11 +9,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from speakgr.config import load_config
 from speakgr.decoding import build_trie
 from speakgr.experiment import run
-from speakgr.model.answering import answer
+from speakgr.measure.generation import answer
 from speakgr.model.pretrained import load_original
 from speakgr.model.saving import load_retriever
-from speakgr.runs import Run
-from speakgr.search import Search
+from speakgr.runs.folder import RunFolder
+from speakgr.runs.search import Search
 from speakgr.stored import read_stored
 from speakgr.utils.templates import make_template
 from support import read_records
@@ -47,7 +47,7 @@ def test_smollm2_starts_as_its_teacher_and_moves_away(folder):
 @torch.no_grad()
 def test_transformers_alone_gives_our_scores(folder):
     model, query = folder / "adaptive/model", "How do bees share where flowers are?"
-    trie = build_trie(Search(folder, Run(folder).config, read_stored(folder)).sids)
+    trie = build_trie(Search(folder, RunFolder(folder).config, read_stored(folder)).sids)
     hits = load_retriever(model).search([query], trie, beams=8)[0]
     assert len(hits) == 8
 

@@ -27,13 +27,14 @@ from speakgr.experiment.variants import resolve_variants
 from speakgr.headless.folder import notebooks_folder
 from speakgr.recommending import recommend
 from speakgr.report import write_report
-from speakgr.runs import Run, identity, open_run, upgrade
+from speakgr.runs import identity, open_run, upgrade
+from speakgr.runs.folder import RunFolder
+from speakgr.runs.version import VERSION
 from speakgr.serving import load_chat, load_run
 from speakgr.utils.files import bundled, read_json, write_json
-from speakgr.version import VERSION
 from support import read_records
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 SURFACE = read_json(STORED / "bec51db/surface.json")
 PROFILES = read_json(STORED / "bec51db/profiles.json")
 BRIEF = {"train.steps": [2, 4, 2], "train.checkpoint_every": 4}
@@ -97,7 +98,7 @@ def test_a_folder_keeps_the_defaults_of_its_release(profile, tmp_path):
     write_json(tmp_path / "manifest.json", manifest | {"config": made})
     write_json(tmp_path / "sft/settings.json", {"sections": sections, "settings": {}})
     write_json(tmp_path / "sft/measures.json", {})
-    then = identity.binding(Run(tmp_path).manifest["config"], sections)
+    then = identity.binding(RunFolder(tmp_path).manifest["config"], sections)
     now = identity.binding(as_made_before(load_config(profile), tmp_path).values(), sections)
     assert not identity.differences(then, now), "Add the old values to upgrade.FORMER_DEFAULTS."
 
@@ -186,7 +187,7 @@ def test_a_run_of_fa00261_resumes_and_then_follows_its_code(tmp_path, monkeypatc
         shutil.copytree(STORED / name, tmp_path / name)
     monkeypatch.chdir(tmp_path / "fa00261")
     before = drift(read_json(Path("run/results.json"))["rows"])
-    assert {row["version"] for row in Run("run").rows.values()} == {"0.2.0"}
+    assert {row["version"] for row in RunFolder("run").rows.values()} == {"0.2.0"}
     assert load_run("run", device="cpu").method == "FromFile_2"
 
     trained = weights_of("run")

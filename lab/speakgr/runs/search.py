@@ -10,7 +10,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from speakgr import runs
 from speakgr.config import Config, with_overrides
 from speakgr.data.collection import Collection
 from speakgr.data.passages import best_passages
@@ -20,6 +19,7 @@ from speakgr.measure.rankers import bm25_search, dense_search
 from speakgr.measure.rereading import reread
 from speakgr.measure.retrieval import DEPTH
 from speakgr.model import Retriever
+from speakgr.runs.folder import SIDS_FILE, RunFolder
 from speakgr.runs.indexing import without_held_out
 from speakgr.runs.models import open_embedder
 from speakgr.sids import from_tokens, to_tokens
@@ -47,7 +47,7 @@ class Search:
     def __init__(self, folder: Path, config: Config, collection: Collection) -> None:
         # What is read later must be found even if the working folder has changed by then.
         self.folder = folder.absolute()
-        embedder = runs.Run(folder).input_paths.get("sids.embedder", config.sids.embedder)
+        embedder = RunFolder(folder).input_paths.get("sids.embedder", config.sids.embedder)
         self._new_embedder = lambda: open_embedder(
             with_overrides(config, {"sids.embedder": embedder})
         )
@@ -226,8 +226,8 @@ def ranking(matches: Iterable[Match]) -> list[str]:
 
 def _read_sids(folder: Path, config: Config, collection: Collection) -> Tensor:
     """(passages, levels)"""
-    table = read_json(folder / runs.SIDS_FILE)
-    with intact(folder / runs.SIDS_FILE):
+    table = read_json(folder / SIDS_FILE)
+    with intact(folder / SIDS_FILE):
         rows = [from_tokens(table[passage.id]) for passage in collection.passages]
         sids = torch.tensor(rows, dtype=torch.long).view(len(rows), config.sids.levels)
         if ((sids < 0) | (sids >= config.sids.codes)).any():

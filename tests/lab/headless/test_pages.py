@@ -7,13 +7,11 @@ import pytest
 from playwright.sync_api import expect
 from plotly.offline import get_plotlyjs
 
-import test_browser
 from speakgr.course import explore, figures, reference_run, widgets
 from speakgr.headless.runner import find
 from speakgr.report import write_report
 
 pytestmark = pytest.mark.browser
-browser = test_browser.browser
 PHONE, DESK = 390, 1280
 FAULTS = """() => {
   const faults = [], box = (element) => element.getBoundingClientRect();

@@ -14,9 +14,9 @@ import pytest
 from speakgr.cli import main
 from speakgr.config import load_config
 from speakgr.experiment import run
-from speakgr.runs import Run
+from speakgr.runs.folder import RunFolder
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs/api.md").read_text(encoding="utf-8")
 LOOP, EXPORT = re.findall(r"```bash\n(.*?)```", PAGE, re.DOTALL)[:2]
 # Fenced as `py`, since test_docs.py runs every `python` block without running the loop first.
@@ -45,7 +45,7 @@ def test_the_grid_of_the_api_page_goes_from_its_loop_to_its_plot_and_its_table()
 
     exec(PLOT, found := {})
     folders = sorted(Path("runs/grid").iterdir())
-    trained = [Run(folder) for folder in folders]
+    trained = [RunFolder(folder) for folder in folders]
     assert [line.name for line in found["figure"].data] == ["sft", "speakgr"]
     for line in found["figure"].data:
         expected = {one.config.train.lr: one.rows[line.name]["fkl"] for one in trained}

@@ -7,11 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
+from speakgr.data.histories import from_query
 from speakgr.model.retriever import Retriever
-from speakgr.utils.prompts import from_query
-from speakgr.utils.templates import SLOT, Template, TokenIds
-
-HISTORY_TEMPLATE = f"Items:{SLOT}"  # nothing follows, so that each step begins the next one
+from speakgr.utils.templates import Template, TokenIds
 
 
 @dataclass(frozen=True)

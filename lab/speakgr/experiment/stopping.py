@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from speakgr.runs.signals import handling
 from speakgr.utils import processes
-from speakgr.utils.signals import handling
 
 ECHO_SECONDS = 1.0  # a launcher may pass on a Ctrl-C that the terminal has sent too
 NOTICE = b"\nStopping when this step is saved. Press Ctrl-C again to stop without saving.\n"

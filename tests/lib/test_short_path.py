@@ -4,17 +4,16 @@ import json
 import re
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-from speakgr.config import load_config
 from speakgr.methods import Batch, Context, SpeakGR
 from speakgr.model import ground_sids, make_template, new_retriever
 from speakgr.training.loop import start_training, train
+from support import make_settings
 
-PAGE = (Path(__file__).parents[1] / "docs/api.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/api.md").read_text(encoding="utf-8")
 SCRIPT = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
 TINY = re.sub(r"NAME, EMBEDDER = .*", 'NAME, EMBEDDER = "tiny", "hashed"', SCRIPT)
 
@@ -24,7 +23,7 @@ def test_the_script_gives_the_losses_of_our_own_loop():
     teacher, tokenizer, documents = (found[name] for name in ("teacher", "tokenizer", "documents"))
     plain = {"lr": 3e-4, "warmup_steps": 0, "decay_share": 0, "sid_lr_scale": 1}
     speak = {"prompts": 2, "max_tokens": 16, "rollout_every": 1}
-    config = load_config("smoke", {"train": plain, "speak": speak})
+    config = make_settings(train=plain, speak=speak)
     ours = new_retriever(teacher, make_template(tokenizer), levels=2, codes=3)
     ground_sids(ours, documents, found["sids"])
     state = start_training(
@@ -36,10 +35,8 @@ def test_the_script_gives_the_losses_of_our_own_loop():
     assert found["losses"] == pytest.approx([record["loss"] for record in state.history], rel=1e-4)
 
 
-def test_the_script_loads_little_of_ours_and_nothing_of_the_lab():
+def test_the_script_loads_no_settings_and_nothing_of_the_lab():
     code = f"{TINY}\nimport json, sys\nprint(json.dumps(list(sys.modules)))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
     modules = json.loads(done.stdout.splitlines()[-1])
     assert not {"pydantic", "datasets", "plotly", "speakgr.config"} & set(modules)
-    ours = [Path(find_spec(name).origin) for name in modules if name.startswith("speakgr")]
-    assert sum(path.read_bytes().count(b"\n") for path in ours) <= 2000
