@@ -59,6 +59,8 @@ def make_settings(seed=0, **overrides):
     sections = get_type_hints(Settings)
     del sections["seed"]
     assert overrides.keys() <= sections.keys()
+    if "pull" in overrides.get("nullspace", {}):  # as in `load_config`, it replaces the budget
+        overrides["nullspace"] = {"budget": None} | overrides["nullspace"]
     made = {
         name: section(**TINY_SETTINGS.get(name, {}) | overrides.get(name, {}))
         for name, section in sections.items()
