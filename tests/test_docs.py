@@ -44,9 +44,10 @@ def test_the_examples_of_the_api_page_run(tmp_path, monkeypatch):
     rows = runpy.run_path(str(script))["rows"]
     assert [row["method"] for row in rows[3:]] == [
         *("sft", "speakgr", "StayClose"),
+        *("TeacherText", "speakgr+Margin", "RandomWords", "EWC"),
         *("Damped@strength=0.1", "Damped@strength=0.3", "speakgr+Damped"),
     ]
-    assert len({row["fkl"] for row in rows[3:]}) == 6
+    assert len({row["fkl"] for row in rows[3:]}) == 10
 
 
 def read_page(path):

@@ -1,11 +1,14 @@
 """A few steps of any method, on a tiny model and one batch."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
-from speakgr.experiment.variants import resolve_variants
+from speakgr.methods import BUILT_IN
 from speakgr.methods.batch import Batch
+from speakgr.methods.combined import Combined
 from speakgr.model.weights import shared_weights
 from speakgr.training.loop import start_training, train
 from support import make_context, make_pair
@@ -15,12 +18,32 @@ BATCH = Batch("queries", ["bees", "how tides turn", "glass"], [0, 1, 2])
 PROSE = "The tide comes in twice a day, and the moon is the cause of it. " * 20
 
 
+def make_method(request):
+    """Return the method for a name such as `lora+speakgr`, an object, or a tuple of those."""
+    parts = []
+    for piece in request if isinstance(request, tuple) else [request]:
+        if isinstance(piece, str):
+            parts += [cls() for name in piece.split("+") for cls in BUILT_IN[name]]
+        else:
+            parts.append(piece)
+    return Combined(*parts) if len(parts) > 1 else parts[0]
+
+
+def from_manual(name, **names):
+    """Run the example of docs/api.md that defines a class or a function, and return that."""
+    page = (Path(__file__).parents[1] / "docs/api.md").read_text(encoding="utf-8")
+    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    [example] = [one for one in examples if re.search(rf"(?m)^(class|def) {name}\(", one)]
+    exec(example, names)
+    return names[name]
+
+
 class Training:
-    def __init__(self, name, architecture="llama", **settings):
+    def __init__(self, request, architecture="llama", **settings):
         self.teacher, self.retriever = make_pair(architecture)
         self.context = replace(make_context(self.teacher, self.retriever, **settings), prose=PROSE)
-        [variant] = resolve_variants([name], self.context.config)
-        self.model, self.state = self.retriever.model, start_training(variant.method, self.context)
+        self.model = self.retriever.model
+        self.state = start_training(make_method(request), self.context)
 
     def take(self, steps, *after_step):
         settings = self.context.config.train

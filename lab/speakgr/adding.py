@@ -170,7 +170,8 @@ def add_documents(
         checksums | {"run added to": checksum([recorded, stored_items])},
         index,
         partial(_batches, inputs, old, new, folder),
-        lambda seed, sids: _student(inputs, start, old, sids),
+        partial(_student, inputs, start, old),
+        trained_passages=len(old.passages),
     )
     with locked(folder):
         complete(inputs, recipe, [variant], folder)
@@ -235,7 +236,9 @@ def _without_shown_queries(
     return whole.without_queries(whole.shown_queries([*left_out, *returning, *given]))
 
 
-def _student(inputs: Inputs, start: Path, old: Collection, sids: Tensor) -> Retriever:
+def _student(
+    inputs: Inputs, start: Path, old: Collection, config: Config, sids: Tensor
+) -> Retriever:
     """Return the parent's model, with SID embeddings that hold this run's documents alone."""
     student = open_model(start, inputs.config)
     model = student.model
@@ -244,7 +247,7 @@ def _student(inputs: Inputs, start: Path, old: Collection, sids: Tensor) -> Retr
         kept = Passages(list(inputs.collection.taught_texts.values()), sids)
         tokenizer = student.template.tokenizer
         erase_passages(token_tables(model.lm), tokenizer, model.vocabulary, kept, leaving)
-    return inputs.grounded(student, sids, len(old.passages))
+    return inputs.grounded(config, student, sids, len(old.passages))
 
 
 def _reading_settings(parent: RunFolder, out: RunFolder) -> FlatSettings:

@@ -81,7 +81,7 @@ class Students:
 
     def our_step(self, number: int, kind: str = "shuffled", speaks: bool = False) -> list[float]:
         """Returns the loss and the gradient's norm."""
-        self.method.samples.pending = list(self.drawn)
+        self.method.pending = list(self.drawn)
         batch = self.batches[kind][number]
         state = self.state if speaks else replace(self.state, method=SFT())
         record = take_step(state, self.ours, batch, self.sids, ANY_STEP, self.train)
@@ -91,8 +91,8 @@ class Students:
         batch = self.batches[kind][number]
         loss = stock.retrieval_loss(self.stock, batch.queries, self.sids[batch.documents])
         if speaks:
-            self.method.samples.pending = list(self.drawn)
-            scored = self.method.samples.take(ANY_STEP)
+            self.method.pending = list(self.drawn)
+            scored = self.method.take_rollouts(ANY_STEP)
             kl = stock.speak_loss(self.stock.model, self.context.teacher, scored)
             loss = loss + self.speak.weight * kl
         loss.backward()
@@ -109,7 +109,7 @@ class Students:
     def our_draw(self, number: int, ahead: bool = True) -> None:
         first = number * self.speak.rollout_every
         updates = self.speak.rollout_every if ahead else 1
-        self.drawn = self.method.samples.draw(Step(first, first + updates, "queries"))
+        self.drawn = self.method.sample_ahead(Step(first, first + updates, "queries"))
 
     def prompts(self, number: int) -> list[TokenIds]:
         """Those with which our draw begins."""

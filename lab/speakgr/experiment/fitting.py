@@ -9,6 +9,7 @@ from pathlib import Path
 from torch import Tensor
 from tqdm import tqdm
 
+from speakgr.config import Config
 from speakgr.data.writing import append_jsonl, write_jsonl
 from speakgr.experiment.inputs import Inputs
 from speakgr.experiment.snapshots import take_snapshot
@@ -35,7 +36,8 @@ log = logging.getLogger(__name__)
 
 def fit(
     inputs: Inputs,
-    new_student: Callable[[int, Tensor], Retriever],
+    new_student: Callable[[Config, Tensor], Retriever],
+    trained_passages: int,
     search: Search,
     batches: Sequence[Batch],
     variant: Variant,
@@ -44,15 +46,21 @@ def fit(
 ) -> None:
     """Train from the checkpoint, or from the start, and save the model.
 
-    It takes over the finished training of a `peer`, with its cost, so that only `finish` is left.
+    The student that `new_student` returns has been trained on the first `trained_passages`.
+    With a `peer`, its trained model and its history are taken over, and only `finish` is left.
     """
     config = variant.config
     sids = search.sids
-    start = open_model(folder.with_name(peer), config) if peer else new_student(config.seed, sids)
+    if peer:
+        start = open_model(folder.with_name(peer), config)
+        trained_passages = len(sids)
+    else:
+        start = new_student(config, sids)
     retriever = inputs.task.adapt(start, sids)
     retriever = with_switch(retriever) if variant.method.converses else retriever
+    context = inputs.context(config, retriever, sids, trained_passages)
     # A copy, so that the caller's object neither changes nor keeps the student alive.
-    state = start_training(deepcopy(variant.method), inputs.context(config, retriever, sids))
+    state = start_training(deepcopy(variant.method), context)
     checkpoint = folder / CHECKPOINT_FILE
     history = folder / HISTORY_FILE
     if peer:

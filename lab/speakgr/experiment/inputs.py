@@ -70,32 +70,46 @@ class Inputs:
         stop = stop_ids(self.teacher, tokenizer)
         return roll_out(self.teacher, prompts, seed=0, stop=stop, max_tokens=CHAT_REPLY_TOKENS)
 
-    def new_student(self, seed: int | None = None, sids: Tensor | None = None) -> Retriever:
-        """The same weights for every method of one seed, which is by default the run's."""
-        config = self.config
+    def new_student(self, config: Config | None = None, sids: Tensor | None = None) -> Retriever:
+        """Return a copy of the teacher with SID tokens, under a variant's config or the run's.
+
+        Without `sids`, the SID embeddings are left as noise.
+        """
+        config = config or self.config
         student = new_retriever(
             self.teacher,
             self.template,
-            config.sids.levels,
-            config.sids.codes,
+            self.config.sids.levels,
+            self.config.sids.codes,
             users=self.task.user_tokens,
             noise=config.model.sid_noise,
-            seed=config.seed if seed is None else seed,
+            seed=config.seed,
         )
-        return student if sids is None else self.grounded(student, sids)
+        return student if sids is None else self.grounded(config, student, sids)
 
-    def grounded(self, student: Retriever, sids: Tensor, taught: int = 0) -> Retriever:
-        """With its SID rows started as `model.sid_start` says; see `ground_sids`."""
-        if self.config.model.sid_start == "documents":
+    def grounded(
+        self, config: Config, student: Retriever, sids: Tensor, trained_passages: int = 0
+    ) -> Retriever:
+        """Initialise the SID embeddings from the passages' words, if `model.sid_start` says so.
+
+        The codes of the first `trained_passages` passages keep their embeddings.
+        """
+        if config.model.sid_start == "documents":
             # An item without text has its id in the place of one.
             texts = [
                 "" if text == id_ else text for id_, text in self.collection.taught_texts.items()
             ]
-            ground_sids(student, texts, sids, taught)
+            ground_sids(student, texts, sids, trained_passages)
         return student
 
-    def context(self, config: Config, student: Retriever, sids: Tensor | None = None) -> Context:
-        """What a method is given. `config` is the method's own."""
+    def context(
+        self,
+        config: Config,
+        student: Retriever,
+        sids: Tensor | None = None,
+        trained_passages: int = 0,
+    ) -> Context:
+        """Return the context for a method's hooks. `config` is that of the method's variant."""
         corpus = self.collection.by_passage
         texts = self.collection.taught_texts
         row_of = {id_: row for row, id_ in enumerate(texts)}
@@ -107,8 +121,18 @@ class Inputs:
         pool = self.given_prompts or self._pool(config, passages, questions)
         room = self.teacher.context_tokens - config.speak.max_tokens
         prompts = [ids[-room:] for ids in encode_prompts(self.template.tokenizer, pool)]
-        models = student.model, self.teacher, student.template.tokenizer
-        return Context(config, *models, prompts, self.prose.prompts, passages, questions, sids)
+        return Context(
+            config=config,
+            student=student.model,
+            teacher=self.teacher,
+            tokenizer=student.template.tokenizer,
+            prompts=prompts,
+            prose=self.prose.prompts,
+            passages=passages,
+            questions=questions,
+            sids=sids,
+            trained_passages=trained_passages,
+        )
 
     def _pool(self, config: Config, passages: list[str], asked: list[Question]) -> list[Prompt]:
         prose = self.prose.prompts

@@ -4,6 +4,7 @@ import gc
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,14 @@ from speakgr.config import Config
 from speakgr.data.checksums import Checksums
 from speakgr.data.doc2query import load_doc2query
 from speakgr.data.stages import Batches
+from speakgr.errors import UserError
 from speakgr.experiment.evaluation import measure_baseline, measure_method
 from speakgr.experiment.fitting import fit
 from speakgr.experiment.inputs import Inputs, read_inputs
 from speakgr.experiment.reuse import as_made_before, begin_training, claim
 from speakgr.experiment.variants import Request, Variant, resolve_variants, to_train
+from speakgr.methods import Method
+from speakgr.methods.checks import check_retrieval_loss
 from speakgr.model import Retriever
 from speakgr.report import write_report
 from speakgr.runs import upgrade
@@ -48,7 +52,8 @@ class Recipe:
     checksums: Checksums
     write_index: Callable[[], None]  # every process calls it
     batches: Callable[[Config], Batches]  # given a method's own config
-    new_student: Callable[[int, Tensor], Retriever]  # given a method's own seed, and the SIDs
+    new_student: Callable[[Config, Tensor], Retriever]  # given a method's own config, and the SIDs
+    trained_passages: int = 0  # that student has already been trained on this many first passages
 
 
 def run(
@@ -63,7 +68,7 @@ def run(
     inputs = read_inputs(config, folder)
     for variant in variants:
         with variant.active():
-            variant.method.check(inputs.teacher, inputs.template.tokenizer)
+            _check_early(variant.method, inputs)
     recipe = Recipe(
         inputs.checksums(),
         partial(build_index, folder, inputs.collection, inputs.config, inputs.given_rows),
@@ -77,6 +82,18 @@ def run(
             on_first(held.enter_context, locked(folder))
             complete(inputs, recipe, variants, folder)
         return list(RunFolder(folder).rows.values())
+
+
+def _check_early(method: Method, inputs: Inputs) -> None:
+    """Refuse a method that cannot train this model, before any long work."""
+    method.check(inputs.teacher, inputs.template.tokenizer)
+    space = inputs.config.sids
+    try:
+        check_retrieval_loss(deepcopy(method), space.levels, space.codes, inputs.teacher.device)
+    except UserError:
+        raise
+    except Exception:  # the loss may need what `prepare` sets, and the first step checks it again
+        return
 
 
 def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Path) -> None:
@@ -103,7 +120,16 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
         peer = _model_to_take_over(run, variant)
         with variant.active():
             batches = recipe.batches(variant.config)
-            fit(inputs, recipe.new_student, search, batches, variant, own, peer)
+            fit(
+                inputs,
+                recipe.new_student,
+                recipe.trained_passages,
+                search,
+                batches,
+                variant,
+                own,
+                peer,
+            )
             measure_method(inputs, search, own)
         on_first(_publish, run)
     on_first(shutil.rmtree, folder / PIECES_FOLDER, ignore_errors=True)

@@ -52,7 +52,7 @@ class Variant:
     name: str  # its folder and its row
     method: Method
     config: Config
-    sections: tuple[str, ...]  # of the config: those that its result depends on
+    sections: tuple[str, ...]  # the config's sections and single settings that it depends on
     parts: Sequence[Part] = ()
     follows: str | None = None  # the stored version that its code has changed from
 
@@ -156,7 +156,10 @@ def require_distinct(names: list[str]) -> None:
 
 
 def assigned(name: str, sections: Sequence[str], own: Sequence[str] = ()) -> FlatSettings:
-    """The settings after each `@` in `name`, by their whole names. `own` are a user's classes'."""
+    """Return the settings after each `@` in `name`, by their whole names.
+
+    A key is looked up in `sections`, and then among the whole names in `own`.
+    """
     known = [*_keys(sections), *own]
     values = {}
     for key, value in parse_assignments(name.split("@")[1:]).items():
@@ -169,15 +172,16 @@ def assigned(name: str, sections: Sequence[str], own: Sequence[str] = ()) -> Fla
 
 
 def named_settings(name: str, sections: Sequence[str]) -> list[str]:
-    """The whole names of those settings in `name` that belong to the config."""
+    """Return the whole names of those settings in `name` that belong to the config."""
     keys = parse_assignments(name.split("@")[1:])
     return [found for key in keys if (found := _find(key, _keys(sections)))]
 
 
 def _keys(sections: Sequence[str]) -> list[str]:
-    """Any variant may have a seed of its own."""
-    keys = setting_defaults()
-    return [*(key for name in sections for key in keys if key.startswith(f"{name}.")), "seed"]
+    """Return the whole names of the settings of `sections`, in their order, and then `seed`."""
+    defaults = setting_defaults()
+    keys = [key for section in sections for key in identity.in_sections(defaults, [section])]
+    return list(dict.fromkeys([*keys, "seed"]))
 
 
 def _find(key: str, known: Sequence[str]) -> str | None:
@@ -199,7 +203,9 @@ def _resolve(request: Request, config: Config) -> Variant:
     name = "+".join(part.name for part in parts) + suffix
     makers = [maker for part in parts for maker in part.makers]
     own = [key for maker in makers if not isinstance(maker, Method) for key in _arguments(maker)]
-    values = assigned(name, [*(s for maker in makers for s in maker.sections), "train"], own)
+    read = [*(section for maker in makers for section in maker.sections), "train"]
+    # These come last, so that a class's own `sid_noise` argument keeps its short name.
+    values = assigned(name, read, [*own, *identity.SID_INITIALISATION])
     with _active(parts):
         methods = [one if isinstance(one, Method) else _construct(one, values) for one in makers]
     method = Combined(*methods) if len(methods) > 1 else methods[0]
@@ -209,10 +215,8 @@ def _resolve(request: Request, config: Config) -> Variant:
         raise UserError(f"train.fsdp: {name} needs whole weights. Ask for {name}@fsdp=false.")
     if config.recommends and method.converses:
         raise UserError(f"methods: {name} answers from documents, not histories. Choose nullspace.")
-    sections = (*method.sections, "train")
-    if "seed" in values:
-        sections += ("seed",)
-    return Variant(name, method, config, sections, parts)
+    otherwise_shared = [key for key in ("seed", *identity.SID_INITIALISATION) if key in values]
+    return Variant(name, method, config, (*method.sections, "train", *otherwise_shared), parts)
 
 
 def _parse(request: str, parts: list[Part]) -> str:

@@ -7,11 +7,14 @@ from speakgr.config import FlatSettings, flatten, setting_defaults
 
 Identity = dict[str, Any]  # settings and checksums, by names that can stand in a message
 
-# All of a run's methods have these in common.
+# All of a run's methods have these in common, except for what a variant sets for itself.
 SHARED_SECTIONS = (
     "task", "seed", "data", "language", "model", "sids", "pseudo_queries",
     "recommend", "evaluation",
 )  # fmt: skip
+# The settings of those sections that a variant may set, as in `sft@model.sid_start=noise`, beside
+# its seed. They change only the student's initial weights.
+SID_INITIALISATION = ("model.sid_start", "model.sid_noise")
 # The names of a result's checksums of code. speakgr's is followed by its version.
 OWN_CODE = "your code"
 LIBRARY_CODE = "the code of speakgr"
@@ -29,12 +32,19 @@ FREE_SETTINGS = {
 
 
 def in_sections(settings: Mapping[str, Any], sections: Collection[str]) -> FlatSettings:
-    """Those of `settings`, flat or nested, by their whole names."""
-    return {k: v for k, v in flatten(settings).items() if k.partition(".")[0] in sections}
+    """Return the settings, flat or nested, that belong to `sections`, by their whole names.
+
+    `sections` may also name single settings, such as `seed` or `model.sid_start`.
+    """
+    return {
+        key: value
+        for key, value in flatten(settings).items()
+        if key in sections or key.partition(".")[0] in sections
+    }
 
 
 def binding(settings: Mapping[str, Any], sections: Collection[str]) -> Identity:
-    """The settings of `sections` that results depend on."""
+    """Return the settings of `sections` that results depend on."""
     return {k: v for k, v in in_sections(settings, sections).items() if k not in FREE_SETTINGS}
 
 
@@ -45,7 +55,7 @@ def of_run(manifest: Mapping[str, Any], sections: Collection[str] = SHARED_SECTI
 
 
 def of_method(record: Mapping[str, Any]) -> Identity:
-    """What a method's result depends on, beyond what its run's do."""
+    """Return what a method's result depends on, beyond what all of its run's results do."""
     return binding(record["settings"], record["sections"]) | record["code"]
 
 

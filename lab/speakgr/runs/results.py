@@ -31,8 +31,8 @@ COMPARISONS: Comparisons = {
     "mrr@10_ratio": ("mrr@10", operator.truediv),
     "fkl_reduction": ("fkl", reduction),
 }
-# How the names begin of what a method has in common with the SFT that it is compared with.
-TRAINING = ("train.", "seed")
+# The settings that a method has in common with the SFT that it is compared with.
+TRAINING = ("train", "seed", *identity.SID_INITIALISATION)
 
 
 def empty_row(method: str) -> Row:
@@ -61,11 +61,11 @@ def write_results(run: RunFolder) -> None:
 
 
 def sft_peer(run: RunFolder, method: str) -> str | None:
-    """The finished SFT that was trained as `method` is, if `method` is not SFT itself."""
+    """Return the finished SFT that was initialised and trained as `method` is, unless it is SFT."""
 
     def training(name: str) -> identity.Identity:
-        whole = {"seed": run.config.seed} | identity.of_method(run.record(name))
-        return {key: value for key, value in whole.items() if key.startswith(TRAINING)}
+        shared = identity.of_run(run.manifest)
+        return identity.in_sections(shared | identity.of_method(run.record(name)), TRAINING)
 
     if kind_of(method) != "sft":
         for name in run.finished:

@@ -1,4 +1,4 @@
-"""Ways of keeping language, one short file each."""
+"""The training methods: SpeakGR and its baselines, one file for each."""
 
 from speakgr.methods.adaptive import Adaptive
 from speakgr.methods.base import SFT, Context, Method, Step
@@ -15,7 +15,7 @@ from speakgr.methods.weight_decay import WeightDecay
 
 __all__ = ["BUILT_IN", "SFT", "Adaptive", "Batch", "Context", "Method", "SpeakGR", "Step"]
 
-# By its name in `--methods`, the classes that train together.
+# Each name that `--methods` takes, with the classes that train together under it.
 BUILT_IN: dict[str, list[type[Method]]] = {
     "sft": [SFT],
     "speakgr": [SpeakGR],

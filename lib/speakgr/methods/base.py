@@ -1,4 +1,4 @@
-"""What the training loop asks of a method."""
+"""The base class of all methods, whose hooks the training loop calls."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,79 +7,125 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from speakgr.losses import retrieval_loss
 from speakgr.methods.batch import Batch
 from speakgr.model import SidModel
 from speakgr.settings import Settings
 from speakgr.utils.prompts import Question
 from speakgr.utils.templates import TokenIds, Tokenizer
 
-# Roles. Two methods that have one in common cannot train together.
+# The roles that a method can have. Two methods with the same role cannot be combined, and the
+# message that says so quotes these words.
 CHOOSES_WEIGHTS = "chooses the parameter groups"
 SPEAKS = "adds the loss that the `speak` settings describe"
 MERGES = "decides when to merge"
 INTERPOLATES = "interpolates at the end"
 FOLDS_ADAPTER = "folds an adapter into the weights"
 
-Groups = list[dict[str, Any]]  # of parameters, as a torch optimiser takes them
-State = dict[str, Any]  # of a method, in a checkpoint
+Groups = list[dict[str, Any]]  # parameter groups, as a torch optimiser takes them
+State = dict[str, Any]  # what a method keeps in a checkpoint
 
 
 @dataclass(frozen=True)
 class Context:
-    config: Settings
-    student: SidModel
-    teacher: SidModel  # the frozen original
-    tokenizer: Tokenizer
-    prompts: list[TokenIds]  # the pool of language prompts, encoded
-    prose: str = ""  # the ordinary text that training may see
+    """The settings, the models and the data that a method may use."""
+
+    config: Settings  # the run's settings, with those of the method's own variant
+    student: SidModel  # the model that trains, whose vocabulary has the SID tokens
+    teacher: SidModel  # the frozen base model, which has no SID tokens and no gradients
+    tokenizer: Tokenizer  # the student's
+    prompts: list[TokenIds]  # the speak loss's pool of prompts, as token ids
+    prose: str = ""  # ordinary text for training, as one string
     passages: Sequence[str] = ()  # the text of each row of the SID table
     questions: Sequence[Question] = ()  # the training queries
     sids: Tensor | None = None  # the SID table: (passages, levels)
+    trained_passages: int = 0  # the student has already been trained on this many first passages
 
 
 @dataclass(frozen=True)
 class Step:
-    index: int  # from 0
-    total: int
-    stage: str
+    """The place of one optimiser step in a training run."""
+
+    index: int  # counted from 0
+    total: int  # the number of steps in the run
+    stage: str  # the kind of examples that the step trains on, such as "pseudo_queries"
 
 
 class Method:
-    """Subclass this and define the hooks that you need. With none, it is plain fine-tuning."""
+    """A way to train the retriever. Subclass it, and override the hooks that you need.
 
-    # The config sections that the method reads, besides `train`. A finished result is tied
-    # to them, and `name@key=value` looks for its key in them, in this order.
+    The hooks are listed in the order in which they are called. Without any, a method is plain
+    fine-tuning.
+    """
+
+    # The config sections that the method reads, besides `train`. A finished result is tied to
+    # their values, and `name@key=value` looks for its key in them, in this order.
     sections: tuple[str, ...] = ()
-    ignores: tuple[str, ...] = ()  # settings of those sections that it never reads
+    # The settings of those sections that it never reads.
+    ignores: tuple[str, ...] = ()
+    # Its roles, and the roles that it cannot be combined with, each with the reason.
     roles: tuple[str, ...] = ()
-    clashes: Mapping[str, str] = {}  # the roles that it cannot train beside, each with the reason
-    keeps_rate_constant: bool = False  # after the warm-up, as merging methods do
-    needs_whole_weights: bool = False  # and so cannot train with FSDP
-    freezes_backbone: bool = False  # and so needs little memory for gradients and moments
-    converses: bool = False  # its student gets the chat format and a search token
-    trains_on: bool = True  # a model that has learnt already, as `speakgr add` asks
-    only_finishes: bool = False  # it trains as SFT does, so a finished SFT model can stand in
+    clashes: Mapping[str, str] = {}
+    # The learning rate does not decay after the warm-up, as in the methods that merge weights.
+    keeps_rate_constant: bool = False
+    # It reads or writes weights directly, and so cannot train with FSDP.
+    needs_whole_weights: bool = False
+    # It trains few weights, so gradients and optimiser state need little memory.
+    freezes_backbone: bool = False
+    # Its student gets the chat format and a search token.
+    converses: bool = False
+    # It can continue from a trained retriever, as `speakgr add` asks it to.
+    trains_on: bool = True
+    # It differs from SFT only in `finish`, so it can take over a trained SFT model.
+    only_finishes: bool = False
 
     def check(self, teacher: SidModel, tokenizer: Tokenizer) -> None:
-        """Raise a `UserError` if it cannot work with this model. Called before any training."""
+        """Raise a `UserError` if the method cannot work with this model, before any training."""
+
+    def initialise_sids(
+        self, context: Context, sid_embeddings: Tensor, text_embeddings: Tensor
+    ) -> Tensor:
+        """Return the initial SID embeddings: (levels, codes, hidden).
+
+        sid_embeddings: the same shape, as `model.sid_start` has initialised them.
+        text_embeddings: (text vocabulary, hidden). It is called for the input embedding, and
+        again for the output head if the two are not tied.
+        """
+        return sid_embeddings
 
     def prepare(self, context: Context) -> Groups | None:
-        """Called before the first step and before a resume. May return parameter groups."""
+        """Set the method up, and return the parameter groups to train, or None to train all.
+
+        On a resume it is called again, before the checkpoint is loaded.
+        """
         return None
 
     def make_optimiser(self, groups: Groups) -> Optimizer | None:
-        """An optimiser of your own for these groups. The schedule scales the rates that it has."""
+        """Return an optimiser for these groups, or None for the one that `train.optimiser` names.
+
+        The schedule takes each group's learning rate as its peak.
+        """
         return None
 
     def edit_batch(self, batch: Batch, step: Step) -> Batch:
-        """The examples to train on in place of `batch`: more, fewer, or with weights."""
+        """Return the examples to train on in place of `batch`: more, fewer, or with weights."""
         return batch
 
+    def retrieval_loss(self, logits: Tensor, codes: Tensor) -> Tensor:
+        """Return the retrieval loss, summed over the SID tokens of some examples.
+
+        logits: (examples, levels, codes per level), each level given the true codes before it.
+        codes: (examples, levels). The loop applies any example weights, and divides by the
+        number of SID tokens in the whole batch to get L_ret. It may split the batch anywhere, so
+        one example's loss may not depend on another's.
+        """
+        return retrieval_loss(logits, codes)
+
     def loss(self, model: nn.Module, step: Step) -> Tensor | Iterable[Tensor]:
-        """What to add to the retrieval loss. `model` is the student.
+        """Return what to add to the retrieval loss. `model` is the student.
 
         Return a scalar, or yield several: each is backpropagated, and its graph freed,
-        before the next is asked for. Several processes' losses are averaged.
+        before the next is asked for. The losses of several processes are averaged.
 
         If memory runs out, it is called again for the same step, after `load_state_dict` has
         been given the state from the start of that step.
@@ -91,22 +137,22 @@ class Method:
         return False
 
     def before_update(self, model: SidModel, step: Step) -> None:
-        """May change the gradients: they have been averaged, and are not yet clipped."""
+        """Change the gradients, which have been averaged over processes but not yet clipped."""
 
     def after_update(self, model: SidModel, step: Step) -> dict[str, float]:
-        """Called after the optimiser's step. What it returns joins that step's history."""
+        """Act after the optimiser's step, and return any numbers to add to the step's history."""
         return {}
 
     def finish(self, model: SidModel) -> None:
-        """Called after the last step, before the model is saved and measured."""
+        """Change the model after the last step, before it is saved and evaluated."""
 
     def state_dict(self) -> State:
-        """What a resume needs. Each value is a tensor or fits in JSON."""
+        """Return what a resume needs. Each value must be a tensor or fit in JSON."""
         return {}
 
     def load_state_dict(self, state: State) -> None:
-        """Take back what `state_dict` gave."""
+        """Restore the state that `state_dict` returned."""
 
 
 class SFT(Method):
-    """Plain fine-tuning: L = L_ret. Nothing holds the language in place."""
+    """Train on L = L_ret alone. This is plain fine-tuning, in which nothing limits the drift."""

@@ -1,4 +1,7 @@
-"""Ours: `nullspace` in the model's chat format, with a switch by which it decides to search."""
+"""Chat: `nullspace` in the model's chat format, with a token by which it decides to search.
+
+This method is not in the paper.
+"""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -22,25 +25,28 @@ from speakgr.utils.sequences import grouped
 from speakgr.utils.spans import PARAGRAPH_WORDS, opening, questions, spans
 from speakgr.utils.templates import TokenIds, Tokenizer, encode_text, turn_end
 
-MARGIN = 6.0  # the log-odds that the switch aims for
-RIDGE = 1e-4  # the cost of moving its row
-CORPUS_QUESTIONS = 60  # that teach the switch: so many real ones, and as many made
-TEXTS = 30  # of prose, which teach it too
-QUESTIONS_IN_A_READING = 4
-QUESTION_WORDS = 8
-REPLY_WORDS = 6
+MARGIN = 6.0  # the log-odds for or against the search token that the fit aims for
+RIDGE = 1e-4  # the penalty on the change to the search token's embedding
+CORPUS_QUESTIONS = 60  # the fit uses up to this many training queries, and this many made-up ones
+ORDINARY_TEXTS = 30  # the fit also uses this many texts in which no search is due
+QUESTIONS_PER_PASSAGE = 4  # the most that one step's reading loss takes
+QUESTION_WORDS = 8  # in a made-up question
+REPLY_WORDS = 6  # in a made-up earlier reply
 
 
 class Chat(Nullspace):
-    """The switch is the search token's row of the head. It is fitted apart, and no step moves it.
+    """Train a retriever that begins each reply either with words or with the search token.
 
-    Where training questions have answers, the model also learns to give them from their passage.
+    The search token's row of the head is fitted as a linear classifier before and after training,
+    and no training step changes it. Where the training queries have answers, a reading loss also
+    trains the model to give those answers from their passages.
     """
 
     sections = ("chat", *Nullspace.sections)
     converses = True
 
     def check(self, teacher: SidModel, tokenizer: Tokenizer) -> None:
+        """Refuse a model that has no chat template, or that `Nullspace` refuses."""
         super().check(teacher, tokenizer)
         if not tokenizer.chat_template:
             raise UserError(
@@ -49,71 +55,89 @@ class Chat(Nullspace):
             )
 
     def prepare(self, context: Context) -> Groups:
+        """Load the example turns, fit the search token, and return `Nullspace`'s groups."""
         groups = super().prepare(context)
         self.template = chat_template(context.tokenizer)
-        self.others = bundled_turns("other")
+        self.other_turns = bundled_turns("other")
         self.follow_ups = bundled_turns("follow-ups")
-        self.answered = grouped((one.passage, one) for one in context.questions if one.answers)
-        self._fit_switch(context.student)  # first, since the token's row is also an input
+        answered = (question for question in context.questions if question.answers)
+        self.questions_by_passage = grouped((question.passage, question) for question in answered)
+        # With tied embeddings the row is also an input to retrieval, so it is fitted first.
+        self._fit_search_token(context.student)
         return groups
 
     def edit_batch(self, batch: Batch, step: Step) -> Batch:
-        """Some queries come after an unrelated exchange, and some gain a follow-up."""
+        """Put some queries after an unrelated exchange, and add follow-up turns to some others.
+
+        A follow-up, such as "Tell me more", must retrieve the document of the query before it.
+        """
         rng = self._rng(step.index)
-        share = self.context.config.chat.follow_ups
-        pairs = zip(batch.queries, batch.documents, strict=True)
-        exchanges = [(query, self._reply(row, rng)) for query, row in pairs]
-        turns: list[str] = [
-            Turn(query, rng.choice(exchanges) if rng.random() < share else ())
-            for query in batch.queries
-        ]
-        followed = [at for at in range(len(turns)) if rng.random() < share]
-        turns += [Turn(rng.choice(self.follow_ups), exchanges[at]) for at in followed]
-        order = [*range(len(exchanges)), *followed]
-        weights = batch.weights and [batch.weights[at] for at in order]
-        return Batch(batch.stage, turns, [batch.documents[at] for at in order], weights)
+        fraction = self.context.config.chat.follow_ups
+        examples = zip(batch.queries, batch.documents, strict=True)
+        exchanges = [(query, self._made_up_reply(row, rng)) for query, row in examples]
+        turns: list[str] = []
+        for query in batch.queries:
+            earlier = rng.choice(exchanges) if rng.random() < fraction else ()
+            turns.append(Turn(query, earlier))
+        followed = [index for index in range(len(exchanges)) if rng.random() < fraction]
+        for index in followed:
+            turns.append(Turn(rng.choice(self.follow_ups), exchanges[index]))
+
+        sources = [*range(len(exchanges)), *followed]  # the example that each turn comes from
+        documents = [batch.documents[index] for index in sources]
+        weights = None if batch.weights is None else [batch.weights[index] for index in sources]
+        return Batch(batch.stage, turns, documents, weights)
 
     def loss(self, model: nn.Module, step: Step) -> Iterator[Tensor]:
-        """The mean cross-entropy of the answers to some questions on one passage."""
-        rng = self._rng(f"reading:{step.index}")
+        """Yield the weighted reading loss: the cross-entropy of some answers on one passage."""
         weight = self.context.config.chat.reading_weight
-        if weight and self.answered:
-            reading = self._reading(rng.choice(list(self.answered.values())), rng)
-            tokens = sampled_positions(self.context.student, reading, rows=[0] * len(reading))
-            logits = model(tokens, "speak")
-            yield weight * F.cross_entropy(logits, sampled_tokens(reading).to(logits.device))
+        if not weight or not self.questions_by_passage:
+            return
+        rng = self._rng(f"reading:{step.index}")
+        asked = rng.choice(list(self.questions_by_passage.values()))
+        examples = self._reading_examples(asked, rng)
+        # In one packed row, the examples share the computation on their common passage.
+        tokens = sampled_positions(self.context.student, examples, rows=[0] * len(examples))
+        logits = model(tokens, "speak")
+        yield weight * F.cross_entropy(logits, sampled_tokens(examples).to(logits.device))
 
     def before_update(self, model: SidModel, step: Step) -> None:
+        """Zero the gradient of the search token's embedding, so that the step leaves it alone."""
         super().before_update(model, step)
         for table in token_tables(model.lm):
             assert table.grad is not None
             table.grad[model.vocabulary.search_id] = 0
 
     def finish(self, model: SidModel) -> None:
-        self._fit_switch(model)  # training has moved the states that it reads, a little
+        """Fit the search token again, since training has moved the hidden states a little."""
+        self._fit_search_token(model)
 
     def _rng(self, purpose: object) -> random.Random:
+        """Return a generator that depends only on the run's seed and on `purpose`."""
         return random.Random(f"{self.context.config.seed}:chat:{purpose}")
 
-    def _reply(self, row: int, rng: random.Random) -> str:
+    def _made_up_reply(self, row: int, rng: random.Random) -> str:
+        """Return a few words of a passage, to stand for an earlier reply about it."""
         return spans(self.context.passages[row], REPLY_WORDS, 1, rng)[0]
 
-    def _reading(self, asked: Sequence[Question], rng: random.Random) -> list[Rollout]:
-        """Some questions on one passage, which they share in a pass, each with its answer."""
+    def _reading_examples(self, asked: Sequence[Question], rng: random.Random) -> list[Rollout]:
+        """Return some of one passage's questions, each as a prompt followed by its answer."""
         tokenizer = self.context.tokenizer
-        context = self.context.student.context_tokens
+        max_tokens = self.context.student.context_tokens
         passage = opening(self.context.passages[asked[0].passage], PARAGRAPH_WORDS)
-        reading = []
         end = turn_end(tokenizer)  # Gemma ends a turn with a token of its own
-        end = tokenizer.eos_token_id if end is None else end
-        for question in rng.sample(asked, min(QUESTIONS_IN_A_READING, len(asked))):
+        if end is None:
+            end = tokenizer.eos_token_id
+        examples = []
+        for question in rng.sample(asked, min(QUESTIONS_PER_PASSAGE, len(asked))):
             answer = [*encode_text(tokenizer, question.answers[0]), end]
             prompt = self.template.prompt(reading_turn(question.text, passage))
-            reading.append(Rollout(prompt[max(len(prompt + answer) - context, 0) :], answer))
-        return reading
+            excess = max(len(prompt) + len(answer) - max_tokens, 0)
+            examples.append(Rollout(prompt[excess:], answer))
+        return examples
 
-    def _switch_examples(self) -> tuple[list[str], list[str]]:
-        """Turns that call for a search, and turns that do not. A third follow an exchange."""
+    def _labelled_turns(self) -> tuple[list[str], list[str]]:
+        """Return turns that call for a search, and turns that do not. Some follow an exchange."""
         rng = self._rng("switch")
         context = self.context
         rows = rng.choices(range(len(context.passages)), k=CORPUS_QUESTIONS)
@@ -122,42 +146,56 @@ class Chat(Nullspace):
         asked += [questions(context.passages[row], QUESTION_WORDS, 1, rng)[0] for row in rows]
 
         def after_exchange(texts: Sequence[str]) -> list[str]:
-            replies = (self._reply(rng.choice(rows), rng) for _ in texts)
-            return [Turn(text, (rng.choice(asked), next(replies))) for text in texts]
+            """Return each text as a turn that follows a random question and reply."""
+            turns: list[str] = []
+            for text in texts:
+                question = rng.choice(asked)
+                reply = self._made_up_reply(rng.choice(rows), rng)
+                turns.append(Turn(text, (question, reply)))
+            return turns
 
         searches = asked + after_exchange([*self.follow_ups, *asked[::4]])
-        return searches, self.others + after_exchange(self.others[::2])
+        others = self.other_turns + after_exchange(self.other_turns[::2])
+        return searches, others
 
-    def _text_so_far(self) -> list[TokenIds]:
-        """Beginnings of ordinary text, in the midst of which the token has no place."""
-        texts = islice(ordinary_text(self.context), TEXTS)
-        return [ids[:end] for ids in texts for end in range(2, len(ids) - 1, 6)]
+    def _text_prefixes(self) -> list[TokenIds]:
+        """Return beginnings of ordinary text, which the search token must not follow."""
+        prefixes = []
+        for ids in islice(ordinary_text(self.context), ORDINARY_TEXTS):
+            prefixes += [ids[:end] for end in range(2, len(ids) - 1, 6)]
+        return prefixes
 
-    def _fit_switch(self, model: SidModel) -> None:
-        searches, others = self._switch_examples()
-        prompts = [*map(self.template.prompt, searches + others), *self._text_so_far()]
-        states, text_logit = reply_starts(model, prompts)
+    def _fit_search_token(self, model: SidModel) -> None:
+        """Change the search token's row of the head, so that it wins only where a search is due."""
+        searches, others = self._labelled_turns()
+        prompts = [self.template.prompt(turn) for turn in searches + others] + self._text_prefixes()
         signs = torch.tensor([1] * len(searches) + [-1] * (len(prompts) - len(searches)))
+        states, text_logit = reply_starts(model, prompts)
         odds = search_odds(model, states, text_logit).detach()
+        change = processes.on_first(fit_switch, states, odds, signs)
         row = model.lm.get_output_embeddings().weight.detach()[model.vocabulary.search_id]
-        row.add_(processes.on_first(fit_switch, states, odds, signs).to(row))
+        row.add_(change.to(row))
 
 
 def fit_switch(states: Tensor, odds: Tensor, signs: Tensor) -> Tensor:
-    """A small change to a row of the head that brings each sign · log-odds near the margin.
+    """Return a small change to the search token's row of the head that separates the turns.
 
-    states: (turns, hidden). odds, as they are now, and signs of ±1: (turns,). Returns (hidden,).
+    It minimises a squared hinge loss on sign · log-odds, with a ridge penalty on the change.
+    states: (turns, hidden). odds: (turns,), the current log-odds of a search. signs: (turns,),
+    1 where a search is due and −1 elsewhere. Returns (hidden,).
     """
     states, odds, signs = (part.cpu().double() for part in (states, odds, signs))
     ridge = RIDGE * states.square().sum(1).mean()
     change = states.new_zeros(states.shape[1], requires_grad=True)
     optimiser = torch.optim.LBFGS([change], max_iter=300, line_search_fn="strong_wolfe")
 
-    def loss() -> Tensor:
+    def closure() -> Tensor:
+        """Compute the loss and its gradient, as L-BFGS asks."""
         optimiser.zero_grad()
         shortfall = (MARGIN - signs * (odds + states @ change)).relu()
-        (total := shortfall.square().mean() + ridge * change.square().sum()).backward()
-        return total
+        loss = shortfall.square().mean() + ridge * change.square().sum()
+        loss.backward()
+        return loss
 
-    optimiser.step(loss)
+    optimiser.step(closure)
     return change.detach()

@@ -1,27 +1,33 @@
-"""CRN as a retriever: a frozen backbone, the SID rows, and a correction to the SID logits."""
+"""CRN as a retriever: the backbone is frozen, and a small network corrects the SID logits."""
 
 from speakgr.correction import Correction, Placement
 from speakgr.methods.base import CHOOSES_WEIGHTS, Context, Groups, Method
-from speakgr.methods.lora import CANNOT_DRIFT, sid_rows_only
+from speakgr.methods.lora import CANNOT_DRIFT, sid_embedding_group
 
 
 class Crn(Method):
-    """Nothing that a text logit depends on is trained, so the FKL is zero in either mode."""
+    """Train the SID embeddings and a correction to the SID logits.
+
+    No text logit depends on either, so the FKL to the teacher stays zero.
+    """
 
     sections = ("crn",)
     roles = (CHOOSES_WEIGHTS,)
     clashes = CANNOT_DRIFT
-    needs_whole_weights = freezes_backbone = True
+    needs_whole_weights = True
+    freezes_backbone = True
 
     def prepare(self, context: Context) -> Groups:
+        """Attach a correction, unless the student has one, and return the weights to train."""
         model = context.student
         settings = context.config.crn
         if not model.correction:
-            rows = model.vocabulary.sid_rows
-            hidden = model.hidden_size
-            at = Placement(first_row=rows.start)
+            sid_ids = model.vocabulary.sid_rows
+            sid_tokens = sid_ids.stop - sid_ids.start
+            placement = Placement(first_row=sid_ids.start)
             correction = Correction(
-                hidden, settings.rank, rows.stop - rows.start, settings.gate, at
+                model.hidden_size, settings.rank, sid_tokens, settings.gate, placement
             )
             model.correction = correction.attach(model.lm)
-        return [{"params": model.correction.parameters(), "lr": settings.lr}, sid_rows_only(model)]
+        correction_group = {"params": model.correction.parameters(), "lr": settings.lr}
+        return [correction_group, sid_embedding_group(model)]

@@ -1,4 +1,4 @@
-"""LoRA: the original weights stay, and a low-rank change and the SID rows train."""
+"""LoRA: the base weights are frozen, and a low-rank adapter and the SID embeddings train."""
 
 from typing import Any
 
@@ -18,13 +18,18 @@ from speakgr.model import SidModel
 from speakgr.model.adapter import Adapter
 from speakgr.model.vocabulary import token_tables
 
+# The clashes of a method that leaves the text logits as they are: no role that limits drift helps.
 CANNOT_DRIFT = dict.fromkeys((SPEAKS, MERGES, INTERPOLATES), "with the first, nothing can drift")
 
 
-def sid_rows_only(model: SidModel) -> dict[str, Any]:
-    """A parameter group in which only SID rows move: with no gradient, a row takes no step."""
+def sid_embedding_group(model: SidModel) -> dict[str, Any]:
+    """Return a parameter group of the embedding and the head, in which only SID embeddings train.
+
+    A parameter cannot be frozen in part, so the text embeddings' gradients are set to zero.
+    """
 
     def drop_text_gradient(table: Tensor) -> None:
+        """Zero the gradient of every embedding that comes before the SID tokens."""
         assert table.grad is not None
         table.grad[: model.vocabulary.first_sid] = 0
 
@@ -35,35 +40,38 @@ def sid_rows_only(model: SidModel) -> dict[str, Any]:
 
 
 class Adapted(Method):
-    """An adapter and the SID rows train. A student that has an adapter goes on training it."""
+    """The base class of the methods that train a LoRA adapter and the SID embeddings."""
 
     sections = ("lora",)
-    needs_whole_weights = freezes_backbone = True
-    gated = False
+    needs_whole_weights = True
+    freezes_backbone = True
+    gated = False  # whether the adapter is on only while the model retrieves
 
     def prepare(self, context: Context) -> Groups:
+        """Add an adapter, unless the student has one, and return the weights to train."""
         model = context.student
         settings = context.config.lora
         if not model.adapter:
             model.adapter = Adapter(model.lm, settings.rank, settings.alpha, gated=self.gated)
-        return [{"params": model.adapter.weights, "lr": settings.lr}, sid_rows_only(model)]
+        return [{"params": model.adapter.weights, "lr": settings.lr}, sid_embedding_group(model)]
 
 
 class Lora(Adapted):
-    """Saved merged, so the adapter is on whether the model retrieves or speaks."""
+    """Train a plain LoRA adapter, which is on both when the model retrieves and when it speaks."""
 
     roles = (CHOOSES_WEIGHTS, FOLDS_ADAPTER)
 
     def finish(self, model: SidModel) -> None:
+        """Merge the adapter into the weights, so that a plain model is saved."""
         assert model.adapter
         model.adapter.merge()
         model.adapter = None
 
 
 class GatedLora(Adapted):
-    """Ours: on only while the model retrieves, so that speech is the original's exactly.
+    """Train an adapter that is on only while the model retrieves. This is not in the paper.
 
-    The price: the caller must say which mode it wants.
+    The model's text is then exactly the base model's, but a caller must say which mode it wants.
     """
 
     roles = (CHOOSES_WEIGHTS,)

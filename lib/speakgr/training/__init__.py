@@ -1,1 +1,1 @@
-"""The training loop, its checkpoints, and callbacks for someone else's loop."""
+"""The training loop, its checkpoints, and its recovery when memory runs out."""

@@ -1,10 +1,12 @@
-"""A checkpoint is one safetensors file: tensors, with the rest as JSON in its header.
+"""Save and load checkpoints.
 
-It holds whole tensors, so any number of processes can resume from it.
+A checkpoint is one safetensors file, with everything that is not a tensor as JSON in its header.
+Its tensors are never sharded, so any number of processes can resume from it.
 """
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -17,53 +19,70 @@ from speakgr.utils import processes
 from speakgr.utils.files import read_tensors, write_tensors
 
 
-def _changing(state: TrainingState) -> dict[str, Tensor]:
-    named = state.model.named_parameters()
-    return {name: weight for name, weight in named if weight.requires_grad or state.moves_frozen}
-
-
 def save_checkpoint(state: TrainingState, path: Path) -> None:
-    tensors = {f"model/{name}": on_first_whole(weight) for name, weight in _changing(state).items()}
-    for index, moments in state.optimiser.state_dict()["state"].items():
-        for name, value in moments.items():  # Adafactor counts its steps in a plain number
+    """Write the weights, the history, and the state of the optimiser, method and generators."""
+    tensors = {}
+    for name, weight in _saved_weights(state).items():
+        tensors[f"model/{name}"] = on_first_whole(weight)
+    for index, weight_state in state.optimiser.state_dict()["state"].items():
+        for name, value in weight_state.items():  # Adafactor counts its steps in a plain number
             tensors[f"optimiser/{index}/{name}"] = on_first_whole(torch.as_tensor(value))
-    numbers = [  # some optimisers count their steps, or adapt their rate, in the groups
-        {name: value for name, value in group.items() if isinstance(value, int | float)}
-        for group in state.optimiser.param_groups
-    ]
     tensors |= random_state(state.model.device)
-    plain = {}
+
+    method_values = {}
     for name, value in state.method.state_dict().items():
         if isinstance(value, Tensor):
             tensors[f"method/{name}"] = value.detach().contiguous()
         else:
-            plain[name] = value
-    header = {"history": json.dumps(state.history), "method": json.dumps(plain)}
-    processes.on_first(write_tensors, path, tensors, header | {"groups": json.dumps(numbers)})
+            method_values[name] = value
+    # Some optimisers count their steps, or adapt their learning rate, in the parameter groups.
+    group_numbers = [
+        {name: value for name, value in group.items() if isinstance(value, int | float)}
+        for group in state.optimiser.param_groups
+    ]
+    header = {
+        "history": json.dumps(state.history),
+        "method": json.dumps(method_values),
+        "groups": json.dumps(group_numbers),
+    }
+    processes.on_first(write_tensors, path, tensors, header)
 
 
 @torch.no_grad()
 def load_checkpoint(state: TrainingState, path: Path) -> None:
     """Bring a freshly started `state` to where the checkpoint was taken."""
     remedy = "Delete it to train afresh."
-    tensors, header = read_tensors(path, remedy, copies=False)  # each copies its own slices
+    # The tensors are views of the file, so that each process copies only its own shards.
+    tensors, header = read_tensors(path, remedy, copies=False)
     with intact(path, remedy):
-        for name, weight in _changing(state).items():
+        for name, weight in _saved_weights(state).items():
             weight.copy_(shard_like(tensors[f"model/{name}"], weight))
 
-        weights = state.weights
-        moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        method = json.loads(header["method"])
-        for key, tensor in tensors.items():
-            if key.startswith("optimiser/"):
-                _, index, name = key.split("/", 2)
-                moments[int(index)][name] = shard_like(tensor, weights[int(index)]).clone()
-            elif key.startswith("method/"):
-                method[key.removeprefix("method/")] = tensor.clone()
-        state.optimiser.load_state_dict(state.optimiser.state_dict() | {"state": dict(moments)})
-        for at, numbers in enumerate(json.loads(header.get("groups", "[]"))):
-            state.optimiser.param_groups[at].update(numbers)
+        _load_optimiser(state, tensors)
+        for index, numbers in enumerate(json.loads(header.get("groups", "[]"))):
+            state.optimiser.param_groups[index].update(numbers)
 
+        method_state = json.loads(header["method"])
+        for key, tensor in tensors.items():
+            if key.startswith("method/"):
+                method_state[key.removeprefix("method/")] = tensor.clone()
         set_random_state(state.model.device, tensors)
-        state.method.load_state_dict(method)
+        state.method.load_state_dict(method_state)
         state.history = json.loads(header["history"])
+
+
+def _saved_weights(state: TrainingState) -> dict[str, Tensor]:
+    """Return the weights that training can change, by name."""
+    named = state.model.named_parameters()
+    return {name: weight for name, weight in named if weight.requires_grad or state.moves_frozen}
+
+
+def _load_optimiser(state: TrainingState, tensors: Mapping[str, Tensor]) -> None:
+    """Give the optimiser its saved state for each weight, such as Adam's moments."""
+    weights = state.weights
+    by_weight: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        if key.startswith("optimiser/"):
+            _, index, name = key.split("/", 2)
+            by_weight[int(index)][name] = shard_like(tensor, weights[int(index)]).clone()
+    state.optimiser.load_state_dict(state.optimiser.state_dict() | {"state": dict(by_weight)})

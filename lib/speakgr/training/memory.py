@@ -2,9 +2,10 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,60 +17,75 @@ from speakgr.methods.combined import parts_of
 from speakgr.training.state import TrainingState, random_state, set_random_state
 from speakgr.utils import processes
 
-Terms = Tensor | Iterable[Tensor]  # a loss, or scalars that add up to it
 log = logging.getLogger(__name__)
 
 
-def backward_losses(
-    state: TrainingState,
-    examples: int,
-    retrieval: Callable[[int], Terms],
-    added: Callable[[], Terms],
-) -> tuple[float, float]:
-    """Backpropagate the retrieval loss and the method's added loss, and return their values.
+@dataclass
+class Attempt:
+    """One try at a step's two losses, the retrieval loss and then the method's.
 
-    `retrieval` is given the size of a micro-batch, out of a batch of `examples`. A backward pass
-    that fails leaves part of its gradient behind, so after running out of memory in either loss
-    both are computed again.
+    As a context manager, it catches an out-of-memory error and notes that there was one.
+    """
+
+    micro_batch_size: int  # for the retrieval loss
+    is_in_retrieval: bool = True  # until the first loss has been backpropagated
+    ran_out: bool = False
+
+    def __enter__(self) -> None:
+        """Begin the attempt."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        """Catch an out-of-memory error. It is not kept, since it holds on to the activations."""
+        self.ran_out = isinstance(error, torch.OutOfMemoryError)
+        return self.ran_out
+
+    def backward(self, loss: Tensor | Iterable[Tensor]) -> float:
+        """Backpropagate a loss, and return its value, averaged over the processes.
+
+        A loss that yields several terms is backpropagated term by term, so that only one graph
+        is held at a time.
+        """
+        terms = [loss] if isinstance(loss, Tensor) else loss
+        total = 0.0
+        for term in terms:
+            term.backward()
+            total += term.item()
+        self.is_in_retrieval = False
+        return processes.mean(total)
+
+
+def attempts(state: TrainingState, examples: int) -> Iterator[Attempt]:
+    """Yield attempts at a step of so many examples, until one does not run out of memory.
+
+    A backward pass that fails leaves part of its gradient behind. So each new attempt starts from
+    zero gradients and the same random numbers, and computes both losses again.
     """
     random = random_state(state.model.device)
     saved = [SavedState(part) for part in parts_of(state.method)]
     exchanged: list[Any] = []
     while True:
-        size = min(state.micro_batch_size or examples, examples)
-        is_in_retrieval = True
-        try:
-            with processes.repeatable(exchanged):
-                retrieval_loss = _backward(retrieval(size))
-                is_in_retrieval = False
-                return retrieval_loss, _backward(added())
-        except torch.OutOfMemoryError as error:
-            # Under FSDP the processes wait for each other at every layer, so none can start again.
-            if state.is_sharded or not _use_less_memory(state, size, is_in_retrieval):
-                raise UserError(_advice(state, size, is_in_retrieval)) from error
+        attempt = Attempt(micro_batch_size=min(state.micro_batch_size or examples, examples))
+        with processes.repeatable(exchanged):
+            yield attempt
+        if not attempt.ran_out:
+            return
+        # Under FSDP the processes wait for each other at every layer, so none can start again.
+        if state.is_sharded or not _use_less_memory(state, attempt):
+            raise UserError(_advice(state, attempt))
         state.optimiser.zero_grad(set_to_none=False)
         set_random_state(state.model.device, random)
-        if not is_in_retrieval:
+        if not attempt.is_in_retrieval:
             for part in saved:
                 part.restore()
 
 
-def _backward(terms: Terms) -> float:
-    """Backpropagate each term as it is computed, so that only one graph is held at a time."""
-    total = 0.0
-    for term in [terms] if isinstance(terms, Tensor) else terms:
-        term.backward()
-        total += term.item()
-    return processes.mean(total)
-
-
-def _use_less_memory(state: TrainingState, size: int, is_in_retrieval: bool) -> bool:
+def _use_less_memory(state: TrainingState, failed: Attempt) -> bool:
     """Shrink the micro-batch, or else turn on gradient checkpointing. Return whether it could."""
-    if is_in_retrieval and size > 1:
-        state.micro_batch_size = math.ceil(size / 2)
+    if failed.is_in_retrieval and failed.micro_batch_size > 1:
+        state.micro_batch_size = math.ceil(failed.micro_batch_size / 2)
         log.info("Out of memory: going on in micro-batches of %d.", state.micro_batch_size)
         return True
-    if not is_in_retrieval and state.method.use_less_memory():
+    if not failed.is_in_retrieval and state.method.use_less_memory():
         log.info("Out of memory: going on with the method's loss in smaller micro-batches.")
         return True
     if not state.model.recomputes_layers:
@@ -79,21 +95,26 @@ def _use_less_memory(state: TrainingState, size: int, is_in_retrieval: bool) -> 
     return False
 
 
-def _advice(state: TrainingState, size: int, is_in_retrieval: bool) -> str:
+def _advice(state: TrainingState, failed: Attempt) -> str:
     """Return the message for a step that cannot be made to fit."""
-    what = f"A micro-batch of {size}" if is_in_retrieval else "The method's loss"
-    if state.is_sharded:
-        section = "train" if is_in_retrieval else "speak"
-        remedy = f"Lower {section}.micro_batch_size, or set train.gradient_checkpointing."
+    if failed.is_in_retrieval:
+        what = f"A micro-batch of {failed.micro_batch_size}"
+        setting = "train.micro_batch_size"
     else:
-        remedy = "Free some, choose a smaller model, or set train.fsdp and use several cards."
+        what = "The method's loss"
+        setting = "speak.micro_batch_size"
+    if state.is_sharded:
+        remedy = f"Lower {setting}, or set train.gradient_checkpointing."
+    else:
+        remedy = "Free some, choose a smaller model, or set train.fsdp and use several GPUs."
     return f"{what} does not fit in the device's memory. {remedy}"
 
 
 class SavedState:
-    """A method's state at the start of a step, since its `loss` may change it."""
+    """A method's state at the start of a step, kept because its `loss` may change it."""
 
     def __init__(self, method: Method) -> None:
+        """Copy the method's state, and note the version of each tensor in it."""
         self.method = method
         self.saved: State | None = None
         with suppress(AttributeError):  # state that the method's first step has yet to create

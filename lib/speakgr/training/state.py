@@ -1,4 +1,4 @@
-"""What a training run carries from one step to the next."""
+"""The state that a training run carries from one step to the next."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,19 +10,20 @@ from torch import Tensor
 from speakgr.methods import Method
 from speakgr.model import SidModel
 
-Record = dict[str, Any]  # a line of history.jsonl
+Record = dict[str, Any]  # one step's metrics, which become a line of history.jsonl
 
 
 @dataclass
 class TrainingState:
-    """Everything that a checkpoint holds. The next step is `len(history)`."""
+    """The model, optimiser and method of a run. Its next step has the index `len(history)`."""
 
     model: SidModel
     optimiser: torch.optim.Optimizer
     method: Method
     history: list[Record] = field(default_factory=list)
-    moves_frozen: bool = True  # a method's hooks may change weights that have no gradient
-    is_sharded: bool = False
+    # A hook may change weights that have no gradient, so by default a checkpoint holds them too.
+    moves_frozen: bool = True
+    is_sharded: bool = False  # by FSDP
     micro_batch_size: int | None = None  # None for the whole batch, until that does not fit
 
     @property

@@ -19,10 +19,10 @@ from speakgr.course import open_lesson
 from speakgr.errors import UserError
 from speakgr.experiment import code, fitting, reuse, run
 from speakgr.experiment.variants import resolve_variants
+from speakgr.methods import base
 from speakgr.runs import open_run
 from speakgr.runs.folder import RunFolder
 from speakgr.runs.version import VERSION
-from speakgr.training import loop
 from support import read_records
 
 CONFIG = load_config("smoke", {"device": "cpu"})
@@ -111,9 +111,9 @@ class Mine(Method):
         return {{"scale": helper.SCALE}}
 """
 TWEAK = """
-from speakgr.training import loop
-plain = loop.retrieval_loss
-loop.retrieval_loss = lambda *arguments, **options: {} * plain(*arguments, **options)
+from speakgr.methods import base
+plain = base.retrieval_loss
+base.retrieval_loss = lambda *arguments, **options: {} * plain(*arguments, **options)
 """
 
 
@@ -231,7 +231,7 @@ def test_an_objects_values_count_and_its_identity_does_not(run_cell):
 
 
 def test_a_cell_that_replaces_a_function_of_speakgr_counts(run_cell, monkeypatch):
-    monkeypatch.setattr(loop, "retrieval_loss", loop.retrieval_loss)  # so that it is put back
+    monkeypatch.setattr(base, "retrieval_loss", base.retrieval_loss)  # so that it is put back
     method = run_cell(HELPERS + METHOD)["Mine"]()
     found = [code_of(method)]
     for factor in (2, 3):

@@ -14,6 +14,7 @@ from speakgr.experiment import run
 from speakgr.experiment.dry_run import dry_run
 from speakgr.experiment.inputs import read_task
 from speakgr.measure.rankers import rank_by_prefix, rank_markov, rank_popular
+from speakgr.methods import SFT
 from speakgr.methods.batch import Batch
 from speakgr.recommending import recommend
 from speakgr.runs.recommender import as_recommender
@@ -127,7 +128,7 @@ def test_steps_that_share_a_history_give_the_gradient_of_each_alone(architecture
     pairs = zip(queries, targets.tolist(), strict=True)
     plain = -sum(plain_sid_score(retriever, *pair) for pair in pairs) / targets.numel()
     ours = gradient(
-        model, retrieval_losses(retriever, Batch("", queries, [1, 2, 3, 5, 0]), sids, 8)
+        model, retrieval_losses(retriever, Batch("", queries, [1, 2, 3, 5, 0]), sids, 8, SFT())
     )
     torch.testing.assert_close(ours, gradient(model, [plain]), atol=1e-6, rtol=0)
 

@@ -39,8 +39,8 @@ def stop_once(self, model, step, plain=Adaptive.after_update):
         signal.raise_signal(signal.SIGTERM)
     return plain(self, model, step)
 
-def run_out_once(retriever, batch, sids, size, plain=loop.retrieval_losses):
-    yield from plain(retriever, batch, sids, size)
+def run_out_once(retriever, batch, sids, size, method, plain=loop.retrieval_losses):
+    yield from plain(retriever, batch, sids, size, method)
     if name == "whole" and size > 1 and os.environ["RANK"] == "1":  # the other must not mind
         raise torch.OutOfMemoryError
 

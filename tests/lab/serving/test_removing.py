@@ -40,10 +40,11 @@ class Stopped(SpeakGR):
             raise KeyboardInterrupt
         return batch
 
-    def summed(self, model, rollouts, weights):
+    def take_rollouts(self, step):
+        rollouts = super().take_rollouts(step)
         prompts = self.context.tokenizer.batch_decode([rollout.prompt for rollout in rollouts])
         assert os.getenv("STOP") or "zyxwv" not in " ".join(prompts)
-        return super().summed(model, rollouts, weights)
+        return rollouts
 
 
 def telling(folder):

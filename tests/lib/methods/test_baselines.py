@@ -1,16 +1,13 @@
 """Each rival's rule, on a tiny model and a few steps."""
 
-import runpy
-
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from speakgr.headless.folder import notebooks_folder
-from speakgr.measure.distance import InitialSigns
 from speakgr.methods import Step
+from speakgr.model.distance import InitialSigns
 from speakgr.model.saving import load_retriever, save_retriever
 from speakgr.model.weights import move_back, shared_weights
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
@@ -23,7 +20,7 @@ from support import (
     plain_sid_score,
     without_cost,
 )
-from trainings import PROSE, SIDS, Training, flat
+from trainings import PROSE, SIDS, Training, flat, from_manual
 
 PAIR = make_pair()
 
@@ -94,7 +91,7 @@ def test_weight_decay_shrinks_matrices_by_rate_times_strength():
 def test_replay_is_cross_entropy_on_fixed_text_at_the_speak_losss_budget():
     run, step = Training("replay"), Step(0, 1, "queries")
     disturb(run.model)
-    drawn, size = run.state.method.samples.draw(step), run.model.vocabulary.text_size
+    drawn, size = run.state.method.sample_ahead(step), run.model.vocabulary.text_size
     assert [len(rollout.sample) for rollout in drawn] == [8] * 3
     assert all(run.context.tokenizer.decode(rollout.sample) in PROSE for rollout in drawn)
     logits = [own_logits(run.model.lm, r.prompt + r.sample)[-9:-1, :size] for r in drawn]
@@ -103,12 +100,12 @@ def test_replay_is_cross_entropy_on_fixed_text_at_the_speak_losss_budget():
 
 
 def test_the_example_method_takes_the_reverse_kl():
-    method = runpy.run_path(str(notebooks_folder() / "reverse_kl.py"))["ReverseKL"]()
+    method = from_manual("ReverseKL")()
     teacher, retriever = make_pair()
     disturb(retriever.model, 0.1)
     method.prepare(make_context(teacher, retriever))
     step, size, terms = Step(0, 1, "queries"), teacher.vocabulary.text_size, []
-    for rollout in method.samples.draw(step):
+    for rollout in method.sample_ahead(step):
         ids, start = rollout.prompt + rollout.sample, len(rollout.prompt) - 1
         p, q = (
             own_logits(m.lm, ids)[start:-1, :size].softmax(1) for m in (teacher, retriever.model)

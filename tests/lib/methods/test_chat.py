@@ -4,14 +4,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from speakgr.config import load_config
-from speakgr.errors import UserError
-from speakgr.experiment import run
 from speakgr.methods import Step
 from speakgr.methods.batch import Batch
 from speakgr.methods.chat import MARGIN, RIDGE, Chat, fit_switch
 from speakgr.model.conversing import with_switch
-from speakgr.model.pretrained import load_pretrained
 from speakgr.training.loop import start_training, take_step
 from speakgr.utils.prompts import Question, bundled_turns, reading_turn
 from support import make_context, make_pair, own_logits
@@ -69,20 +65,6 @@ def test_no_step_moves_the_switch():
 def test_the_turns_that_measure_the_switch_do_not_teach_it():
     taught = {t.casefold() for kind in ("other", "questions") for t in bundled_turns(kind)}
     assert not taught & set(map(str.casefold, bundled_turns("held-out")))
-
-
-def test_what_cannot_converse_is_refused_before_any_method_trains(tmp_path):
-    lm, tokenizer = load_pretrained("tiny")
-    tokenizer.chat_template = None
-    for part in (lm, tokenizer):
-        part.save_pretrained(tmp_path / "plain")
-    for settings, message in [
-        ({"model.name": str(tmp_path / "plain")}, "needs a chat template"),
-        ({"data.source": "sample-shop"}, "not histories"),
-    ]:
-        with pytest.raises(UserError, match=message):
-            run(load_config("smoke", settings), tmp_path / "run", ["sft", "chat"])
-    assert not (tmp_path / "run").exists()
 
 
 def test_chat_pulls_as_hard_as_its_budget_asks():

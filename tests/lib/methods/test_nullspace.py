@@ -1,9 +1,7 @@
 import pytest
 import torch
 
-from speakgr.config import load_config
 from speakgr.errors import UserError
-from speakgr.experiment.variants import resolve_variants
 from speakgr.methods import Step
 from speakgr.model.spectrum import decompose, mlp_outputs, second_moments
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
@@ -40,7 +38,7 @@ def test_steps_follow_the_formula_and_only_mlp_outputs_and_sid_rows_move(archite
     original, change, first, second = weight.detach().clone(), 0, 0, 0
     for count, share in enumerate([0.5, 1, 2 / 3], start=1):
         plain.model.load_state_dict(fast.model.state_dict())
-        [loss] = retrieval_losses(plain.retriever, BATCH, SIDS, 3)
+        [loss] = retrieval_losses(plain.retriever, BATCH, SIDS, 3, plain.state.method)
         rotated = torch.autograd.grad(loss, weight)[0] @ basis
         first, second = 0.9 * first + 0.1 * rotated, 0.999 * second + 0.001 * rotated**2
         adam = first / (1 - 0.9**count) / ((second / (1 - 0.999**count)).sqrt() + 1e-8)
@@ -68,12 +66,12 @@ def test_what_cannot_work_is_refused_with_the_reason():
     with pytest.raises(UserError, match=r"mlp\.down_proj.*GPT2LMHeadModel"):
         Training("nullspace", "gpt2")
     with pytest.raises(UserError, match="undo a merge"):
-        resolve_variants(["orbit+nullspace"], load_config("smoke"))
+        Training("orbit+nullspace")
 
 
 def test_rotating_in_bfloat16_gives_nearly_the_same_change():
     exact, rounded = Training("nullspace"), Training("nullspace")
-    rounded.state.optimiser.rotate_in = torch.bfloat16
+    rounded.state.optimiser.rotation_dtype = torch.bfloat16
     error = (rounded.take(4).change() - exact.take(4).change()).norm() / exact.change().norm()
     assert 0 < error < 0.1
 

@@ -1,24 +1,19 @@
-"""What a user's method can do: every hook, settings of its own, and company."""
+"""What a user's method can do: use the optimiser's and the batch's hooks, and be combined."""
 
-import shutil
 from dataclasses import dataclass, replace
 
 import pytest
 import torch
 
-from speakgr.config import load_config
 from speakgr.errors import UserError
-from speakgr.experiment import run
-from speakgr.experiment.variants import resolve_variants
 from speakgr.methods import Batch, Method
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import retrieval_losses, start_training, train
-from speakgr.utils.files import read_json
-from support import gradient, make_context, make_pair, read_records
+from support import gradient, make_context, make_pair
+from trainings import make_method
 
 SIDS = torch.tensor([[0, 1, 2], [3, 1, 0], [2, 2, 2]])
 BATCH = Batch("queries", ["bees", "how tides turn", "glass"], [0, 1, 2])
-CONFIG = load_config("smoke", {"device": "cpu"})
 STEADY = {"warmup_steps": 0, "decay_share": 0, "sid_lr_scale": 1}
 
 
@@ -26,7 +21,7 @@ def trained(request, steps, checkpoint=None, resume=False, **settings):
     """With a `checkpoint`, it is saved after the second step, or else resumed from."""
     teacher, retriever = make_pair()
     context = make_context(teacher, retriever, train=STEADY | settings, orbit={"tau": 0.01})
-    state = start_training(resolve_variants([request], context.config)[0].method, context)
+    state = start_training(make_method(request), context)
     if resume:
         load_checkpoint(state, checkpoint)
 
@@ -58,7 +53,7 @@ class Scaled(Method):
 
 def test_an_own_optimiser_steps_at_its_own_rate_on_gradients_changed_before_the_clip():
     _, plain = make_pair()
-    slope = gradient(plain.model, retrieval_losses(plain, BATCH, SIDS, 8))
+    slope = gradient(plain.model, retrieval_losses(plain, BATCH, SIDS, 8, Method()))
     state = trained((Descent(), Scaled(-100)), 1, max_grad_norm=2)
     assert state.history[0]["grad_norm"] == pytest.approx(100 * float(slope.norm()), rel=1e-4)
     torch.testing.assert_close(
@@ -89,7 +84,7 @@ def test_an_example_of_weight_two_counts_as_two_and_one_of_zero_as_none(size):
     _, retriever = make_pair()
     repeated = Batch("queries", ["bees", "bees", "glass"], [0, 0, 2])
     weighted, plain = (
-        gradient(retriever.model, retrieval_losses(retriever, batch, SIDS, size))
+        gradient(retriever.model, retrieval_losses(retriever, batch, SIDS, size, Method()))
         for batch in (replace(BATCH, weights=[2, 0, 1]), repeated)
     )
     torch.testing.assert_close(weighted, plain)
@@ -101,7 +96,7 @@ def test_the_loop_trains_on_the_edited_batch():
             return Batch(batch.stage, [*batch.queries, "hives"], [*batch.documents, 0])
 
     longer = Batch("queries", [*BATCH.queries, "hives"], [0, 1, 2, 0])
-    [expected] = retrieval_losses(make_pair()[1], longer, SIDS, 8)
+    [expected] = retrieval_losses(make_pair()[1], longer, SIDS, 8, Method())
     assert trained(More(), 1).history[0]["loss"] == pytest.approx(expected.item())
     with pytest.raises(UserError, match="3 queries, 3 documents and 2 weights"):
         replace(BATCH, weights=[1, 1])
@@ -125,76 +120,9 @@ def test_combined_methods_each_do_their_part_and_resume(name, tmp_path):
         ("speakgr+adaptive", "each adds the loss"),
         ("soup+orbit", "each decides when to merge"),
         ("speakgr+gated_lora", "GatedLora and SpeakGR .* nothing can drift"),
-        ("lora+spekgr", "no method 'spekgr'"),
-        ("lora+", "no method 'lora\\+'"),
-        ("orbit+speakgr@fsdp=true", "needs whole weights"),
         ((Descent(), Descent()), "each brings an optimiser"),
     ],
 )
 def test_a_pair_that_cannot_work_is_refused_with_the_reason(request_, reason):
     with pytest.raises(UserError, match=reason):
         trained(request_, 1)
-
-
-def test_a_setting_goes_to_whichever_part_has_it():
-    [variant] = resolve_variants(["lora+speakgr@rank=3@weight=2@train.lr=1e+0"], CONFIG)
-    config = variant.config
-    assert (config.lora.rank, config.speak.weight, config.train.lr) == (3, 2, 1)
-
-
-@pytest.fixture
-def file(tmp_path):
-    path = tmp_path / "c++" / "my@home.py"
-    path.parent.mkdir()
-    path.write_text(
-        "from speakgr.methods import Method\n"
-        "class Mine(Method):\n"
-        "    def __init__(self, strength=1, lr: float = 0.5):\n"
-        "        self.strength, self.lr = strength, lr\n"
-        "    def after_update(self, model, step):\n"
-        "        return {'strength': self.strength}\n"
-    )
-    return path
-
-
-def test_a_class_in_a_file_takes_its_settings_after_those_of_the_config(file, caplog):
-    [variant] = resolve_variants([f"lora+{file}:Mine@strength=0.3@Mine.lr=2@lr=0.25"], CONFIG)
-    assert variant.name == "lora+Mine@strength=0.3@Mine.lr=2@lr=0.25"
-    assert vars(variant.method.parts[1]) == {"strength": 0.3, "lr": 2}
-    assert variant.config.lora.lr == 0.25 and "write @Mine.lr=" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("setting", "message"),
-    [("strength=high", "Mine.strength is 'high'"), ("strenght=1", "It has .*Mine.strength")],
-)
-def test_a_wrong_setting_of_its_own_is_named(file, setting, message):
-    with pytest.raises(UserError, match=message):
-        resolve_variants([f"{file}:Mine@{setting}"], CONFIG)
-
-
-def test_objects_are_named_by_their_settings_only_where_they_must_be():
-    def names(*requests):
-        return [variant.name for variant in resolve_variants(requests, CONFIG)]
-
-    assert names(Scaled(0.1), Scaled(0.3)) == ["Scaled@strength=0.1", "Scaled@strength=0.3"]
-    assert names(Scaled(0.1), "sft") == ["Scaled", "sft"]
-    with pytest.raises(UserError, match="occurs twice"):
-        names(Scaled(0.1), Scaled(0.1))
-
-
-def test_own_settings_and_seeds_give_rows_of_their_own_in_one_run(smoke_run, tmp_path, file):
-    folder = shutil.copytree(smoke_run, tmp_path / "run")
-    run(CONFIG, folder, ["sft@seed=1", "sft@seed=0"])
-    found = run(CONFIG, folder, [f"{file}:Mine@strength=0.3@seed=1"])
-    assert run(CONFIG, folder, ["sft"]) == found  # the others are checked, though not asked for
-    rows, mine = {row["method"]: row for row in found}, "Mine@strength=0.3@seed=1"
-    assert rows["sft@seed=0"]["fkl"] == rows["sft"]["fkl"] != rows["sft@seed=1"]["fkl"]
-    assert rows[mine]["fkl"] == rows["sft@seed=1"]["fkl"]
-    assert [rows[name]["versus_sft"]["method"] for name in (mine, "speakgr")] == [
-        "sft@seed=1",
-        "sft",
-    ]
-    assert read_records(folder / mine / "history.jsonl")[0]["strength"] == 0.3
-    for name in ("sids.json", "splits.json"):
-        assert read_json(folder / name) == read_json(smoke_run / name)

@@ -39,7 +39,7 @@ def take_step(method, student, index, stage="queries", total=7):
 def test_micro_batches_of_1_and_7_tokens_give_the_plain_gradient(architecture, micro_batch_size):
     settings = {"prompts": 2, "weight": 0.5, "micro_batch_size": micro_batch_size}
     method, teacher, student = prepared(SpeakGR(), architecture, speak=settings)
-    method.samples.pending = list(ROLLOUTS)
+    method.pending = list(ROLLOUTS)
     ours = gradient(student, method.loss(student, Step(0, 1, "queries")))
 
     parts = [
@@ -53,7 +53,7 @@ def test_micro_batches_of_1_and_7_tokens_give_the_plain_gradient(architecture, m
 
 def test_with_all_positions_the_prompts_count_too():
     method, teacher, student = prepared(SpeakGR(), speak={"prompts": 2, "positions": "all"})
-    method.samples.pending = list(ROLLOUTS)
+    method.pending = list(ROLLOUTS)
     plain = torch.cat([plain_kl(teacher, student, r.prompt + r.sample)[:-1] for r in ROLLOUTS])
     assert take_step(method, student, 0)["loss"] == pytest.approx(plain.mean().item(), abs=1e-6)
 
@@ -71,7 +71,7 @@ def test_samples_are_drawn_ahead_used_once_and_never_past_the_end(every, waiting
     found = []
     for index in range(7):
         take_step(method, student, index)
-        found.append(len(method.samples.pending))
+        found.append(len(method.pending))
     assert found == waiting
 
 
@@ -79,7 +79,7 @@ def test_the_samples_are_the_students_and_not_the_teachers():
     method, _, student = prepared(SpeakGR(), speak={"top_k": 1})
     torch.nn.init.zeros_(student.lm.model.norm.weight)  # every logit ties, so one token repeats
     take_step(method, student, 0)
-    assert len({token for rollout in method.samples.pending for token in rollout.sample}) == 1
+    assert len({token for rollout in method.pending for token in rollout.sample}) == 1
 
 
 def test_each_step_trains_with_the_weight_that_the_step_before_decided():
@@ -128,7 +128,7 @@ class MostUncertain(SpeakGR):
 def test_positions_are_weighted_over_the_whole_step(micro_batch_size):
     settings = {"prompts": 2, "micro_batch_size": micro_batch_size}
     method, teacher, student = prepared(MostUncertain(), speak=settings)
-    method.samples.pending = list(ROLLOUTS)
+    method.pending = list(ROLLOUTS)
     ours = gradient(student, method.loss(student, Step(0, 1, "queries")))
 
     kl, entropy, size = [], [], teacher.vocabulary.text_size

@@ -1,12 +1,10 @@
 import pytest
 import torch
 
-from speakgr.config import load_config
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.methods import SFT, Method, SpeakGR, Step
 from speakgr.methods.batch import Batch
-from speakgr.settings import TrainSettings
 from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import (
     _first_micro_batch,
@@ -44,20 +42,15 @@ def plain_loss(retriever):
 def test_micro_batches_of_7_and_1_give_the_plain_gradient_of_8(architecture, size):
     _, retriever = make_pair(architecture, spare=20)
     model = retriever.model
-    ours = gradient(model, retrieval_losses(retriever, BATCH, SIDS, size))
+    ours = gradient(model, retrieval_losses(retriever, BATCH, SIDS, size, SFT()))
     torch.testing.assert_close(ours, gradient(model, [plain_loss(retriever)]), atol=1e-6, rtol=0)
     assert ours.abs().max() > 1e-3
 
 
-def test_orbits_schedule_worked_by_hand():
-    settings = load_config("orbit").train
-    steps = (Step(taken - 1, 50_000, "histories") for taken in (5000, 10_000, 25_000, 45_000))
-    rates = [settings.lr * schedule(step, settings) for step in steps]
-    assert rates == pytest.approx([0.01, 0.02, (0.02 + 1e-5) / 2, 1e-5])
-
-
 def test_the_schedule_worked_by_hand():
-    settings = TrainSettings(warmup_steps=2, decay_share=0.5)
+    settings = make_context(
+        *make_pair(), train={"warmup_steps": 2, "decay_share": 0.5}
+    ).config.train
     shares = [schedule(Step(index, 8, "queries"), settings) for index in range(8)]
     assert shares == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
 

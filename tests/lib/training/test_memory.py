@@ -1,6 +1,8 @@
 """A step that runs out of memory must end where one does that has room."""
 
+import gc
 import random
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -78,6 +80,28 @@ def test_the_retrieval_loss_goes_on_in_smaller_micro_batches():
         trained(SpeakGR(), room_for_examples(0))
 
 
+def test_a_failed_attempt_has_freed_its_tensors_when_the_next_begins():
+    failed = []
+    alive = []
+
+    def cramp(state):
+        def limit(model, arguments, logits):
+            alive.extend(reference for reference in failed if reference() is not None)
+            if arguments[1] == "retrieve" and len(logits) > 1:
+                logits = logits + fail_halfway_back(model)
+                failed.append(weakref.ref(logits))
+            return logits
+
+        state.model.register_forward_hook(limit)
+
+    gc.disable()
+    try:
+        trained(SpeakGR(), cramp)
+    finally:
+        gc.enable()
+    assert len(failed) == 2 and alive == []
+
+
 @pytest.mark.parametrize("kind", [SpeakGR, Adaptive, Replay])
 @pytest.mark.parametrize("where", ["forward", "backward"])
 @pytest.mark.parametrize("first_call", [0, 1])
@@ -90,13 +114,18 @@ def test_the_speak_loss_goes_on_with_the_same_samples_and_lambda(kind, where, fi
             self.calls = 0
             self.scored = []
 
-        def summed(self, model, rollouts, weights):
-            term = super().summed(model, rollouts, weights)
-            self.calls += 1
-            if self.calls > first_call and len(rollouts) > self.most:
-                return term + (run_out() if where == "forward" else fail_halfway_back(model))
-            self.scored += rollouts
-            return term
+        def micro_batches(self, step):
+            for batch in super().micro_batches(step):
+                self.rollouts = batch.rollouts
+                yield batch
+
+        def loss(self, model, step):
+            for term in super().loss(model, step):
+                self.calls += 1
+                if self.calls > first_call and len(self.rollouts) > self.most:
+                    yield term + (run_out() if where == "forward" else fail_halfway_back(model))
+                self.scored += self.rollouts
+                yield term
 
     cramped, roomy = trained(Watched(1)), trained(Watched(3))
     assert_alike(cramped, roomy)
