@@ -1,4 +1,4 @@
-"""`speakgr add`: new or changed documents join a trained retriever, in a new run folder."""
+"""Add new or changed documents to a trained retriever, in a new run folder (`speakgr add`)."""
 
 import logging
 import operator
@@ -30,7 +30,7 @@ from speakgr.experiment.inputs import (
 )
 from speakgr.experiment.pipeline import Recipe, complete
 from speakgr.experiment.tasks import Task
-from speakgr.experiment.variants import resolve_variants
+from speakgr.experiment.variants import resolve_variants, to_train
 from speakgr.measure.intervals import bootstrap
 from speakgr.measure.retrieval import PerQuery, summarise
 from speakgr.methods import Method
@@ -63,12 +63,14 @@ UNSET = (
     "data.max_documents", "data.queries", "data.judgments", "pseudo_queries.file",
     "sids.file", "sids.embeddings", "train.steps",
 )  # fmt: skip
+# These replace the parent's values, unless the user sets them.
 BRIEF = {
     "device": "auto",
     "train.min_steps": 20,
     "train.warmup_steps": 4,
     "evaluation.snapshots": [],
 }
+# These are part of the trained model, so the user cannot change them.
 FROZEN = (
     "sids.embedder", "sids.levels", "sids.codes", "model.query_template", "model.chat",
     "lora.rank", "lora.alpha", "crn.rank", "crn.gate", "sids.document_prompt",
@@ -85,6 +87,7 @@ class Sources:
 
     @classmethod
     def read(cls, run: RunFolder, documents: Iterable[str]) -> Self:
+        """Return a run's sources. Without `sources.json`, all `documents` are from its own."""
         if run.has(SOURCES_FILE):
             with intact(run.folder / SOURCES_FILE):
                 saved = run.read(SOURCES_FILE)
@@ -94,12 +97,14 @@ class Sources:
         return cls({upgrade.source_name(run, path): path} if path else {}, list(documents))
 
     def write(self, folder: Path) -> None:
+        """Write `sources.json` into a run folder."""
         places = {key: ways_to(path, folder) for key, path in self.paths.items()}
         write_json(folder / SOURCES_FILE, {"paths": places, "run_ids": self.run_ids})
 
     def follow(self, given: Path, offered: Container[str], new: Sequence[str]) -> list[str]:
-        """Take in that `given` holds the documents `offered`, and return those that it has lost.
+        """Record a source's documents, and return the ids that have left it.
 
+        The source is at `given`. It holds the ids `offered`, of which `new` are new or changed.
         Only the run's own source loses any: another may be an inbox, which is emptied after use.
         """
         self.paths[str(given)] = given
@@ -121,18 +126,27 @@ def add_documents(
     method: str | Method | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> JsonObject:
-    """Train on from `run`, which stays as it is, and return what `out/added.json` holds."""
+    """Continue training `run` on new documents, and return what `out/added.json` holds.
+
+    The new run goes into `out`, and `run` stays as it is.
+    """
     parent = RunFolder(run)
     folder = Path(out)
     if parent.folder.resolve() == folder.resolve():
         raise UserError(f"{folder} is the run to add to, and stays as it is. Choose another --out.")
     reading = _reading_settings(parent, RunFolder(folder))
     config = _settings(parent, str(documents), reading | flatten(overrides or {}))
-    [variant] = resolve_variants([method or parent.choose_method()], config, parent.folder)
+    request = method or parent.choose_method()
+    if not to_train([request], parent.folder):
+        raise UserError(
+            f"{request} is your own method, and its name alone cannot train it on more documents. "
+            "Give its file, as in --method my_loss.py:MyLoss."
+        )
+    [variant] = resolve_variants([request], config, parent.folder)
     if not variant.method.trains_on or {MERGES, FOLDS_ADAPTER} <= set(variant.method.roles):
         raise UserError(
-            f"{variant.name} cannot train on: its merges would undo part of what it has already "
-            "learnt. Choose another --method, or train again on all the documents."
+            f"{variant.name} cannot train on more documents: its merges would undo part of what it "
+            "has already learnt. Choose another --method, or train again on all the documents."
         )
     start = parent.folder / parent.choose_method(variant.name)
     old, new, sources = _old_and_new(parent, config)
@@ -140,7 +154,8 @@ def add_documents(
     whole = _without_shown_queries(merge(old, new), old, new, parent.folder)
     erased = read_removed(folder)  # if `out` was begun before, and has lost some documents since
     sums = data_checksums(whole, given)
-    learnt = [*old.given_pseudo_queries, *new.given_pseudo_queries]  # which no search may score
+    # The model has trained on all of these, so no held-out sentence that they show may be scored.
+    learnt = [*old.given_pseudo_queries, *new.given_pseudo_queries]
     whole = replace(whole, given_pseudo_queries=learnt)
     whole = without(whole, erased)
     if holds_out_other_text(folder, sums):
@@ -155,10 +170,12 @@ def add_documents(
             f"{config.model.name} is not the model that {run} began from. Set model.name."
         )
     before = parent.measures(variant.name)
-    # As they are stored, since they identify the parent's model whichever of them are shown.
+    # These scores identify the parent's model. They are read as stored, since `measures` may leave
+    # some out.
     stored_items = parent.read(f"{variant.name}/{MEASURES_FILE}")["items"]
 
     def index() -> None:
+        """Write the new run's removed documents, its sources and its SIDs."""
         removed = read_removed(parent.folder).items()
         still_removed = {id_: sum_ for id_, sum_ in removed if id_ not in new.corpus.documents}
         write_json(folder / ERASED, list(still_removed))  # the student starts without them
@@ -192,7 +209,7 @@ def add_documents(
 
 
 def _old_and_new(parent: RunFolder, config: Config) -> tuple[Collection, Collection, Sources]:
-    """What stays of the parent's documents, what joins them, and where all of them came from.
+    """Return the parent's documents that stay, those that join them, and the sources of both.
 
     A replaced document's queries go with it, since they may no longer be true of it.
     """
@@ -262,6 +279,7 @@ def _reading_settings(parent: RunFolder, out: RunFolder) -> FlatSettings:
 
 
 def _settings(parent: RunFolder, documents: str, overrides: FlatSettings) -> Config:
+    """Return the new run's config: the parent's, with a brief schedule and the `overrides`."""
     processes.require_one("speakgr add")
     if frozen := [key for key in overrides if key in FROZEN]:
         raise UserError(
@@ -282,20 +300,22 @@ def _settings(parent: RunFolder, documents: str, overrides: FlatSettings) -> Con
 def _check_room(
     parent: Path, old: Collection, new: Collection, config: Config
 ) -> np.ndarray | None:
-    """Refuses new passages that the model has no SIDs for. Returns the rows that the user gave."""
+    """Refuse new passages that the model has no SIDs for. Return any given SIDs or embeddings."""
     settings = config.sids
     given = read_given_rows(config, list(new.corpus.documents))
     if settings.file and given is not None:
         if given.shape[1] != settings.levels or given.max() >= settings.codes:
             raise UserError(
                 f"sids.file: {parent} has {settings.levels} levels of {settings.codes} codes. "
-                "Keep to those."
+                "Give the new documents SIDs of those levels and codes."
             )
         return given
-    if given is not None and given.shape[1] != (width := len(load_quantiser(parent).mean)):
-        raise UserError(
-            f"sids.embeddings: {parent} was given {width} dimensions. Use that embedder."
-        )
+    if given is not None:
+        width = len(load_quantiser(parent).mean)
+        if given.shape[1] != width:
+            raise UserError(
+                f"sids.embeddings: {parent} was given {width} dimensions. Use that embedder."
+            )
     count = len(old.passages) + len(new.passages)
     space = settings.codes**settings.levels
     if count > space:
@@ -307,7 +327,7 @@ def _check_room(
 
 
 def _write_index(inputs: Inputs, old: Search, folder: Path) -> None:
-    """The old passages come first, and keep their SIDs and vectors."""
+    """Write the new run's SIDs and vectors. The old passages come first, and keep theirs."""
     collection = inputs.collection
     settings = inputs.config.sids
     given = inputs.given_rows
@@ -331,13 +351,16 @@ def _write_index(inputs: Inputs, old: Search, folder: Path) -> None:
 def _batches(
     inputs: Inputs, old: Collection, new: Collection, folder: Path, config: Config
 ) -> Batches:
-    """All the new examples, and at each stage as many old ones, so that those are not forgotten."""
+    """Return batches of all the new examples and, at each stage, as many old ones.
+
+    Rehearsing the old examples keeps the model from forgetting their documents.
+    """
     rng = random.Random(config.seed)
     texts = inputs.collection.taught_texts
     make = Task(config, inputs.collection).pseudo_queries_for
-    fresh = new.pseudo_queries_by_passage or list(
-        make({id_: texts[id_] for id_ in new.texts}, folder)
-    )
+    fresh = new.pseudo_queries_by_passage
+    if not fresh:
+        fresh = list(make({id_: texts[id_] for id_ in new.texts}, folder))
     rehearsed = rng.sample(list(old.texts), min(len(fresh), len(old.texts)))
     pseudo_queries = [*fresh, *make({id_: texts[id_] for id_ in rehearsed}, folder)]
     words = config.train.document_words
@@ -363,11 +386,10 @@ def _compare(part: Collection, whole: Collection, before: PerQuery, after: PerQu
         "pseudo_queries": has_pseudo_queries(list(own.values())),
     }
     if own:
-        before, after = (
-            {measure: [items[measure][at] for at in own] for measure in before}
-            for items in (before, after)
+        own_before = {metric: [before[metric][at] for at in own] for metric in before}
+        own_after = {metric: [after[metric][at] for at in own] for metric in before}
+        found |= {"before": summarise(own_before), "after": summarise(own_after)}
+        found["mrr@10_change_interval"] = bootstrap(
+            operator.sub, own_after["mrr@10"], own_before["mrr@10"]
         )
-        found |= {"before": summarise(before), "after": summarise(after)}
-        pairs = after["mrr@10"], before["mrr@10"]
-        found["mrr@10_change_interval"] = bootstrap(operator.sub, *pairs)
     return found

@@ -1,4 +1,4 @@
-"""The next items for a history, or for many, from a trained recommender."""
+"""Recommend the next items for one history, or for many, with a trained recommender."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ from speakgr.utils.spans import snippet
 
 @dataclass(frozen=True)
 class Suggestion:
+    """A recommended item."""
+
     id: str
     score: float  # the log-probability of its SID
     snippet: str
@@ -32,7 +34,10 @@ def recommend(
     *,
     unseen: bool = False,
 ) -> list[Suggestion]:
-    """history: item ids, oldest first. An item of it may come again, unless `unseen` is set."""
+    """Return the `k` most likely next items after `history`, a list of item ids, oldest first.
+
+    An item of the history may be recommended again, unless `unseen` is set.
+    """
     items = [history] if isinstance(history, str) else history
     return recommend_many(run, {user: items}, k, method, device, unseen=unseen)[user]
 
@@ -46,7 +51,7 @@ def recommend_many(
     *,
     unseen: bool = False,
 ) -> dict[str, list[Suggestion]]:
-    """For each user, with the model loaded once."""
+    """Return what `recommend` would for each user's history, loading the model only once."""
     folder = Path(run)
     opened = RunFolder(folder, device)
     opened.require_task("recommendation")
@@ -54,7 +59,7 @@ def recommend_many(
     config = serving_config(opened)
     search = Search(folder, config, read_stored(folder, with_queries=False))
     texts = search.collection.texts
-    asked = {user: [*map(str, items)] for user, items in histories.items()}
+    asked = {user: [str(item) for item in items] for user, items in histories.items()}
     check_k(k)
     for user, items in asked.items():
         whose = f" of {user!r}" if user else ""
@@ -74,11 +79,11 @@ def recommend_many(
     queries = [as_query(user, items[-latest:]) for user, items in asked.items()]
     seen = {user: set(items if unseen else ()) for user, items in asked.items()}
     depth = k + max(map(len, seen.values()), default=0)
-    return {
-        user: [
+    suggestions = {}
+    for user, found in zip(asked, search.best(recommender, queries, depth), strict=True):
+        allowed = [match for match in found if match.document not in seen[user]]
+        suggestions[user] = [
             Suggestion(one.document, one.score, snippet(texts[one.document], SNIPPET_CHARACTERS))
-            for one in found
-            if one.document not in seen[user]
-        ][:k]
-        for user, found in zip(asked, search.best(recommender, queries, depth), strict=True)
-    }
+            for one in allowed[:k]
+        ]
+    return suggestions

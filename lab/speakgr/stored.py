@@ -1,4 +1,7 @@
-"""The corpus as a run folder keeps it, so that the run does not need its source again."""
+"""Keep the corpus in the run folder, and erase documents from it.
+
+A run therefore never needs its source again.
+"""
 
 import json
 import logging
@@ -55,7 +58,10 @@ log = logging.getLogger(__name__)
 
 
 def write_collection(folder: Path, collection: Collection) -> None:
-    """The documents come last, so that an erasure which stops halfway is seen to be unfinished."""
+    """Write the collection's queries, passages and documents into a run folder.
+
+    The documents come last, so that an erasure which stops halfway is seen to be unfinished.
+    """
     corpus = collection.corpus
     tests = collection.splits.test
     write_queries(folder, collection)
@@ -70,6 +76,7 @@ def write_collection(folder: Path, collection: Collection) -> None:
 
 
 def write_queries(folder: Path, collection: Collection) -> None:
+    """Write the splits, the queries with their judgments, and any given pseudo-queries."""
     corpus = collection.corpus
     splits = collection.splits
     files.write_json(folder / SPLITS_FILE, asdict(splits))
@@ -89,12 +96,13 @@ def write_queries(folder: Path, collection: Collection) -> None:
 
 
 def read_stored(folder: Path, *, with_queries: bool = True) -> Collection:
-    """The run's collection, less the documents that have been removed."""
+    """Return the run's collection, without the documents that have been removed."""
     removed = read_removed(folder)
     return without(_read_collection(folder, removed, with_queries), removed)
 
 
 def _read_collection(folder: Path, removed: Checksums, with_queries: bool) -> Collection:
+    """Return the collection as stored, with any removed documents that are not yet erased."""
     run = RunFolder(folder)
     corpus = Corpus()
     with intact(folder / DOCUMENTS):
@@ -112,14 +120,17 @@ def _read_collection(folder: Path, removed: Checksums, with_queries: bool) -> Co
         splits = Splits([], [], upgrade.add_test_queries(run, corpus))
     with intact(folder / PASSAGES):
         passages = [Passage(**record) for record in upgrade.passages(run, corpus)]
-        if ({passage.document for passage in passages} ^ corpus.documents.keys()) - removed.keys():
+        unmatched = {passage.document for passage in passages} ^ corpus.documents.keys()
+        if unmatched - removed.keys():  # an unfinished erasure may have left a removed one
             raise ValueError("its passages are not those of the documents")
-    with intact(given := folder / GIVEN_PSEUDO_QUERIES):
-        pseudo_queries = list(StoredExamples(given)) if with_queries and given.exists() else []
+    path = folder / GIVEN_PSEUDO_QUERIES
+    with intact(path):
+        pseudo_queries = list(StoredExamples(path)) if with_queries and path.exists() else []
     return Collection(corpus, splits, passages, pseudo_queries)
 
 
 def _read_queries(folder: Path, corpus: Corpus) -> Splits:
+    """Add the stored queries and judgments to `corpus`, and return their splits."""
     with intact(folder / SPLITS_FILE):
         splits = Splits(**files.read_json(folder / SPLITS_FILE))
     with intact(folder / QUERIES):
@@ -132,7 +143,7 @@ def _read_queries(folder: Path, corpus: Corpus) -> Splits:
 
 
 def read_vectors(folder: Path, collection: Collection) -> "tuple[Tensor, dict[str, Tensor]]":
-    """The passages' vectors (passages, dimensions), and the held-out queries' by their text."""
+    """Return the passages' vectors (passages, dimensions), and the held-out queries' by text."""
     path = folder / EMBEDDINGS_FILE
     vectors, header = files.read_tensors(path)
     with intact(path):
@@ -149,7 +160,10 @@ def read_vectors(folder: Path, collection: Collection) -> "tuple[Tensor, dict[st
 
 
 def without(collection: Collection, documents: Iterable[str]) -> Collection:
-    """Less these documents, their passages, and the queries that are them or find only them."""
+    """Return the collection without these documents and their passages.
+
+    A query goes too if it is one of those documents, or if no other document is relevant to it.
+    """
     whole = collection.corpus
     if not (gone := whole.documents.keys() & documents):
         return collection
@@ -167,7 +181,7 @@ def without(collection: Collection, documents: Iterable[str]) -> Collection:
 
 
 def read_removed(folder: Path) -> Checksums:
-    """The checksum of each removed document's text, by which `add` knows it again."""
+    """Return the checksum of each removed document's text, by which `add` recognises it."""
     path = folder / REMOVED_FILE
     with intact(path):
         return dict(files.read_json(path).items()) if path.exists() else {}
@@ -230,10 +244,12 @@ def unerased(folder: Path) -> set[str]:
     """Return the removed documents whose words the run's SID embeddings still hold."""
     path = folder / ERASED
     with intact(path, AGAIN):
-        return read_removed(folder).keys() - (files.read_json(path) if path.exists() else [])
+        erased = files.read_json(path) if path.exists() else []
+        return read_removed(folder).keys() - erased
 
 
 def _erase_weights(folder: Path, kept: Collection) -> None:
+    """Erase the removed documents from the models and checkpoints, and record that it is done."""
     from speakgr.runs.erasing import erase_from_weights
 
     run = RunFolder(folder)
@@ -298,7 +314,7 @@ def _with_sids(run: RunFolder, texts: Texts) -> "Passages":
 
 
 def _erase_vectors(folder: Path, kept: Collection) -> None:
-    """Much of a text can be read back from its vector."""
+    """Keep only the vectors of `kept`, since much of a text can be read back from its vector."""
     import torch
 
     documents, known = read_vectors(folder, kept)

@@ -1,4 +1,4 @@
-"""Checksums of whole modules, and of those of speakgr that can change a result.
+"""Take checksums of whole modules, and of the modules of speakgr that can change a result.
 
 They are taken of syntax trees, so comments, docstrings, annotations, layout and Python's version
 play no part.
@@ -81,7 +81,8 @@ def first_line(code: CodeType) -> int:
     linecache.checkcache(file)
     source = "".join(linecache.getlines(file))
     entry: tuple = linecache.cache.get(file, (0, None))  # a size and a time, which a cell lacks
-    if (entry[1] or 0) <= STARTED:
+    modified = entry[1] or 0
+    if modified <= STARTED:
         return code.co_firstlineno
     running = instructions(code)
     lines = [line for line, compiled in _compiled(source, file) if compiled == running]
@@ -101,6 +102,7 @@ def instructions(code: CodeType) -> list[tuple[str, str]]:
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object, and those of all the functions and classes within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -109,6 +111,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 @cache
 def _compiled(source: str, file: str) -> list[tuple[int, list[tuple[str, str]]]]:
+    """Return the first line and the instructions of each function in a module's source."""
     module = compile(source, file, "exec", dont_inherit=True)
     return [(code.co_firstlineno, instructions(code)) for code in _nested(module)]
 
@@ -130,6 +133,7 @@ def tree_checksum(tree: ast.AST) -> str:
 
 
 def _names(tree: ast.AST) -> set[str]:
+    """Return the names of all the variables that a syntax tree reads or writes."""
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
@@ -147,6 +151,7 @@ class _WithoutAnnotations(ast.NodeTransformer):
         return ast.Assign([node.target], node.value) if node.value else None
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        """Keep the names of a class's fields, by listing them among its bases."""
         fields = []
         for line in node.body:
             if isinstance(line, ast.AnnAssign):

@@ -1,4 +1,4 @@
-"""`speakgr run --dry-run`: what a run would take, worked out from shapes and counts alone."""
+"""Estimate what a run would take from shapes and counts alone (`speakgr run --dry-run`)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from speakgr.data.readers.sources import named_to_fetch
 from speakgr.data.stages import STAGES, stage_steps
 from speakgr.errors import GATED, loading, refuse_missing_folder
 from speakgr.experiment.inputs import read_task
-from speakgr.experiment.variants import Request, Variant, resolve_variants
+from speakgr.experiment.variants import Request, Variant, resolve_variants, row_names, to_train
 from speakgr.measure.machine import in_bfloat16
 from speakgr.methods.base import SPEAKS
 from speakgr.model.pretrained import load_pretrained
@@ -56,6 +56,8 @@ class Shape:
 
 @dataclass(frozen=True)
 class Size:
+    """The sizes of a corpus that a run's cost depends on."""
+
     documents: int
     training_queries: int
     query_words: float
@@ -64,7 +66,7 @@ class Size:
 
 
 def read_architecture(name: str) -> Any:
-    """From `data/models.json`, or else from the model's config file. No weights are read."""
+    """Return a model's config, from `data/models.json` or else its own file, without weights."""
     if name == "tiny":
         return load_pretrained(name)[0].config
     if known := read_json(bundled("models.json"))["shapes"].get(name):
@@ -75,13 +77,17 @@ def read_architecture(name: str) -> Any:
 
 
 def read_shape(name: str) -> Shape:
+    """Return a model's sizes, by building it on the meta device."""
     config = read_architecture(name)
     with loading(f"the model {name}"), torch.device("meta"):
         return Shape(AutoModelForCausalLM.from_config(config, trust_remote_code=False))
 
 
 def read_size(config: Config) -> tuple[Size, Config]:
-    """Counted if the corpus is at hand, or else in round figures; and the config that suits it."""
+    """Return the size of the corpus, and the config that suits it.
+
+    A corpus at hand is counted. One that would have to be downloaded is estimated in round numbers.
+    """
     if named := named_to_fetch(config.data.source):
         documents = min(config.data.max_documents or named.documents, named.documents)
         queries = round(0.8 * named.queries * documents / named.documents)
@@ -104,7 +110,7 @@ def read_size(config: Config) -> tuple[Size, Config]:
 
 
 def _sequence_tokens(config: Config, size: Size) -> tuple[list[float], float]:
-    """The length of an example at each stage, and of a language prompt with its sample."""
+    """Return the tokens in an example of each stage, and in a language prompt with its sample."""
     spans = not (config.pseudo_queries.file or config.pseudo_queries.model)
     pseudo = config.pseudo_queries.span_words if spans else size.query_words
     around = MARKUP_TOKENS[config.model.chat] + config.sids.levels - 1
@@ -116,9 +122,10 @@ def _sequence_tokens(config: Config, size: Size) -> tuple[list[float], float]:
 
 
 def training_bytes(config: Config, shape: Shape, size: Size, *, frozen: bool = False) -> float:
-    """For one process without FSDP, with every activation counted as float32.
+    """Estimate the memory that training needs, in one process without FSDP.
 
-    Unless the backbone is `frozen`, all of it is taken to train.
+    Every activation is counted as float32. Unless the backbone is `frozen`, all of it is taken to
+    train.
     """
     examples, rollout = _sequence_tokens(config, size)
     train = config.train
@@ -130,15 +137,18 @@ def training_bytes(config: Config, shape: Shape, size: Size, *, frozen: bool = F
     values = shape.layers * shape.layer_values
     if train.gradient_checkpointing:
         values = shape.layers * shape.hidden + shape.layer_values
-    # The teacher, the student and autocast's half-size copy; a gradient and Adam's two moments.
-    # For the SID rows' sake, their whole tables have those three.
+    # Every weight is in the teacher and the student, and autocast keeps a half-size copy.
+    weight_copies = 2.5 if in_bfloat16(config) else 2
+    # A trained weight has a gradient, and AdamW's two moments. The SID embeddings always train,
+    # so the whole tables that hold them count.
+    training_copies = 3 if train.optimiser == "adamw" else 1
     trained = shape.tables if frozen else shape.weights
-    held = (2 + 0.5 * in_bfloat16(config)) * shape.weights
-    held += (1 + 2 * (train.optimiser == "adamw")) * trained
+    held = weight_copies * shape.weights + training_copies * trained
     return 4 * (held + 2 * shape.head + tokens * values + KL_COPIES * KL_LOGITS)
 
 
 def _method_row(variant: Variant, shape: Shape, size: Size) -> list[str]:
+    """Return a method's name, steps, retrieval tokens, speak tokens and memory, as text."""
     config = variant.config
     pseudo_queries = size.documents * config.pseudo_queries.per_document
     steps = stage_steps([size.documents, pseudo_queries, size.training_queries], config.train)
@@ -159,6 +169,7 @@ def _method_row(variant: Variant, shape: Shape, size: Size) -> list[str]:
 
 
 def _downloads(config: Config, shape: Shape, size: Size) -> Table:
+    """Return a table of the models and data that the run would download, with their sizes."""
     known = read_json(bundled("models.json"))["gigabytes"]
     models = {config.model.name: 2 * shape.weights / 1e9}  # as stored, in 16 bits
     embedder = config.sids.embedder if size.is_embedded else None
@@ -175,22 +186,35 @@ def _downloads(config: Config, shape: Shape, size: Size) -> Table:
     return [["Download, unless cached", "GB"], *(rows or [["nothing", "0"]])]
 
 
-def dry_run(config: Config, methods: Sequence[Request]) -> str:
-    resolve_variants(methods, config)  # a wrong name is refused before any data are read
+def dry_run(config: Config, methods: Sequence[Request], folder: Path | None = None) -> str:
+    """Return a report of the steps, memory, downloads and disk that a run would need.
+
+    As in a real run, `methods` may name a user's method that `folder` holds, such as `Mine_2`. It
+    needs no training, so it is not counted.
+    """
+    row_names(methods, config, folder)  # a wrong name is refused before any data are read
     size, config = read_size(config)
     shape = read_shape(config.model.name)
-    variants = resolve_variants(methods, config)
+    requests = to_train(methods, folder)
+    variants = resolve_variants(requests, config, folder)
     steps = f"Steps ({', '.join(STAGES)})"
     table = [["Method", steps, "Retrieval tokens", "Speak tokens", "Memory (GB)"]]
     table += [_method_row(variant, shape, size) for variant in variants]
-    per_document = 4 * 1024 + 100 * config.pseudo_queries.per_document  # an embedding, and those
+    # Each document has an embedding, and its pseudo-queries.
+    per_document = 4 * 1024 + 100 * config.pseudo_queries.per_document
     disk = disk_needed(4 * shape.weights, len(variants)) + size.characters
     disk += per_document * size.documents
     name = config.model.name
     licence = f"{name} is gated. {GATED}\n" if name.startswith(GATED_MODELS) else ""
+    stored = "".join(
+        f"{request} is in {folder} already, and needs no training.\n"
+        for request in methods
+        if request not in requests
+    )
     return (
         f"{name}, {shape.weights / 1e6:,.0f} million weights; {config.data.source}, "
         f"{size.documents:,} documents and {size.training_queries:,} training queries.\n\n"
         f"{markdown(table)}\n\n{markdown(_downloads(config, shape, size))}\n\n"
-        f"{licence}The run folder needs up to {disk / 1e9:.1f} GB of disk. These are estimates."
+        f"{stored}{licence}"
+        f"The run folder needs up to {disk / 1e9:.1f} GB of disk. These are estimates."
     )

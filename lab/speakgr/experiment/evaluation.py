@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from speakgr.experiment.inputs import Inputs
-from speakgr.experiment.not_found import Gains, measure_chat
+from speakgr.experiment.not_found import RerankerScores, measure_chat
 from speakgr.experiment.snapshots import speak
 from speakgr.measure.comparison import measure_mechanism
 from speakgr.measure.intervals import mean_interval
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 class Evaluation:
-    """The figures of one row. `save` writes them, which marks the row as finished."""
+    """Gathers the metrics of one row. `save` writes them, which marks the row as finished."""
 
     def __init__(self, inputs: Inputs, folder: Path) -> None:
         log.info("Measuring %s.", folder.name)
@@ -45,24 +45,30 @@ class Evaluation:
         self.row = empty_row(folder.name)
         self.items: dict[str, list[float]] = {}  # by test query or block, for paired comparisons
 
-    def add_ranking(self, found: RankedIds, reread: RankedIds = ()) -> None:
+    def add_ranking(self, found: RankedIds, reranked: RankedIds = ()) -> None:
+        """Score the rankings of the held-out queries, and write the test's as a TREC file.
+
+        `reranked` holds the same rankings after reranking by query likelihood, if that was done.
+        """
         splits = self.inputs.collection.scored
         self.row["queries"] = {"validation": len(splits.validation), "test": len(splits.test)}
         score = partial(self.inputs.task.score, splits.held_out)
         scores = score(found)
-        if reread:
-            scores["reread_mrr@10"] = score(reread)["mrr@10"]
+        if reranked:
+            scores["reread_mrr@10"] = score(reranked)["mrr@10"]
         first_test = len(splits.validation)
         if splits.test:
             self.items |= {name: values[first_test:] for name, values in scores.items()}
             self.row |= summarise(self.items)
         if splits.validation:
-            self.row["validation"] |= summarise({k: v[:first_test] for k, v in scores.items()})
+            validation = {name: values[:first_test] for name, values in scores.items()}
+            self.row["validation"] |= summarise(validation)
         rankings = dict(zip(splits.held_out, found, strict=True))
         trec = trec_run(rankings, splits.test, self.folder.name)
         on_first(write_text, self.folder / RANKING, trec)
 
     def add_search(self, search: Search, retriever: Retriever) -> None:
+        """Search with the model for each held-out query, and score the rankings."""
         task = self.inputs.task
         splits = task.collection.scored
         queries = [task.collection.corpus.queries[query] for query in splits.held_out]
@@ -71,17 +77,21 @@ class Evaluation:
         generated = blind.generate(task.adapt(retriever, search.sids), queries, own=own)
         found = blind.rerank(queries, generated)
         if search.reranks and splits.test:
-            tests = list(map(ranking, generated[len(splits.validation) :]))
+            tests = [ranking(matches) for matches in generated[len(splits.validation) :]]
             self.row["unreranked"] = summarise(task.score(splits.test, tests))
-        gains: list[Gains] = []
-        if retriever.model.vocabulary.switch:
-            gains, self.row["chat"] = measure_chat(search, retriever, found)
-        elif (depth := search.config.evaluation.reread) and task.has_text_queries:
-            gains = blind.reread(retriever, queries, list(map(by_document, found)), depth)
-        reread = list(map(ranking, map(chain, gains, found)))  # the reordered, and then the rest
-        self.add_ranking(list(map(ranking, found)), reread)
+        scores: list[RerankerScores] = []
+        depth = search.config.evaluation.reread
+        if retriever.model.vocabulary.switch:  # it has a search token, so it converses
+            scores, self.row["chat"] = measure_chat(search, retriever, found)
+        elif depth and task.has_text_queries:
+            documents = [by_document(matches) for matches in found]
+            scores = blind.reread(retriever, queries, documents, depth)
+        # The reranked passages come first, and then the rest. Without reranking, the list is empty.
+        reranked = [ranking(chain(first, rest)) for first, rest in zip(scores, found, strict=False)]
+        self.add_ranking([ranking(matches) for matches in found], reranked)
 
     def add_language(self, model: SidModel) -> None:
+        """Measure the model's drift from the teacher, and write samples of its text."""
         texts = self.inputs.drift_texts
         drift = texts["test"].measure(model)
         self.items["fkl"] = drift.block_fkl
@@ -103,12 +113,14 @@ class Evaluation:
         on_first(write_json, self.folder / MECHANISM_FILE, found)
 
     def save(self) -> None:
+        """Write `measures.json`, which also lists the documents that had been removed by then."""
         removed = sorted(read_removed(self.folder.parent))
         measures = {"row": self.row, "items": self.items, "removed": removed}
         on_first(write_json, self.folder / MEASURES_FILE, measures)
 
 
 def measure_baseline(inputs: Inputs, search: Search, folder: Path) -> None:
+    """Measure the baseline that `folder` is named after: the base model, or a ranker."""
     evaluation = Evaluation(inputs, folder)
     if folder.name == "base":
         evaluation.add_language(inputs.teacher)
@@ -119,7 +131,7 @@ def measure_baseline(inputs: Inputs, search: Search, folder: Path) -> None:
 
 
 def measure_method(inputs: Inputs, search: Search, folder: Path) -> None:
-    """Every figure comes from the saved model, as a user would load it."""
+    """Measure a trained method. Every metric comes from the saved model, as a user loads it."""
     evaluation = Evaluation(inputs, folder)
     on_first((folder / CHECKPOINT_FILE).unlink, missing_ok=True)
     gc.collect()  # the trained model and its optimiser make way for the loaded one

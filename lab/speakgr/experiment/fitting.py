@@ -46,8 +46,9 @@ def fit(
 ) -> None:
     """Train from the checkpoint, or from the start, and save the model.
 
-    The student that `new_student` returns has been trained on the first `trained_passages`.
-    With a `peer`, its trained model and its history are taken over, and only `finish` is left.
+    The student that `new_student` returns has been trained on the first `trained_passages`. `peer`
+    names a finished SFT. If it is given, its model and history are taken over, and only the
+    method's `finish` hook is left to run.
     """
     config = variant.config
     sids = search.sids
@@ -57,7 +58,8 @@ def fit(
     else:
         start = new_student(config, sids)
     retriever = inputs.task.adapt(start, sids)
-    retriever = with_switch(retriever) if variant.method.converses else retriever
+    if variant.method.converses:
+        retriever = with_switch(retriever)
     context = inputs.context(config, retriever, sids, trained_passages)
     # A copy, so that the caller's object neither changes nor keeps the student alive.
     state = start_training(deepcopy(variant.method), context)
@@ -81,8 +83,8 @@ def fit(
         )
     if done >= steps:  # a checkpoint too has enough steps, if documents were removed since
         state.method.finish(state.model)
-        state.history[-1].pop("snapshot", None)  # the last look must be at this model
-        state.history[-1] |= _look(inputs, retriever, search, done, done)
+        state.history[-1].pop("snapshot", None)  # the last snapshot must be of this model
+        state.history[-1] |= _probe(inputs, retriever, search, done, done)
     processes.on_first(write_jsonl, history, state.history)
     with (
         holding_signals(folder) as stop_if_asked,
@@ -94,9 +96,10 @@ def fit(
     ):
 
         def after_step(state: TrainingState) -> None:
+            """Probe and log the step, and save a checkpoint if one is due."""
             step = len(state.history)
             record = state.history[-1]
-            record |= _look(inputs, retriever, search, step, steps)
+            record |= _probe(inputs, retriever, search, step, steps)
             record["peak_memory_mb"] = round(max(processes.gather(peak_memory())))
             processes.on_first(append_jsonl, history, record)
             track(record)
@@ -114,6 +117,7 @@ def fit(
 
 
 def _warn_if_never_merged(name: str, history: list[Record]) -> None:
+    """Warn if a method that merges at some distance from the base model never got that far."""
     checked = [record for record in history if {"distance", "merged"} <= record.keys()]
     if checked and not any(record["merged"] for record in checked):
         log.warning(
@@ -123,17 +127,19 @@ def _warn_if_never_merged(name: str, history: list[Record]) -> None:
         )
 
 
-def _look(inputs: Inputs, retriever: Retriever, search: Search, step: int, steps: int) -> Record:
-    """The drift probe and the snapshot, where this step has them."""
+def _probe(inputs: Inputs, retriever: Retriever, search: Search, step: int, steps: int) -> Record:
+    """Return the drift probe and the snapshot for a step's record, if the step has them."""
     settings = inputs.config.evaluation
-    # Most forgetting is early.
+    # Most forgetting happens early, so the powers of two are probed as well.
     is_early = step < settings.probe_every and (step.bit_count() == 1 or step == PAPERS_PROBE)
     is_probed = is_early or step % settings.probe_every == 0 or step == steps
     if not is_probed and step not in settings.snapshots:
         return {}
     with gathered(retriever.model):
         drift = inputs.drift_texts["probe"].measure(retriever.model).figures()
-        record: Record = drift | distances(retriever.model, inputs.teacher) if is_probed else {}
+        record: Record = {}
+        if is_probed:
+            record |= drift | distances(retriever.model, inputs.teacher)
         if step in settings.snapshots:
             record["snapshot"] = drift | take_snapshot(inputs, retriever, search)
     return record

@@ -41,10 +41,12 @@ GIVEN_ROWS = "SIDs or embeddings"  # the name of their checksum
 
 @dataclass(frozen=True)
 class Inputs:
+    """Everything that a run reads: its settings, its data and the base model."""
+
     config: Config  # with the SID space that the corpus needs
     collection: Collection
     given_rows: np.ndarray | None  # from sids.file or sids.embeddings
-    data_checksums: Checksums  # of those two, before any document was removed
+    data_checksums: Checksums  # of the collection and those rows, before any document was removed
     given_prompts: list[Prompt]  # from language.prompts; empty without it
     prose: Prose
     teacher: SidModel
@@ -53,15 +55,17 @@ class Inputs:
 
     @property
     def task(self) -> Task:
+        """Return the task, retrieval or recommendation, on these data."""
         return TASKS[self.config.task](self.config, self.collection)
 
     @property
     def splits(self) -> Splits:
+        """Return the ids of the training, validation and test queries."""
         return self.collection.splits
 
     @cached_property
     def chat_replies(self) -> list[Rollout]:
-        """The original's own, to turns that no training sees."""
+        """Return the base model's sampled replies to chat turns that no training sees."""
         turns = bundled_turns("held-out")
         count = self.config.evaluation.chat_prompts
         chosen = random.Random(0).sample(turns, min(count, len(turns)))
@@ -135,6 +139,7 @@ class Inputs:
         )
 
     def _pool(self, config: Config, passages: list[str], asked: list[Question]) -> list[Prompt]:
+        """Build the prompts for the speak loss from the prose, the passages and the questions."""
         prose = self.prose.prompts
         speak = config.speak
         if not self.task.has_text_queries:  # a history is no question, and an item may have no text
@@ -150,7 +155,10 @@ class Inputs:
         return pool
 
     def checksums(self) -> Checksums:
-        """Of contents, so that a file may move but not change under a finished run."""
+        """Return a checksum of each input's contents.
+
+        A file may therefore move under a finished run, but it may not change.
+        """
         sums = self.data_checksums | {"prose": checksum(asdict(self.prose))}
         if self.given_prompts:
             sums["prompts"] = checksum(list(map(asdict, self.given_prompts)))
@@ -158,6 +166,7 @@ class Inputs:
 
 
 def data_checksums(collection: Collection, given_rows: np.ndarray | None) -> Checksums:
+    """Return the checksums of the documents, the queries, and any given SIDs or embeddings."""
     corpus = collection.corpus
     contents = {
         "documents": corpus.documents,
@@ -181,7 +190,10 @@ def read_given_rows(config: Config, documents: list[str]) -> np.ndarray | None:
 
 
 def read_task(config: Config) -> tuple[Collection, Config, np.ndarray | None]:
-    """The data, `config` with the SID space that they need, and the user's own rows, if any."""
+    """Return the data, `config` with the SID space that they need, and any given rows.
+
+    Those rows are the SIDs or embeddings from `read_given_rows`.
+    """
     collection, config = TASKS[config.task].read(config)
     given = read_given_rows(config, list(collection.corpus.documents))
     sids = fit_sid_space(collection, config.sids, given)
@@ -189,7 +201,11 @@ def read_task(config: Config) -> tuple[Collection, Config, np.ndarray | None]:
 
 
 def read_inputs(config: Config, folder: Path | None = None) -> Inputs:
-    """Return the inputs, less the removed documents and with the queries that `folder` has."""
+    """Read and check the inputs of a run.
+
+    If `folder` holds the run already, its removed documents are left out and its held-out queries
+    are kept.
+    """
     choose_device(config.device)
     collection, config, given = read_task(config)
     checksums = data_checksums(collection, given)
@@ -199,7 +215,7 @@ def read_inputs(config: Config, folder: Path | None = None) -> Inputs:
         offered = without(collection, removed)
         if checksums.items() <= recorded.items():
             return inputs_for(config, offered, given, checksums)
-        # They may have left the source too, which is then split otherwise.
+        # The removed documents may have left the source too, which changes how it is split.
         table = {}
         if config.sids.file and given is not None:
             table = dict(zip(collection.texts, map(to_tokens, given.tolist()), strict=True))
@@ -217,7 +233,10 @@ def read_inputs(config: Config, folder: Path | None = None) -> Inputs:
 
 
 def holds_out_other_text(folder: Path, checksums: Checksums) -> bool:
-    """Return whether `folder` has a run whose queries are its documents' text, and not these."""
+    """Return whether the run in `folder` tests on its documents' text, with other queries.
+
+    `checksums` are those of the data as they would be split today.
+    """
     run = RunFolder(folder)
     if not (run.has(SIDS_FILE) and run.has(DOCUMENTS)):
         return False
@@ -229,7 +248,7 @@ def holds_out_other_text(folder: Path, checksums: Checksums) -> bool:
 def as_stored(
     folder: Path, offered: Collection, checksums: Checksums
 ) -> tuple[Collection, Checksums]:
-    """Return the run's own collection, to use in place of one that is only split otherwise.
+    """Return the run's own collection, to use in place of one that differs only in its splits.
 
     Each input that differs in nothing else gets the checksum that the run recorded. Any other
     keeps its own, by which the run is then refused.
@@ -241,7 +260,7 @@ def as_stored(
 
 
 def _compare(offered: Collection, stored: Collection) -> dict[str, bool]:
-    """By the name of each checksum, whether the two agree in what it covers."""
+    """Return whether the two collections agree in what each checksum covers, by its name."""
     ours = _questions(stored.corpus)
     theirs = _questions(offered.corpus)
     return {
@@ -254,7 +273,7 @@ def _compare(offered: Collection, stored: Collection) -> dict[str, bool]:
 
 
 def _questions(corpus: Corpus) -> dict[str, set[str]]:
-    """The documents of each real query, by its wording, since ids may be row numbers."""
+    """Return the documents of each real query by its wording, since ids may be row numbers."""
     found: dict[str, set[str]] = {}
     for query in filter(corpus.relevant, corpus.queries):
         if not has_pseudo_queries([query]):
@@ -265,6 +284,7 @@ def _questions(corpus: Corpus) -> dict[str, set[str]]:
 def inputs_for(
     config: Config, collection: Collection, given_rows: np.ndarray | None, checksums: Checksums
 ) -> Inputs:
+    """Load the prose, the prompts and the base model, and check that the texts fit its context."""
     if not collection.passages:
         raise UserError(
             "Every document of the run has been removed, so there is nothing to train on or to "
@@ -292,6 +312,7 @@ def inputs_for(
 def _drift_texts(
     config: Config, prose: Prose, teacher: SidModel, tokenizer: Tokenizer
 ) -> dict[str, DriftText]:
+    """Cut the test, validation, other and probe texts into the blocks that drift is measured on."""
     settings = config.evaluation
     if max(settings.block_tokens, settings.probe_tokens) > teacher.context_tokens:
         raise UserError(
@@ -303,10 +324,10 @@ def _drift_texts(
         return DriftText(teacher, cut_blocks(tokenizer, text, count, size, name))
 
     test = config.language.drift_text or "test.txt of language.text"
-    tuning = "The tuning text (language.tuning_articles)"
+    validation = "The validation text (language.tuning_articles)"
     return {
         "test": cut(prose.test, test, settings.blocks),
-        "validation": cut(prose.tuning, tuning, settings.side_blocks),
+        "validation": cut(prose.tuning, validation, settings.side_blocks),
         "other_text": cut(prose.other, "language.other_text", settings.side_blocks),
-        "probe": cut(prose.tuning, tuning, settings.probe_blocks, settings.probe_tokens),
+        "probe": cut(prose.tuning, validation, settings.probe_blocks, settings.probe_tokens),
     }

@@ -1,4 +1,4 @@
-"""A user's file of methods, whose helpers and changes to speakgr reach no other method."""
+"""Load a user's file of methods, so that its helpers and patches reach no other method."""
 
 import importlib
 import runpy
@@ -42,6 +42,7 @@ class MethodFile:
 
     @contextmanager
     def _helpers(self) -> Iterator[None]:
+        """Make the modules beside the file importable, and hide any others of their names."""
         folder = str(self.path.parent)
         importlib.invalidate_caches()  # a helper may be newer than Python's list of the folder
         hidden = _take_out(set(filter(self._has_namesake, list(sys.modules))))
@@ -68,6 +69,7 @@ class MethodFile:
 
     @contextmanager
     def _patches(self) -> Iterator[None]:
+        """Apply the file's changes to speakgr. Afterwards, record any new ones and undo all."""
         before = {owner: dict(vars(owner)) for owner in speakgr_namespaces()}
         for (owner, name), value in self.patches.items():
             setattr(owner, name, value)

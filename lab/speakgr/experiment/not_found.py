@@ -1,4 +1,7 @@
-"""For a model that converses: when it searches, and the gain below which it cites nothing."""
+"""Measure when a model that converses searches, and choose its threshold for "not found".
+
+If no passage's reranker score reaches that threshold, a conversation cites nothing.
+"""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -12,16 +15,17 @@ from speakgr.runs.search import Match, MatchesByQuery, Search
 from speakgr.utils.files import JsonObject
 from speakgr.utils.prompts import bundled_turns
 
-DEPTH = 5  # how many passages a conversation rereads, unless evaluation.reread is set
-TURNED_AWAY = 0.05  # of the validation questions
-CITED_STRAYS = 0.1  # of the questions about other things, where too few validate
-Gains = dict[Match, float]  # of the passages that were reread for one query, best first
+DEPTH = 5  # how many passages a conversation reranks, unless evaluation.reread is set
+TURNED_AWAY = 0.05  # the fraction of validation questions that fall below the threshold
+# With too few validation questions, this fraction of unrelated questions reaches it instead.
+UNRELATED_CITED = 0.1
+RerankerScores = dict[Match, float]  # of one query's reranked passages, best first
 
 
 def measure_chat(
     search: Search, retriever: Retriever, found: MatchesByQuery
-) -> tuple[list[Gains], JsonObject]:
-    """Return the gains of the passages `found` for each scored query, and the row's `chat`.
+) -> tuple[list[RerankerScores], JsonObject]:
+    """Return the reranker scores of the passages `found` for each query, and the row's `chat`.
 
     A conversation must choose a passage, so it may read several of one document.
     """
@@ -29,22 +33,27 @@ def measure_chat(
     depth = search.config.evaluation.reread or DEPTH
     splits = collection.scored
     texts = [collection.corpus.queries[query] for query in splits.held_out]
-    gains = search.for_scoring().reread(retriever, texts, found, depth)
-    best = dict(zip(splits.held_out, map(_best, gains), strict=True))
+    scores = search.for_scoring().reread(retriever, texts, found, depth)
+    best = dict(zip(splits.held_out, map(_best, scores), strict=True))
     real = [query for query in splits.validation if not has_pseudo_queries([query])]
     if len(real) >= 1 / TURNED_AWAY:
         threshold = float(np.quantile([best[query] for query in real], TURNED_AWAY))
     else:  # held-out sentences would not do, since they are not questions
-        strays = bundled_turns("questions")  # few of which any one corpus can answer
-        stray_gains = search.reread(retriever, strays, search.passages(retriever, strays), depth)
-        threshold = float(np.quantile(list(map(_best, stray_gains)), 1 - CITED_STRAYS))
+        unrelated = bundled_turns("questions")  # few of which any one corpus can answer
+        passages = search.passages(retriever, unrelated)
+        best_unrelated = [
+            _best(one) for one in search.reread(retriever, unrelated, passages, depth)
+        ]
+        threshold = float(np.quantile(best_unrelated, 1 - UNRELATED_CITED))
 
     template = chat_template(retriever.template.tokenizer)
 
     def searched(turns: Sequence[str]) -> float:
+        """Return the fraction of these turns on which the model chooses to search."""
         return fmean(would_search(retriever.model, list(map(template.prompt, turns))))
 
     chat: JsonObject = {"threshold": threshold, "reread": depth}
+    # Validation and test each get half of the chat turns that call for no search.
     for half, (part, queries) in enumerate([("validation", real), ("test", splits.test)]):
         chat[part] = {"other_turns_searched": searched(bundled_turns("held-out")[half::2])}
         if queries and not has_pseudo_queries(queries):
@@ -52,8 +61,9 @@ def measure_chat(
                 "questions_searched": searched([collection.corpus.queries[q] for q in queries]),
                 "questions_turned_away": fmean(best[query] < threshold for query in queries),
             }
-    return gains, chat
+    return scores, chat
 
 
-def _best(gains: Gains) -> float:
-    return max(gains.values(), default=0.0)
+def _best(scores: RerankerScores) -> float:
+    """Return the highest of one query's reranker scores, or zero if it found nothing."""
+    return max(scores.values(), default=0.0)

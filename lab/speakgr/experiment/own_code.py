@@ -1,4 +1,4 @@
-"""The checksum of a user's own method: its files, its cells, and the values that it holds or reads.
+"""Take the checksum of a user's method: its files, its cells, and the values it holds or reads.
 
 A file counts whole, with every module of the user's that it imports. A notebook or a script also
 starts the run and shows it, so only those of its definitions count that the method uses.
@@ -67,6 +67,7 @@ class _OwnCode:
         self.known: dict[int, tuple[object, str]] = {}  # keeps each value, so that no id is reused
 
     def is_own(self, module: str, file: str | None = None) -> bool:
+        """Return whether a module is the user's, or belongs to the method's own package."""
         return module.partition(".")[0] == self.package or is_users(module, file)
 
     def replacements(self) -> list[tuple[str, object]]:
@@ -80,6 +81,7 @@ class _OwnCode:
         return sorted(found.items())
 
     def add_file(self, file: str | None) -> None:
+        """Add a Python file, and all the user's modules that it imports."""
         if file and file.endswith(".py") and file not in self.files and Path(file).is_file():
             self.files.add(file)
             self.add_imports(ast.parse(Path(file).read_bytes(), file), Path(file))
@@ -109,14 +111,17 @@ class _OwnCode:
             folders = list(spec.submodule_search_locations or [])
 
     def checksum(self, value: object) -> str:
+        """Return the checksum of a value, from those of its parts."""
         if isinstance(value, None | int | float | complex | str | bytes):
             return ascii(value)
         if id(value) not in self.known:
-            self.known[id(value)] = value, "a cycle"
-            self.known[id(value)] = value, checksum([*map(self.checksum, self._parts(value))])
+            self.known[id(value)] = value, "a cycle"  # for any part that refers back to the value
+            of_parts = [self.checksum(part) for part in self._parts(value)]
+            self.known[id(value)] = value, checksum(of_parts)
         return self.known[id(value)][1]
 
     def _parts(self, value: Any) -> Iterable[object]:
+        """Return the smaller values that decide how `value` behaves."""
         match value:
             case os.PathLike():
                 return [os.fspath(value)]
@@ -179,7 +184,8 @@ class _OwnCode:
         file = function.__globals__.get("__file__")
         if file and _module_of(function) != "__main__":
             self.add_file(str(file))
-        for importer in [tree] if file else definitions:  # a cell's other imports are not its own
+        importers = [tree] if file else definitions  # a cell's other imports are not its own
+        for importer in importers:
             self.add_imports(importer, Path(code.co_filename))
         steps = instructions(code)
         names = sorted(name for kind, name in steps if kind in ("LOAD_GLOBAL", "LOAD_NAME"))
@@ -204,7 +210,7 @@ def _definitions(tree: ast.AST, line: int) -> list[ast.AST]:
 
 
 def _members(owner: object) -> list[tuple[str, object]]:
-    """Return those of a class or a module, without what Python, a dataclass or an enum adds."""
+    """Return a class's or module's members, without those that Python, a dataclass or enum adds."""
     found = []
     for name, member in sorted(vars(owner).items()):
         place = inspect.unwrap(member).__code__.co_qualname if inspect.isfunction(member) else ""
@@ -220,6 +226,7 @@ def _fields(cls: type) -> list[tuple[object, ...]]:
 
 
 def _is_special(name: str) -> bool:
+    """Return whether a name is of the kind that Python or `enum` keeps for itself."""
     return name.startswith("_") and name.endswith("_")
 
 

@@ -1,4 +1,4 @@
-"""A whole experiment: SIDs, training, evaluation and the report. Finished steps are reused."""
+"""Run a whole experiment: SIDs, training, evaluation and the report. Finished steps are reused."""
 
 import gc
 import shutil
@@ -47,7 +47,7 @@ from speakgr.utils.processes import on_first
 
 @dataclass(frozen=True)
 class Recipe:
-    """What differs between a run from the original model and one that adds to another run."""
+    """What differs between a run from the base model and one that adds to another run."""
 
     checksums: Checksums
     write_index: Callable[[], None]  # every process calls it
@@ -111,6 +111,7 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
         if name not in run.finished:
             measure_method(inputs, search, folder / name)
     on_first(_publish, run)  # and again after each method, in case a later one stops
+    # A method that only finishes comes last, so that it can take over the model of an SFT.
     for variant in sorted(variants, key=lambda variant: variant.method.only_finishes):
         if variant.name not in untrained:
             continue
@@ -154,7 +155,7 @@ def _prepare(
     records = claim(folder, inputs.config, variants, recipe.checksums)
     erase_removed(folder)
     _set_aside_outdated(folder)
-    upgrade.mend(run, inputs.collection)
+    upgrade.fix_measures(run, inputs.collection)
     untrained = {name: record for name, record in records.items() if name not in run.trained}
     model_bytes = sum(weight.nbytes for weight in inputs.teacher.parameters())
     check_disk(folder, model_bytes, len(untrained))
@@ -167,7 +168,10 @@ def _prepare(
 
 
 def _set_aside_outdated(folder: Path) -> None:
-    """A row from before a removal had other documents and test queries, and is measured again."""
+    """Rename the measurements from before a removal, so that they are taken again.
+
+    They were taken with other documents and other test queries.
+    """
     if removed := sorted(read_removed(folder)):
         for path in folder.glob(f"*/{MEASURES_FILE}"):
             if read_json(path).get("removed") != removed:
@@ -175,5 +179,6 @@ def _set_aside_outdated(folder: Path) -> None:
 
 
 def _publish(run: RunFolder) -> None:
+    """Write the run's results and its report."""
     write_results(run)
     write_report(run.folder)

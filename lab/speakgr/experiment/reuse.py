@@ -1,4 +1,4 @@
-"""A finished result is never overwritten by other settings or code, and never reused for them."""
+"""Check a run folder, so that other settings or code never overwrite or reuse a result."""
 
 import logging
 import platform
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def as_made_before(config: Config, folder: Path) -> Config:
-    """`config`, with the defaults that the folder's work was done with in place of today's.
+    """Return `config`, with the defaults that the folder's work was done with in place of today's.
 
     A setting that was asked for, then or now, stays as `config` has it.
     """
@@ -42,10 +42,12 @@ def as_made_before(config: Config, folder: Path) -> Config:
     if not _has_work(run) or run.manifest["config"]["profile"] != config.profile:
         return config
     manifest = run.manifest
-    own = (section for method in run.begun for section in run.record(method)["sections"])
-    made = identity.in_sections(manifest["config"], {*_shared_sections(run), *own} - {"task"})
+    sections = _shared_sections(run) - {"task"}
+    for method in run.begun:
+        sections.update(run.record(method)["sections"])
+    made = identity.in_sections(manifest["config"], sections)
     grown = {"sids.codes"} if made["sids.grow"] else set()  # to fit the corpus, unasked
-    asked = {*manifest["asked"]} - grown | {*config.asked}
+    asked = (set(manifest["asked"]) - grown) | set(config.asked)
     today = config.values()
     kept = {key: made[key] for key in made if key not in asked and made[key] != today[key]}
     if kept:
@@ -60,7 +62,7 @@ def claim(
     variants: Sequence[Variant],
     checksums: Checksums,
 ) -> dict[str, JsonObject]:
-    """Record what is to be done, unless the folder holds work that was done otherwise.
+    """Record in the folder what is to be done. Refuse it if its work was done in another way.
 
     Return the record that each variant gets if it is trained now, for `begin_training`.
     A read-only folder is only checked, and must have finished all the variants.
@@ -145,6 +147,7 @@ def _check_library(run: RunFolder, library: Checksums) -> None:
 
 
 def _say_if_of_another_version(run: RunFolder, name: str) -> None:
+    """Tell the user if a method's result comes from another version of speakgr."""
     record = run.record(name)
     if upgrade.has_unknown_code(record):
         log.warning(
@@ -159,24 +162,29 @@ def _say_if_of_another_version(run: RunFolder, name: str) -> None:
 
 
 def _has_work(run: RunFolder) -> bool:
+    """Return whether the folder holds anything that depends on the run's settings."""
     if run.has(SIDS_FILE) or run.has(PSEUDO_QUERIES_FILE):
         return True
-    return run.has("base", MEASURES_FILE) or (run.has(MANIFEST_FILE) and any(run.begun))
+    return run.has("base", MEASURES_FILE) or (run.has(MANIFEST_FILE) and bool(run.begun))
 
 
 def _shared_sections(run: RunFolder) -> set[str]:
-    """Until the pseudo-queries are made, a wrong setting of theirs can be mended."""
+    """Return the sections of the config that can no longer change in this run.
+
+    A wrong setting of the pseudo-queries can be fixed until they have been made.
+    """
     unmade = set() if run.has(PSEUDO_QUERIES_FILE) else {"pseudo_queries"}
     return set(identity.SHARED_SECTIONS) - unmade
 
 
 def _check_shared(run: RunFolder, wanted: JsonObject) -> None:
+    """Refuse a folder whose inputs or shared settings are not those of the manifest `wanted`."""
     if run.has(SIDS_FILE) and not run.has(EMBEDDINGS_FILE):
         raise UserError(f"{run.folder} holds a run's results, not the run. Choose another --out.")
     old = identity.of_run(run.manifest, _shared_sections(run))
     new = identity.of_run(wanted, _shared_sections(run))
     for key, path in run.input_paths.items():
-        if leads_to(new.get(key), path):  # the same embedder, say, by another way
+        if leads_to(new.get(key), path):  # the same embedder, say, by another path
             old[key] = new[key]
     if changes := identity.differences(old, new):
         raise UserError(

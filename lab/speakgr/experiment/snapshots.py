@@ -1,4 +1,4 @@
-"""A quick look at a model in training: how it retrieves, what it says, and where it drifts."""
+"""Take a snapshot of a model in training: how it retrieves, what it says, and where it drifts."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ SNAPSHOT_QUERIES = 40  # enough for a curve, and few enough to search at many st
 
 
 def sample(inputs: Inputs, model: SidModel, prompts: Sequence[Prompt]) -> list[Rollout]:
-    """Every model gets the same random numbers."""
+    """Sample a continuation of each prompt. Every model gets the same random numbers."""
     tokenizer = inputs.template.tokenizer
     return roll_out(
         model,
@@ -42,6 +42,7 @@ def sample(inputs: Inputs, model: SidModel, prompts: Sequence[Prompt]) -> list[R
 def speak(
     inputs: Inputs, model: SidModel, prompts: Sequence[Prompt] = SHOWN_PROMPTS
 ) -> list[dict[str, str]]:
+    """Return each prompt with the text that the model writes after it."""
     decode = inputs.template.tokenizer.decode
     return [
         {"prompt": prompt.text, "text": decode(said.sample, skip_special_tokens=True)}
@@ -50,7 +51,10 @@ def speak(
 
 
 def token_kl(inputs: Inputs, model: SidModel, ids: list[int]) -> dict[str, list[Any]]:
-    """Each token, and the KL at the position that predicts it; nothing predicts the first."""
+    """Return each token, and the KL at the position that predicts it.
+
+    Nothing predicts the first token, so its KL is given as zero.
+    """
     [positions] = DriftText(inputs.teacher, [ids]).by_position(model)
     return {
         "tokens": [inputs.template.tokenizer.decode([token]) for token in ids],
@@ -59,14 +63,17 @@ def token_kl(inputs: Inputs, model: SidModel, ids: list[int]) -> dict[str, list[
 
 
 def take_snapshot(inputs: Inputs, retriever: Retriever, search: Search) -> JsonObject:
-    """All of a snapshot but its drift. It reads no test query, and holds none of the corpus."""
-    figures = {}
+    """Return a snapshot's validation metrics, text samples and KL for each token.
+
+    The caller adds the drift. A snapshot reads no test query, and holds none of the corpus.
+    """
+    metrics = {}
     if validation := inputs.collection.scored.validation:
         queries = validation[:: math.ceil(len(validation) / SNAPSHOT_QUERIES)]
         scores = inputs.task.score(queries, inputs.task.rank(search, retriever, queries))
-        figures = {name: fmean(values) for name, values in scores.items()}
+        metrics = {name: fmean(values) for name, values in scores.items()}
     [passage] = encode_prompts(inputs.template.tokenizer, [SHOWN_PASSAGE])
-    return figures | {
+    return metrics | {
         "samples": speak(inputs, retriever.model),
         "passage": token_kl(inputs, retriever.model, passage),
     }

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM wait for the end of the step, so that it can be saved."""
+"""Make Ctrl-C and SIGTERM wait for the end of the training step, so that it can be saved."""
 
 import logging
 import os
@@ -19,31 +19,36 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def holding_signals(folder: Path) -> Iterator[Callable[[Callable[[], None]], None]]:
-    """Yield a function to call between steps, with one that saves the training into `folder`.
+    """Hold back signals during the block, and yield a function to call between steps.
 
-    If any process has had a signal, all of them save, and then the signal takes its course.
-    One that comes after the last call waits for the end of the block.
+    That function takes another, which saves the training into `folder`. If any process has had a
+    signal, all of them save, and then the signal takes its course. A signal that comes after the
+    last call waits for the end of the block.
     """
     received = 0
     since = 0.0
 
     def hold(number: int, _frame: Any) -> None:
+        """Note the first signal, and stop at once on a second Ctrl-C."""
         nonlocal received, since
         if not received:
             received = number
             since = time.monotonic()
-            with suppress(OSError):  # not through a buffer, which the signal may have cut into
+            with suppress(OSError):  # unbuffered, since the signal may have interrupted a write
                 os.write(2, NOTICE if processes.rank() == 0 else b"")
         elif number == signal.SIGINT and time.monotonic() - since >= ECHO_SECONDS:
             raise KeyboardInterrupt
 
     def stop_if_asked(save: Callable[[], None]) -> None:
+        """Save and stop, if any process has had a signal."""
         if number := max(processes.gather(received)):
             save()
             log.warning("Saved %s. The same command or call goes on from there.", folder)
             if callable(handlers[number]):
                 handlers[number](number, None)
-            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+            if number == signal.SIGINT:
+                raise KeyboardInterrupt
+            raise SystemExit(128 + number)
 
     with handling(hold) as handlers:
         yield stop_if_asked

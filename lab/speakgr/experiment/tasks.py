@@ -1,4 +1,4 @@
-"""What differs between retrieving documents and recommending items."""
+"""Define what differs between retrieving documents and recommending items."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ from speakgr.utils.templates import HISTORY_TEMPLATE, Template, Tokenizer, make_
 
 @dataclass(frozen=True)
 class Task:
-    """Retrieval: a query is text. Queries are given to these methods by their ids."""
+    """The retrieval task, in which a query is text. Its methods take queries by their ids."""
 
     config: Config
     collection: Collection
@@ -45,19 +45,21 @@ class Task:
 
     @staticmethod
     def read(config: Config) -> tuple[Collection, Config]:
-        """The data, and `config` with any settings that the data imply."""
+        """Return the data, and `config` with any settings that the data imply."""
         return read_collection(config.data, config.pseudo_queries, config.sids), config
 
     @property
     def user_tokens(self) -> int:
+        """Return how many tokens the vocabulary needs for users. Retrieval needs none."""
         return 0
 
     def template(self, tokenizer: Tokenizer) -> Template:
+        """Return the template that turns a query into the model's input."""
         settings = self.config.model
         return make_template(tokenizer, settings.query_template, chat=settings.chat)
 
     def check_lengths(self, template: Template, context_tokens: int) -> None:
-        """Nothing is cut short, so a query that outgrows the model's context is refused."""
+        """Refuse a query that is too long for the model's context, since none is cut short."""
         room = context_tokens - self.config.sids.levels
         corpus = self.collection.corpus
         named = [
@@ -71,11 +73,14 @@ class Task:
                 encode_within(room, template.encode, text, name)
 
     def adapt(self, retriever: Retriever, sids: Tensor) -> Retriever:
-        """The same model, able to read this task's queries."""
+        """Return the same model, able to read this task's queries."""
         return retriever
 
     def batches(self, folder: Path, config: Config) -> Batches:
-        """`config` is a method's own."""
+        """Return the training batches of all stages, under a method's own `config`.
+
+        Unless the user gave the pseudo-queries, they are made once and kept in `folder`.
+        """
         collection = self.collection
         pseudo_queries: Sequence[Example] = collection.pseudo_queries_by_passage
         if not config.pseudo_queries.file:
@@ -89,6 +94,7 @@ class Task:
         return Batches(stages, collection.texts, config.train, config.seed)
 
     def pseudo_queries_for(self, texts: Texts, folder: Path) -> Iterator[Example]:
+        """Make pseudo-queries for these passages, with a doc2query model or from their own text."""
         config = self.config
         if not config.pseudo_queries.model:
             return cut_pseudo_queries(texts, config.pseudo_queries, config.seed)
@@ -105,7 +111,7 @@ class Task:
         return list(map(ranking, found))
 
     def score(self, queries: Sequence[str], found: Sequence[list[str]]) -> PerQuery:
-        """Return each measure for each query, and no measure if there is no query."""
+        """Return each metric for each query, or an empty dict if there is no query."""
         if not queries:
             return {}
         rankings = dict(zip(queries, found, strict=True))
@@ -113,25 +119,29 @@ class Task:
 
 
 class Recommendation(Task):
-    """An item is a document, and a query is a history of items."""
+    """The recommendation task, in which an item is a document and a query is a history of items."""
 
     measures = NEXT_ITEM_MEASURES
     has_text_queries = False
 
     @staticmethod
     def read(config: Config) -> tuple[Collection, Config]:
+        """Return the histories split by leave-one-out, and `config` with any SIDs of theirs."""
         interactions = read_interactions(config.data, config.recommend, config.sids)
         collection = leave_one_out(interactions, config.data, config.recommend)
         return collection, with_overrides(config, {"sids.file": interactions.index})
 
     @property
     def user_tokens(self) -> int:
+        """Return how many tokens the users share."""
         return self.config.recommend.user_tokens
 
     def template(self, tokenizer: Tokenizer) -> Template:
+        """Return the markup that precedes a history."""
         return make_template(tokenizer, HISTORY_TEMPLATE)
 
     def check_lengths(self, template: Template, context_tokens: int) -> None:
+        """Refuse a `recommend.history_items` that is too long for the model's context."""
         markup = len(template.encode("")) + 1  # and a user's token
         most = (context_tokens - markup) / self.config.sids.levels - 1
         if most < self.config.recommend.history_items:
@@ -141,12 +151,15 @@ class Recommendation(Task):
             )
 
     def adapt(self, retriever: Retriever, sids: Tensor) -> Retriever:
+        """Return the same model, able to read histories."""
         return as_recommender(retriever, self.collection.texts, sids)
 
     def batches(self, folder: Path, config: Config) -> Batches:
+        """Return the training batches of histories, under a method's own `config`."""
         return HistoryBatches(self.collection, config)
 
     def rank(self, search: Search, by: Ranker, queries: Sequence[str]) -> list[list[str]]:
+        """Return each history's best next items, by a model or a named baseline."""
         histories = [self.collection.corpus.queries[query] for query in queries]
         if by == "popular":
             return rank_popular(self.collection, histories)

@@ -1,4 +1,4 @@
-"""Live curves in TensorBoard or Weights & Biases, through accelerate's trackers."""
+"""Log live curves to TensorBoard or Weights & Biases, through accelerate's trackers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +13,7 @@ from speakgr.utils import processes
 
 
 def require_tracker(name: str | None) -> None:
+    """Refuse a tracker that is not installed."""
     if name and name not in map(str, tracking.get_available_trackers()):
         raise UserError(f"train.tracker: {name} is not installed. Run `pip install {name}`.")
 
@@ -25,7 +26,7 @@ def tracked(
     if name is None or processes.rank() > 0:
         yield lambda record: None
         return
-    PartialState()  # which the trackers ask for the main process, and their logger needs
+    PartialState()  # the trackers and their logger need accelerate's state to exist
     if name == "wandb":
         place = {"group": method.parent.name, "name": method.name, "dir": method}
         tracker = tracking.WandBTracker("speakgr", config=settings, **place)

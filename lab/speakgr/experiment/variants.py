@@ -32,6 +32,7 @@ from speakgr.runs.folder import MANIFEST_FILE, METHOD_NAME, RunFolder, kind_of
 from speakgr.runs.results import BASELINES
 from speakgr.utils.files import JsonObject
 
+# The start of a request: a built-in name or `file.py:Class`, and the `+` before any further part.
 PART = re.compile(rf"(?:({'|'.join(BUILT_IN)})|(.+?\.py):(\w+))(\+(?=.)|(?=@)|$)")
 Request = str | Method | tuple[str | Method, ...]  # a tuple's parts train together
 log = logging.getLogger(__name__)
@@ -49,6 +50,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Variant:
+    """A method as it was requested, with its name and its own config."""
+
     name: str  # its folder and its row
     method: Method
     config: Config
@@ -58,7 +61,7 @@ class Variant:
 
     @property
     def own_code(self) -> str | None:
-        """The checksum of the user's own code, or None for a built-in method."""
+        """Return the checksum of the user's own code, or None for a built-in method."""
         own = [part.code for part in self.parts if part.code]
         return checksum(own) if own else None
 
@@ -83,8 +86,10 @@ def resolve_variants(
     return variants
 
 
-def to_train(requests: Sequence[Request], folder: Path) -> list[Request]:
-    """Return the requests but those, such as `Mine_2`, that name a stored method of the user's."""
+def to_train(requests: Sequence[Request], folder: Path | None) -> list[Request]:
+    """Return the requests, without those that name a user's stored method, such as `Mine_2`."""
+    if folder is None:
+        return list(requests)
     run = RunFolder(folder)
     own = (name for name, record in _records(folder).items() if _is_own(record))
     stored = [name for name in own if kind_of(name) not in BUILT_IN]
@@ -97,7 +102,7 @@ def to_train(requests: Sequence[Request], folder: Path) -> list[Request]:
     return [request for request in requests if request not in stored]
 
 
-def row_names(requests: Sequence[Request], config: Config, folder: Path) -> list[str]:
+def row_names(requests: Sequence[Request], config: Config, folder: Path | None) -> list[str]:
     """Return the names of the rows that `requests` ask for, in their order and each once."""
     trained = to_train(requests, folder)
     variants = iter(_variants(trained, config, folder))
@@ -109,6 +114,7 @@ def row_names(requests: Sequence[Request], config: Config, folder: Path) -> list
 
 
 def _variants(requests: Sequence[Request], config: Config, folder: Path | None) -> list[Variant]:
+    """Return what `resolve_variants` does, without its warning about changed code."""
     if config.task == "correction":
         raise UserError("task: a correction is trained by `speakgr correct`. Give that instead.")
     variants = [_resolve(request, config) for request in requests]
@@ -124,17 +130,20 @@ def _variants(requests: Sequence[Request], config: Config, folder: Path | None) 
 
 def _records(folder: Path | None) -> dict[str, JsonObject]:
     """Return the record of each method that the folder has begun, in the order of request."""
-    if folder and (run := RunFolder(folder)).has(MANIFEST_FILE):
-        return {name: run.record(name) for name in run.begun}
-    return {}
+    if folder is None or not (folder / MANIFEST_FILE).exists():
+        return {}
+    run = RunFolder(folder)
+    return {name: run.record(name) for name in run.begun}
 
 
 def _is_own(record: JsonObject) -> bool:
+    """Return whether a stored record is that of a user's own method."""
     return identity.OWN_CODE in record["code"] or upgrade.has_unknown_code(record)
 
 
 @contextmanager
 def _active(parts: Sequence[Part]) -> Iterator[None]:
+    """Put the helpers and patches of each part's file in place during the block."""
     with ExitStack() as stack:
         for part in parts:
             if part.file:
@@ -143,6 +152,7 @@ def _active(parts: Sequence[Part]) -> Iterator[None]:
 
 
 def distinct(variants: list[Variant]) -> list[Variant]:
+    """Return the variants, after checking that their names differ and can name folders."""
     names = [variant.name for variant in variants]
     if strange := [name for name in names if not METHOD_NAME.fullmatch(name)]:
         raise UserError(f"methods: {strange[0]!r} cannot name a folder. Write it as sft@lr=1e-3.")
@@ -151,6 +161,7 @@ def distinct(variants: list[Variant]) -> list[Variant]:
 
 
 def require_distinct(names: list[str]) -> None:
+    """Refuse names that are the same, or that differ only in case."""
     if len({name.casefold() for name in names}) < len(names):  # as some file systems see them
         raise UserError(f"methods: a name occurs twice in {', '.join(names)}. Give each once.")
 
@@ -185,10 +196,12 @@ def _keys(sections: Sequence[str]) -> list[str]:
 
 
 def _find(key: str, known: Sequence[str]) -> str | None:
+    """Return the first whole name in `known` that `key` means, with or without its section."""
     return next((whole for whole in known if key in (whole, whole.partition(".")[2])), None)
 
 
 def _resolve(request: Request, config: Config) -> Variant:
+    """Build the method that one request names, and apply the settings after its `@`."""
     parts: list[Part] = []
     suffix = ""
     for piece in request if isinstance(request, tuple) else [request]:
@@ -228,11 +241,16 @@ def _parse(request: str, parts: list[Part]) -> str:
             "name of its row."
         )
     built_in, file, name, plus = match.groups()
-    parts.append(Part(built_in, BUILT_IN[built_in]) if built_in else _load(Path(file), name))
-    return _parse(request[match.end() :], parts) if plus else request[match.end() :]
+    if built_in:
+        parts.append(Part(built_in, BUILT_IN[built_in]))
+    else:
+        parts.append(_load(Path(file), name))
+    rest = request[match.end() :]
+    return _parse(rest, parts) if plus else rest
 
 
 def _load(path: Path, name: str) -> Part:
+    """Run a user's file, and return its class `name` as a part."""
     file = MethodFile(path)
     found = file.names.get(name)
     if not (inspect.isclass(found) and issubclass(found, Method)):
@@ -241,14 +259,17 @@ def _load(path: Path, name: str) -> Part:
 
 
 def _arguments(cls: type[Method]) -> dict[str, inspect.Parameter]:
-    """Those of its constructor, by names such as `Mine.strength`."""
+    """Return the parameters of a method's constructor, by names such as `Mine.strength`."""
     found = inspect.signature(cls).parameters.values()
     named = (one for one in found if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY))
     return {f"{cls.__name__}.{one.name}": one for one in named}
 
 
 def _construct(cls: type[Method], values: FlatSettings) -> Method:
-    """A value must fit its annotation; or, without one, be a number where the default is."""
+    """Make a method's object, with the arguments that `values` has for it.
+
+    A value must fit its parameter's annotation. Without one, it must be a number if the default is.
+    """
     arguments = {}
     for key, argument in _arguments(cls).items():
         if key in values:
@@ -267,6 +288,7 @@ def _construct(cls: type[Method], values: FlatSettings) -> Method:
 
 
 def _with_settings(variant: Variant) -> Variant:
+    """Return the variant with its objects' arguments added to its name, as in `Mine@strength=2`."""
     name = variant.name
     for part in parts_of(variant.method):
         for key, argument in _arguments(type(part)).items():
@@ -277,17 +299,20 @@ def _with_settings(variant: Variant) -> Variant:
 
 
 def _refuse_unread(variant: Variant) -> None:
-    """A setting that is never read would train a duplicate, under a name that misleads."""
+    """Refuse a variant whose name sets something that its method never reads.
+
+    It would train a duplicate of another method, under a name that misleads.
+    """
     method = variant.method
     train = variant.config.train
-    unread = dict.fromkeys(method.ignores, "")
+    unread = dict.fromkeys(method.ignores, "")  # each setting, and the message's reason for it
     if train.steps:
         unread |= dict.fromkeys(["train.passes", "train.min_steps"], " beside train.steps")
     if train.cosine_steps:
         unread["train.decay_share"] = " beside train.cosine_steps"
     if method.keeps_rate_constant:
         decay = ["train.decay_share", "train.cosine_steps", "train.min_lr"]
-        unread |= dict.fromkeys(decay, ", since its rate does not decay")
+        unread |= dict.fromkeys(decay, ", since its learning rate does not decay")
     else:
         unread["train.constant_lr"] = ", which is for the methods that merge"
     if variant.config.speak.text == "fixed":

@@ -39,4 +39,9 @@ def export_results(run: str | Path, destination: str | Path) -> None:
 
 
 def _result_files(folder: Path) -> list[Path]:
-    return [path for name in RESULT_FILES for at in ("", "*/") for path in folder.glob(at + name)]
+    """List the result files in a folder and in the folders of its methods."""
+    found: list[Path] = []
+    for name in RESULT_FILES:
+        found += folder.glob(name)
+        found += folder.glob(f"*/{name}")
+    return found

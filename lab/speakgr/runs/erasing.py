@@ -77,17 +77,20 @@ def _erase_from_checkpoint(path: Path, config: Config, kept: Passages, removed: 
     samples that wait for their step may quote a passage. A resumed method makes both anew.
     """
     base, tokenizer = load_original(config.model.name)
-    space = config.sids.levels, config.sids.codes
-    vocabulary = Vocabulary(base.vocabulary.text_size, base.vocabulary.first_sid, *space)
-    originals = set(token_tables(base.lm))
-    names = [name for name, weight in base.named_parameters() if weight in originals]
+    vocabulary = Vocabulary(
+        base.vocabulary.text_size, base.vocabulary.first_sid, config.sids.levels, config.sids.codes
+    )
+    base_tables = set(token_tables(base.lm))
+    names = [name for name, weight in base.named_parameters() if weight in base_tables]
     del base
 
     tensors, header = read_tensors(path, "Delete it to train afresh.")
     tensors = {key: one for key, one in tensors.items() if not key.startswith("optimiser/")}
     tables = [tensors[f"model/{name}"] for name in names]
-    own = [one for key, one in tensors.items() if key.startswith("method/")]
-    copies = [found for one in own if (found := _as_copy(one, tables, vocabulary))]
+    copies = []
+    for key, tensor in tensors.items():
+        if key.startswith("method/") and (found := _as_copy(tensor, tables, vocabulary)):
+            copies.append(found)
     erase_passages(tables + [whole for _, whole in copies], tokenizer, vocabulary, kept, removed)
     for rows, whole in copies:
         rows.copy_(whole[vocabulary.sid_rows])
@@ -104,7 +107,8 @@ def _as_copy(
 ) -> tuple[Tensor, Tensor] | None:
     """Return a view of the SID embeddings that `tensor` copies, and a whole table that has them.
 
-    A method may keep an average or an earlier value of a table, or of its SID embeddings alone.
+    A method may keep an average or an earlier value of a table, or of its SID embeddings alone. Any
+    other tensor gives None.
     """
     count = vocabulary.levels * vocabulary.codes
     for table in tables:

@@ -24,6 +24,8 @@ SHORTEST = 1e-3  # a shorter direction is rounding error: the passage has a twin
 
 @dataclass(frozen=True)
 class Passages:
+    """The texts of some passages, and their SIDs in the same order."""
+
     texts: Sequence[str]
     sids: Tensor  # (passages, levels)
 
@@ -69,9 +71,9 @@ def reset_unused_codes(rows: Tensor, sids: Tensor) -> None:
 def _directions(text_rows: Tensor, bags: Bags, kept: int) -> tuple[Tensor, Tensor]:
     """Return the vectors of the first `kept` passages, and two for each of the others.
 
-    Those are of all its words, and then of the words that no kept passage has. Beside a passage
-    that is much like it, the second is all that a code holds of it.
-    Returns (kept, hidden) and (2 · removed, hidden).
+    The first of those two is made from all the passage's words, and the second from the words that
+    no kept passage has. If a kept passage is much like it, the second is all that a code holds of
+    it. The shapes are (kept, hidden) and (2 · removed, hidden).
     """
     ids, starts, weights = bags
     is_rare = ~torch.isin(ids, ids[: starts[kept]])

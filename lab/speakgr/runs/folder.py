@@ -50,9 +50,9 @@ RECORDED_FOLDER = "recorded"
 MECHANISM_FILE = "recorded/mechanism.json"
 ADAPTER_FOLDER = "adapter"
 MODEL_FOLDER = "model"
-DESCRIPTION_FILE = "retrieval.json"  # in that
+DESCRIPTION_FILE = "retrieval.json"  # in a model's folder
 
-# Not `asked`, since an answer may quote the corpus.
+# The recording `asked` is not exported, since an answer may quote the corpus.
 EXPORTED_RECORDINGS = ("geometry", "snapshot", "searches", "rollouts", "mechanism", "spectrum")
 # With the manifest, all that a run or a method holds except weights and the corpus's own text.
 RESULT_FILES = (
@@ -67,20 +67,26 @@ Row = dict[str, Any]
 
 
 class RunFolder:
-    """A run folder of any release, in today's format. All but `config` is read at each use."""
+    """Reads a run folder of any release, in today's format.
+
+    Everything but `config` is read from disk at each use, so it follows a run that is training.
+    """
 
     def __init__(self, folder: str | Path, device: str | None = None) -> None:
         self.folder = Path(folder)
         self.device = device  # in place of the one that the run was made on
 
     def read(self, name: str, has: str | int | None = None) -> Any:
+        """Return one of the run's JSON files. It counts as damaged if it lacks the key `has`."""
         return read_json(self.folder / name, has)
 
     def has(self, *path: str) -> bool:
+        """Return whether the run's folder holds this file or folder."""
         return self.folder.joinpath(*path).exists()
 
     @property
     def manifest(self) -> JsonObject:
+        """Return the run's manifest. Refuse a folder that has none, or a damaged one."""
         if not self.has(MANIFEST_FILE):
             raise UserError(
                 f"{self.folder} is not a run folder: it has no {MANIFEST_FILE}. Check the path."
@@ -97,49 +103,57 @@ class RunFolder:
 
     @cached_property
     def config(self) -> Config:
-        """The run's settings, with paths that hold from the working folder."""
+        """Return the run's settings, with paths that are valid from the working folder."""
         given = flatten(self.manifest["config"])
-        moved = {key: to for key, to in self.input_paths.items() if not leads_to(given[key], to)}
+        paths = self.input_paths
+        moved = {key: path for key, path in paths.items() if not leads_to(given[key], path)}
         return stored_config(given | moved | {"device": self.device or given["device"]})
 
     @property
     def input_paths(self) -> dict[str, str]:
-        """By setting, where the files that the run was given now lie."""
+        """Return where the files that the run was given now lie, by setting."""
         with intact(self.folder / MANIFEST_FILE):
             return find_inputs(self.folder, self.manifest["paths"])
 
     @property
     def task(self) -> str:
+        """Return the run's task: retrieval, recommendation or correction."""
         return self.manifest["config"]["task"]
 
     def require_task(self, *tasks: str) -> None:
+        """Refuse a run whose task is not among `tasks`."""
         if self.task not in tasks:
             raise UserError(
                 f"{self.folder} is a run of {self.task}. Give one of {' or '.join(tasks)}."
             )
 
     def methods_with(self, *names: str) -> list[str]:
-        """The methods whose folders hold any of these, in the order of their first request."""
+        """List the methods whose folders hold any of `names`, in the order of first request."""
         methods = self.manifest["methods"]
         return [method for method in methods if any(self.has(method, name) for name in names)]
 
     @property
     def begun(self) -> list[str]:
+        """List the methods that have a checkpoint, trained weights or measurements."""
         return self.methods_with(CHECKPOINT_FILE, MODEL_FOLDER, ADAPTER_FOLDER, MEASURES_FILE)
 
     @property
     def trained(self) -> list[str]:
-        """The methods that have a model to search or recommend with."""
+        """List the methods that have a model to search or recommend with."""
         self.require_task("retrieval", "recommendation")
         return self.methods_with(MODEL_FOLDER)
 
     @property
     def finished(self) -> list[str]:
+        """List the methods that have been measured."""
         return self.methods_with(MEASURES_FILE)
 
     @property
     def preferred(self) -> list[str]:
-        """The trained methods, those most likely to speak first, and `Mine_2` before `Mine`."""
+        """List the trained methods, with those most likely to have kept their language first.
+
+        A later version, such as `Mine_2`, comes before an earlier one.
+        """
         order = {"speakgr": 0, "adaptive": 1, "gated_lora": 2, "weight_decay": 4, "sft": 4}
         names = sorted(self.trained, key=lambda name: (order.get(kind_of(name), 3), "@" in name))
         versions = grouped((re.sub(r"_\d+(?=[+@]|$)", "", name), name) for name in names)
@@ -161,14 +175,21 @@ class RunFolder:
 
     @property
     def rows(self) -> dict[str, Row]:
-        """By method, the baselines first. A correction's are those of `corrections.json`."""
+        """Return the rows of the run's results by method, with the baselines first.
+
+        A correction's rows are those of `corrections.json`.
+        """
         name = CORRECTIONS_FILE if self.task == "correction" else RESULTS_FILE
         with intact(self.folder / name, AGAIN):
             rows = self.read(name)["rows"] if self.has(name) else []
             return {row["method"]: upgrade.row(row, self) for row in rows}
 
     def measures(self, method: str) -> JsonObject:
-        """A method's or a baseline's `row`, and its `items`: a value for each query or block."""
+        """Return a method's or a baseline's `measures.json`.
+
+        Its `row` holds the metrics, and its `items` hold their values for each query or block of
+        text.
+        """
         path = self.folder / method / MEASURES_FILE
         with intact(path, AGAIN):
             measures = read_json(path, has="items")
@@ -182,10 +203,11 @@ class RunFolder:
             return upgrade.record(read_json(path), self)
 
     def settings(self, method: str) -> FlatSettings:
+        """Return the settings that a method was trained with."""
         return self.record(method)["settings"]
 
     def history(self, method: str) -> list[Row]:
-        """A record for each step of a method that has been trained."""
+        """Return a record for each training step of a method. Refuse a history with gaps."""
         path = self.folder / method / HISTORY_FILE
         history = [record for _, record in read_jsonl(path)]
         with intact(path, f"Delete {path.parent} to train it again."):
@@ -194,13 +216,17 @@ class RunFolder:
         return history
 
     def stored(self, method: str, name: str, key: object = None, entry: str | None = None) -> Any:
-        """What `cached` has kept for this `key`, or else None."""
+        """Return what `cached` has kept for this `key`, or None if it has nothing."""
         path = self.folder / method / name
         if not path.exists():
             return None
         with intact(path, AGAIN):
-            value = read_json(path).get(entry, {}) if entry else read_json(path)
-            return value if key is None or value.get("checksum") == checksum(key) else None
+            value = read_json(path)
+            if entry:
+                value = value.get(entry, {})
+            if key is not None and value.get("checksum") != checksum(key):
+                return None
+            return value
 
     def cached(
         self,
@@ -210,16 +236,20 @@ class RunFolder:
         key: object = None,
         entry: str | None = None,
     ) -> Any:
-        """`compute()`, called once for a method's model, and kept in its file `name`.
+        """Return `compute()`, which is called only once and kept in the method's file `name`.
 
-        key: whatever else the value depends on, as JSON values. The value must then be a dict.
-        entry: its place in a file that holds several.
+        `key` is whatever the value depends on besides the model, as JSON values. With a key, the
+        value must be a dict. `entry` names the value's place in a file that holds several.
         """
         if (value := self.stored(method, name, key, entry)) is not None:
             return value
         with locked(self.folder):
-            value = compute() if key is None else {"checksum": checksum(key)} | compute()
-            content = (self.stored(method, name) or {}) | {entry: value} if entry else value
+            content = compute()
+            if key is not None:
+                content = {"checksum": checksum(key)} | content
+            if entry:
+                other_entries = self.stored(method, name) or {}
+                content = other_entries | {entry: content}
             write_json(self.folder / method / name, content)
         return self.stored(method, name, key, entry)
 
@@ -232,19 +262,22 @@ class RunFolder:
                 (self.folder / method / name).unlink()
 
     def write_table(self, name: str, table: JsonObject) -> None:
-        """A table is made of stored scores alone, so a read-only run shows it without writing."""
+        """Store a table in the run's folder, unless that is read-only.
+
+        A table is made from stored scores alone, so it can be shown without being written.
+        """
         if not is_read_only(self.folder):
             write_json(self.folder / name, table)
 
     @property
     def public_manifest(self) -> JsonObject:
-        """The manifest for others to see: it names files, but no folder that they lie in."""
+        """Return the manifest for sharing, which names files without their local folders."""
         manifest = self.manifest
         return manifest | {"config": without_folders(manifest["config"]), "paths": {}}
 
 
 def kind_of(name: str) -> str:
-    """`sft@lr=1e-3` -> `sft`."""
+    """Return a variant's name without its settings: `sft` for `sft@lr=1e-3`."""
     return name.partition("@")[0]
 
 
@@ -255,19 +288,22 @@ def make_folder(folder: Path) -> None:
     except OSError as error:
         raise UserError(f"Cannot make {folder}: {error.strerror}. Choose another --out.") from error
     own = {LOCK_FILE, EXECUTED_FOLDER, MANIFEST_FILE + PARTIAL}
-    if not (folder / MANIFEST_FILE).exists() and any(p.name not in own for p in folder.iterdir()):
+    is_run = (folder / MANIFEST_FILE).exists()
+    if not is_run and any(path.name not in own for path in folder.iterdir()):
         raise UserError(f"{folder} holds files but is not a run folder. Choose another --out.")
 
 
 def is_read_only(folder: Path) -> bool:
+    """Return whether the folder exists and this process may not write in it."""
     as_acting_user = os.access in os.supports_effective_ids
     return folder.is_dir() and not os.access(folder, os.W_OK, effective_ids=as_acting_user)
 
 
 def require_writable(folder: Path) -> None:
+    """Refuse a read-only folder."""
     if is_read_only(folder):
         raise UserError(
-            f"Cannot write in {folder}: it is read-only. Work on a copy, or mend its permissions."
+            f"Cannot write in {folder}: it is read-only. Work on a copy, or fix its permissions."
         )
 
 
@@ -291,11 +327,16 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def disk_needed(model_bytes: int, methods: int) -> int:
-    """A checkpoint is three models in size, and two exist while one replaces the other."""
+    """Return the bytes of disk that training so many methods needs.
+
+    Each leaves one model. A checkpoint is three models in size, and two checkpoints exist while one
+    replaces the other.
+    """
     return model_bytes * (6 + methods)
 
 
 def check_disk(folder: Path, model_bytes: int, methods: int) -> None:
+    """Refuse to train so many methods if the folder's disk has too little room."""
     kept = sum(path.stat().st_size for path in folder.glob(f"*/{CHECKPOINT_FILE}"))
     needed = disk_needed(model_bytes, methods) - kept
     free = shutil.disk_usage(folder).free

@@ -1,4 +1,4 @@
-"""Which settings differ between runs, and which of the runs are seeds of one experiment."""
+"""Find the settings that differ between runs, and which runs are seeds of one experiment."""
 
 import json
 from collections.abc import Sequence
@@ -43,12 +43,11 @@ class Grid:
     def variant(self, run: RunFolder, method: str) -> str:
         """Name a method with the varied settings that it reads, as in `sft@train.lr=0.001`."""
         already_named = {part.partition("=")[0] for part in method.split("@")[1:]}
+        trained_with = self._methods[run].get(method, {})
         name = method
         for key, value in self.settings(run, method).items():
             section, _, short_key = key.partition(".")
-            is_read = section in identity.SHARED_SECTIONS or key in self._methods[run].get(
-                method, {}
-            )
+            is_read = section in identity.SHARED_SECTIONS or key in trained_with
             if is_read and already_named.isdisjoint([key, short_key]):
                 name += f"@{key}={setting_text(value)}"
         return name

@@ -1,4 +1,7 @@
-"""What a result depends on, and how two results differ in that: for reuse, seeds and peers."""
+"""Say what a result depends on, and how two results differ in that.
+
+This decides whether a result can be reused, averaged with other seeds, or paired with an SFT.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -45,7 +48,8 @@ def in_sections(settings: Mapping[str, Any], sections: Collection[str]) -> FlatS
 
 def binding(settings: Mapping[str, Any], sections: Collection[str]) -> Identity:
     """Return the settings of `sections` that results depend on."""
-    return {k: v for k, v in in_sections(settings, sections).items() if k not in FREE_SETTINGS}
+    values = in_sections(settings, sections)
+    return {key: value for key, value in values.items() if key not in FREE_SETTINGS}
 
 
 def of_run(manifest: Mapping[str, Any], sections: Collection[str] = SHARED_SECTIONS) -> Identity:

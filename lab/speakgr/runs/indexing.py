@@ -31,8 +31,9 @@ from speakgr.sids import CHUNK, RQVAE, code_use, diagnose, fit_quantiser, quanti
 from speakgr.utils.files import JsonObject, read_tensors, write_json, write_tensors
 from speakgr.utils.processes import on_first, rank
 
-MOST_CODES = 1024  # that `sids.per_code` asks for; k-means and the SID rows grow with them
+MOST_CODES = 1024  # that `sids.per_code` asks for; k-means and the embeddings grow with them
 SPARE_ROOM = 4  # SIDs for each passage, in a space that has to grow; a full one scatters neighbours
+# The parts of a run's identity that its vectors depend on.
 EMBEDDED_FROM = (
     "the documents", "the passages", "the queries", "sids.embedder", "sids.document_prompt",
 )  # fmt: skip
@@ -40,7 +41,11 @@ log = logging.getLogger(__name__)
 
 
 def size_sid_space(passages: int, settings: SidSettings, place: str = "data.source") -> SidSettings:
-    """The codebook grows with the corpus, unless the user has set its size."""
+    """Return the settings with enough codes for so many passages.
+
+    The codebook grows with the corpus, unless the user has set its size. If that size is too small,
+    the error names `place`.
+    """
     space = settings.codes**settings.levels
     if passages > space and not settings.grow:
         raise UserError(
@@ -61,18 +66,26 @@ def size_sid_space(passages: int, settings: SidSettings, place: str = "data.sour
 def fit_sid_space(
     collection: Collection, settings: SidSettings, given: np.ndarray | None
 ) -> SidSettings:
-    """given: what `sids.file` or `sids.embeddings` holds."""
+    """Return the settings with the levels and codes that the collection needs.
+
+    `given` is what `sids.file` or `sids.embeddings` holds.
+    """
     if settings.file and given is not None:
         return settings.model_copy(
             update={"levels": given.shape[1], "codes": max(int(given.max()) + 1, 2)}
         )
-    beyond = collection.owners[min(settings.codes**settings.levels, len(collection.owners) - 1)]
-    place = collection.corpus.places.get(("document", beyond), "data.source")
-    return size_sid_space(len(collection.owners), settings, place)
+    # If the space is too small, the error points at the first document that does not fit.
+    owners = collection.owners
+    first_beyond = owners[min(settings.codes**settings.levels, len(owners) - 1)]
+    place = collection.corpus.places.get(("document", first_beyond), "data.source")
+    return size_sid_space(len(owners), settings, place)
 
 
 def assign_sids(embeddings: Tensor, settings: SidSettings) -> tuple[RQVAE, Tensor, Tensor]:
-    """The quantiser, the nearest codes, and the SIDs to train on: both (documents, levels)."""
+    """Fit a quantiser, and return it with the nearest codes and the SIDs to train on.
+
+    The last two are (documents, levels), and differ only if collisions are resolved.
+    """
     quantiser = fit_quantiser(
         embeddings,
         settings.levels,
@@ -82,7 +95,8 @@ def assign_sids(embeddings: Tensor, settings: SidSettings) -> tuple[RQVAE, Tenso
         seed=settings.seed,
     )
     latents = quantiser.encode(embeddings)
-    nearest = sids = quantise(latents, quantiser.codebooks)
+    nearest = quantise(latents, quantiser.codebooks)
+    sids = nearest
     if settings.collisions == "resolve":
         sids = quantise(latents, quantiser.codebooks, unique=True)
     return quantiser, nearest, sids
@@ -91,10 +105,15 @@ def assign_sids(embeddings: Tensor, settings: SidSettings) -> tuple[RQVAE, Tenso
 def build_index(
     folder: Path, collection: Collection, config: Config, given: np.ndarray | None
 ) -> None:
-    """Embed on every process, and quantise. given: what `sids.file` or `sids.embeddings` holds."""
+    """Embed the passages on every process, give them SIDs, and write both into `folder`.
+
+    `given` is what `sids.file` or `sids.embeddings` holds.
+    """
     log.info("Giving SIDs to %d passages.", len(collection.passages))
-    vectors = queries = torch.empty(0)
-    if made := config.sids.file and _embedded_beside(config.sids.file, folder):
+    vectors = torch.empty(0)
+    queries = torch.empty(0)
+    made = _embedded_beside(config.sids.file, folder) if config.sids.file else {}
+    if made:
         vectors = made["documents"]
         queries = made["queries"]
     elif not config.recommends or given is None:
@@ -110,7 +129,8 @@ def build_index(
             vectors = torch.cat(list(pieces))
             if given is None:  # no SID may depend on a sentence that it is tested on
                 given = without_held_out(vectors, collection, embed).numpy()
-            queries = embed([], [] if config.recommends else collection.held_out_texts)[1]
+            query_texts = [] if config.recommends else collection.held_out_texts
+            _, queries = embed([], query_texts)
     on_first(_quantise, folder, collection, config, given, vectors, queries)
 
 
@@ -119,16 +139,21 @@ def without_held_out(vectors: Tensor, collection: Collection, embed: Embedder) -
     if not (shortened := collection.shortened_texts):
         return vectors
     rows = [row for row, id_ in enumerate(collection.texts) if id_ in shortened]
-    return vectors.index_copy(0, torch.tensor(rows), embed(list(shortened.values()), [])[0])
+    shortened_vectors, _ = embed(list(shortened.values()), [])
+    return vectors.index_copy(0, torch.tensor(rows), shortened_vectors)
 
 
 def _embedded_beside(sids_file: str, folder: Path) -> dict[str, Tensor]:
-    """The vectors of the run that `sids.file` lies in, if they are those that this one needs."""
+    """Return the vectors of the run that `sids.file` lies in, if this run needs the same ones.
+
+    Otherwise the dict is empty.
+    """
     other = RunFolder(find_file(sids_file, "sids.file").parent)
     is_run = other.has(MANIFEST_FILE) and other.has(EMBEDDINGS_FILE)
     if not is_run or other.has(REMOVED_FILE):
         return {}
-    ours, theirs = (identity.of_run(run.manifest) for run in (RunFolder(folder), other))
+    ours = identity.of_run(RunFolder(folder).manifest)
+    theirs = identity.of_run(other.manifest)
     if any(ours.get(key) != theirs.get(key) for key in EMBEDDED_FROM):
         return {}
     return read_tensors(other.folder / EMBEDDINGS_FILE, copies=False)[0]
@@ -142,6 +167,7 @@ def _quantise(
     vectors: Tensor,
     queries: Tensor,
 ) -> None:
+    """Write the index, with the SIDs of `sids.file` or else those of a newly fitted quantiser."""
     if config.sids.file:
         write_index(folder, collection, torch.tensor(given), vectors, queries)
         return
@@ -182,6 +208,7 @@ def write_index(
 
 
 def load_quantiser(folder: Path) -> RQVAE:
+    """Return the quantiser that a run has saved, with its weights frozen."""
     weights, _ = read_tensors(folder / QUANTISER_FILE)
     with intact(folder / QUANTISER_FILE):
         hidden, dimensions = weights["encoder.0.weight"].shape

@@ -1,4 +1,4 @@
-"""A run's models, opened on the device and in the precision that `config` gives."""
+"""Open a run's models, on the device and in the precision that `config` gives."""
 
 import hashlib
 from pathlib import Path
@@ -27,11 +27,13 @@ def open_model(method: Path, config: Config) -> Retriever:
 
 
 def open_original(config: Config) -> Speaker:
+    """Return the base model and its tokenizer."""
     device = choose_device(config.device)
     return load_original(config.model.name, device, bfloat16=in_bfloat16(config))
 
 
 def open_embedder(config: Config) -> Embedder:
+    """Return the model that embeds passages and queries."""
     refuse_missing_folder(config.sids.embedder)
     device = str(choose_device(config.device))
     return load_embedder(
@@ -43,7 +45,7 @@ def open_embedder(config: Config) -> Embedder:
 
 
 def open_reader(method: Path, config: Config) -> Retriever:
-    """A finished run's model, or for `base` its original, which has no SIDs."""
+    """Return a method's trained model, or for `base` the base model, which has no SIDs."""
     if method.name != "base":
         return open_model(method, config)
     folder = method.parent
@@ -58,6 +60,7 @@ def open_reader(method: Path, config: Config) -> Retriever:
 
 
 def model_checksums(model: SidModel, tokenizer: Tokenizer) -> Checksums:
+    """Return one checksum of a tokenizer, and one of a model's weights."""
     weights = hashlib.sha256()
     for weight in model.parameters():
         weights.update(weight.cpu().contiguous().numpy().data)

@@ -1,4 +1,4 @@
-"""The results of one run, several seeds or a grid, as data frames. Nothing is written or locked."""
+"""Show one run, several seeds or a grid as data frames. Nothing is written or locked."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -92,7 +92,8 @@ class Results:
         for combination, seeds in by_seed.items():
             found = list(seeds.values())
             count = {"seeds": len(found)} if len(self.runs) > 1 else {}
-            row = labels[combination] | count | (average(found) if has_means else found[0])
+            metrics = average(found) if has_means else found[0]
+            row = labels[combination] | count | metrics
             _add_fkl_change(row)
             _blank_zero_widths(row["intervals"])
             rows.append(row)
@@ -140,7 +141,7 @@ def open_groups(folders: Iterable[str | Path], against: str | None = None) -> di
 
 def _inputs(run: RunFolder) -> str:
     """Return one checksum of a run's model, data and SIDs."""
-    sids = run.has(SIDS_FILE) and run.read(SIDS_FILE)
+    sids = run.read(SIDS_FILE) if run.has(SIDS_FILE) else None
     return checksum([sorted(run.manifest["checksums"].items()), sids])
 
 
@@ -152,7 +153,7 @@ def data_and_model(run: RunFolder) -> str:
 def model_name(model: str) -> str:
     """Name a model without its folder or owner, and warn the reader if its weights are random."""
     name = Path(model).name
-    return "a tiny random model (its figures mean nothing)" if name == "tiny" else name
+    return "a tiny random model (its results mean nothing)" if name == "tiny" else name
 
 
 def grouped_table(groups: Mapping[str, Results]) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Where a run's inputs lie, from any working folder and after any move, and how to read them."""
+"""Find a run's inputs from any working folder, and after the run or its inputs have moved."""
 
 import os
 from contextlib import suppress
@@ -20,39 +20,48 @@ Places = dict[str, list[str]]  # by setting: paths to try in turn, absolute or f
 
 
 def input_names(config: Config) -> dict[str, str]:
-    """The settings that may name a file or a folder."""
+    """Return the values of the settings that may name a file or a folder."""
     values = config.values() | {"language.text": config.language_text}
     return {key: values[key] for key in SETTINGS if values[key] and values[key] not in BUILT_IN}
 
 
 def located(name: str | Path) -> Path | None:
-    with suppress(OSError, RuntimeError):  # in the home of someone else, or of no one here
+    """Return the file or folder that `name` means, or None if none can be found."""
+    with suppress(OSError, RuntimeError):  # another user's home, or an unknown user's
         return locate(str(name))
     return None
 
 
 def absolute(path: Path) -> str:
-    """A link keeps its own name, whose suffix says how to read it."""
+    """Return an absolute path in which the folders' links are resolved.
+
+    A link to the file itself keeps its own name, whose suffix says how to read it.
+    """
     return os.path.normpath(path.parent.resolve() / path.name)
 
 
 def ways_to(path: str | Path, folder: Path) -> list[str]:
-    """An absolute path by the way from the folder, and as it is, so that either may move."""
+    """Return an absolute path both relative to `folder` and as it is.
+
+    The first still holds if the two move together, and the second if the folder moves alone.
+    """
     with suppress(ValueError):  # on another drive
         return [Path(os.path.relpath(path, folder.resolve())).as_posix(), str(path)]
     return [str(path)]
 
 
 def places_of(config: Config, folder: Path) -> Places:
-    return {
-        key: ways_to(absolute(path), folder)
-        for key, name in input_names(config).items()
-        if (path := located(name)) and path == Path(name).expanduser()  # not by SPEAKGR_DATA
-    }
+    """Return the paths to record in the manifest for each input that is a local file or folder."""
+    places = {}
+    for key, name in input_names(config).items():
+        path = located(name)
+        if path and path == Path(name).expanduser():  # and was not found through SPEAKGR_DATA
+            places[key] = ways_to(absolute(path), folder)
+    return places
 
 
 def find_inputs(folder: Path, places: Places) -> dict[str, str]:
-    """By setting, the absolute path of the first of its places that exists."""
+    """Return, for each setting, the absolute path of the first of its places that exists."""
     found: dict[str, str] = {}
     for key, tries in places.items():
         for path in (folder.resolve() / place for place in tries):
@@ -62,7 +71,7 @@ def find_inputs(folder: Path, places: Places) -> dict[str, str]:
 
 
 def leads_to(name: str | None, path: str) -> bool:
-    """Whether a setting's value means that file, from this working folder."""
+    """Return whether a setting's value means the file at `path`, from this working folder."""
     here = located(name) if name else None
     return here is not None and here.samefile(path)
 
@@ -73,7 +82,7 @@ def named_encoding(manifest: JsonObject) -> str | None:
 
 
 def without_folders(config: JsonObject) -> JsonObject:
-    """A manifest's settings, in which a path from outside the working folder is cut to its name."""
+    """Return a manifest's settings, with each path outside the working folder cut to its name."""
     values = flatten(config)
     for key in SETTINGS:
         path = PureWindowsPath(values.get(key) or "")  # which takes either kind of slash

@@ -1,4 +1,4 @@
-"""What lets a `model/` folder stand alone: its SID table, its threshold and its model card."""
+"""Give a `model/` folder what it needs to stand alone: its SID table, threshold and model card."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -11,19 +11,20 @@ from speakgr.runs.folder import DESCRIPTION_FILE, MODEL_FOLDER, SIDS_FILE, SPLIT
 from speakgr.utils.files import read_json, write_json, write_text
 
 CARD = (files("speakgr.pages") / "model_card.md").read_text(encoding="utf-8")
-FIGURES = {
+METRIC_LABELS = {
     "recall@1": "Recall@1",
     "mrr@10": "MRR@10",
     "ndcg@10": "nDCG@10",
-    "reread_mrr@10": "MRR@10, after the model rereads its results",
-    "fkl": "Drift from the original (forward KL, nats per token)",
-    "questions_searched": "Share of questions on which it searches",
-    "other_turns_searched": "Share of other turns (model-written) on which it searches",
-    "questions_turned_away": "Share of questions that `speakgr chat` reports as not found",
+    "reread_mrr@10": "MRR@10, after reranking by query likelihood",
+    "fkl": "Drift from the base model (forward KL, nats per token)",
+    "questions_searched": "Fraction of questions on which it searches",
+    "other_turns_searched": "Fraction of other turns (model-written) on which it searches",
+    "questions_turned_away": "Fraction of questions that `speakgr chat` reports as not found",
 }
 
 
 def publish_model(method: Path, config: Config, row: Row) -> None:
+    """Write the SID table, any chat threshold and the model card into a method's `model/`."""
     folder = method / MODEL_FOLDER
     chat = row.get("chat", {})
     saved = read_json(folder / DESCRIPTION_FILE)
@@ -31,7 +32,10 @@ def publish_model(method: Path, config: Config, row: Row) -> None:
         found = {"not_found_below": chat["threshold"], "reread": chat["reread"]}
         write_json(folder / DESCRIPTION_FILE, saved | found)
     write_json(folder / SIDS_FILE, read_json(method.parent / SIDS_FILE))
-    figures = row | chat.get("test", {})
+    metrics = row | chat.get("test", {})
+    shown = {
+        label: metrics[key] for key, label in METRIC_LABELS.items() if metrics.get(key) is not None
+    }
     name = config.model.name
     test = read_json(method.parent / SPLITS_FILE)["test"]
     card = Template(CARD, trim_blocks=True, keep_trailing_newline=True).render(
@@ -39,7 +43,7 @@ def publish_model(method: Path, config: Config, row: Row) -> None:
         method=method.name,
         saved=saved,
         never_merged=row["merges"] == 0,
-        figures={FIGURES[key]: figures[key] for key in FIGURES if figures.get(key) is not None},
+        figures=shown,
         queries=row["queries"]["test"],
         note=score_note(test, is_scored=row["queries"]["test"] > 0),
     )

@@ -1,4 +1,4 @@
-"""A retriever that reads a history of items where it would read a query."""
+"""Make a retriever read a history of items where it would read a query."""
 
 import zlib
 from collections.abc import Iterable
@@ -14,12 +14,13 @@ from speakgr.utils.templates import Template, TokenIds
 
 @dataclass(frozen=True)
 class HistoryTemplate(Template):
-    """The markup, the user's token if there are any, and each item's SID, oldest first."""
+    """Encodes a history as the markup, any user token, and each item's SID, oldest first."""
 
     item_ids: dict[str, TokenIds]
     user_ids: range
 
     def encode(self, query: str) -> TokenIds:
+        """Return the token ids of a history that `as_query` has written as text."""
         user, items = from_query(query)
         ids = super().encode("")
         if self.user_ids:  # users share tokens by a hash, as in TIGER
@@ -28,8 +29,11 @@ class HistoryTemplate(Template):
 
 
 def as_recommender(retriever: Retriever, items: Iterable[str], sids: Tensor) -> Retriever:
-    """sids: (items, levels)."""
+    """Return the same model with a template that reads histories. `sids` is (items, levels)."""
     vocabulary = retriever.model.vocabulary
-    item_ids = dict(zip(items, map(vocabulary.sid_ids, sids.tolist()), strict=True))
-    own: dict[str, Any] = {"item_ids": item_ids, "user_ids": vocabulary.user_rows}
-    return replace(retriever, template=HistoryTemplate(**vars(retriever.template) | own))
+    item_ids = {
+        item: vocabulary.sid_ids(sid) for item, sid in zip(items, sids.tolist(), strict=True)
+    }
+    fields: dict[str, Any] = {"item_ids": item_ids, "user_ids": vocabulary.user_rows}
+    template = HistoryTemplate(**(vars(retriever.template) | fields))
+    return replace(retriever, template=template)

@@ -18,14 +18,15 @@ BASELINES = {
     "retrieval": ("base", "bm25", "dense"),
     "recommendation": ("base", "popular", "prefix", "markov"),
 }
-FIGURES = ("recall@1", "recall@10", "mrr@10", "fkl", "perplexity", "top1_agreement", "sid_mass")
+METRICS = ("recall@1", "recall@10", "mrr@10", "fkl", "perplexity", "top1_agreement", "sid_mass")
 
 
 def reduction(ours: Any, other: Any) -> Any:
+    """Return the fraction by which `ours` is below `other`."""
     return 1 - ours / other
 
 
-Comparisons = dict[str, tuple[str, Callable[[Any, Any], Any]]]  # a measure, and how two compare
+Comparisons = dict[str, tuple[str, Callable[[Any, Any], Any]]]  # a metric, and how two compare
 COMPARISONS: Comparisons = {
     "mrr@10_difference": ("mrr@10", operator.sub),
     "mrr@10_ratio": ("mrr@10", operator.truediv),
@@ -40,23 +41,26 @@ def empty_row(method: str) -> Row:
     return {
         "method": method,
         "version": VERSION,
-        **dict.fromkeys((*FIGURES, "train_seconds", "peak_memory_mb", "steps")),
+        **dict.fromkeys((*METRICS, "train_seconds", "peak_memory_mb", "steps")),
         "intervals": {},
-        "validation": dict.fromkeys(FIGURES),
+        "validation": dict.fromkeys(METRICS),
         **dict.fromkeys(("other_text", "unreranked", "versus_sft")),
     }
 
 
 def write_results(run: RunFolder) -> None:
+    """Write `results.json`, with a row for each baseline and each finished method."""
     rows = []
     for name in [*BASELINES[run.task], *run.finished]:
         measures = run.measures(name)
-        if name in run.finished:  # a later version may have measured it again
-            measures["row"]["version"] = run.record(name)["version"]
-        if name in run.finished and (peer := sft_peer(run, name)):
-            comparison = compare(measures["items"], run.measures(peer)["items"])
-            measures["row"]["versus_sft"] = {"method": peer} | comparison
-        rows.append(measures["row"])
+        row = measures["row"]
+        if name in run.finished:
+            # The row names the version that trained it, even if a later one measured it again.
+            row["version"] = run.record(name)["version"]
+            if peer := sft_peer(run, name):
+                comparison = compare(measures["items"], run.measures(peer)["items"])
+                row["versus_sft"] = {"method": peer} | comparison
+        rows.append(row)
     write_json(run.folder / RESULTS_FILE, {"rows": rows})
 
 
@@ -64,6 +68,7 @@ def sft_peer(run: RunFolder, method: str) -> str | None:
     """Return the finished SFT that was initialised and trained as `method` is, unless it is SFT."""
 
     def training(name: str) -> identity.Identity:
+        """Return the settings of `TRAINING` that a method was trained with."""
         shared = identity.of_run(run.manifest)
         return identity.in_sections(shared | identity.of_method(run.record(name)), TRAINING)
 
@@ -75,15 +80,15 @@ def sft_peer(run: RunFolder, method: str) -> str | None:
 
 
 def items_of(run: RunFolder, method: str) -> dict[str, list[float]]:
-    """By measure, a value for each test query, block of text or question."""
+    """Return each metric's values, one for each test query, block of text or question."""
     row = run.rows[method]
-    if "parts" in row:
-        return {part: marks["scores"] for part, marks in row["parts"].items() if "scores" in marks}
+    if "parts" in row:  # a correction's row holds its own scores
+        return {name: part["scores"] for name, part in row["parts"].items() if "scores" in part}
     return run.measures(method)["items"]
 
 
 def main_rate(settings: dict[str, Any]) -> float:
-    """Of the weights that a method mostly trains, from its recorded settings."""
+    """Return the learning rate of the weights that a method mostly trains, given its settings."""
     own = [rate for key, rate in settings.items() if key.endswith(".lr") and key != "train.lr"]
     if own:
         return own[0]
@@ -97,9 +102,9 @@ def compare(
     other: dict[str, list[float]],
     comparisons: Comparisons = COMPARISONS,
 ) -> dict[str, Any]:
-    """Paired on the same queries and the same blocks of text.
+    """Compare two methods on the same queries and blocks of text, with bootstrap intervals.
 
-    A ratio to zero is left out, and so is a measure that either lacks.
+    A ratio to zero is left out, and so is a metric that either method lacks.
     """
     comparison: dict[str, Any] = {"intervals": {}}
     for name, (measure, statistic) in comparisons.items():

@@ -1,4 +1,4 @@
-"""The one search of a run's documents, for measuring and for serving alike."""
+"""Search a run's documents. Evaluation and serving both use this one search."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
@@ -28,11 +28,14 @@ from speakgr.utils.files import read_json
 
 MOST_BEAMS = 2048  # that a search widens to
 Ranker = Retriever | str  # a model, "bm25" or "dense"
-Own = Sequence[str | None]  # for each query, the document that is that query, and so no result
+# For each query, the id of the document that is the query itself, if any. That is never a result.
+Own = Sequence[str | None]
 
 
 @dataclass(frozen=True)
 class Match:
+    """A passage that a search has found."""
+
     row: int  # of the passage, in the collection
     document: str
     score: float  # the log-probability of its SID, or else a baseline's own score
@@ -57,6 +60,7 @@ class Search:
         self._open(collection)
 
     def _open(self, collection: Collection) -> None:
+        """Search `collection` from now on, and forget what was built for the previous one."""
         self.collection = collection
         self.texts = list(collection.texts.values())
         self.sids = _read_sids(self.folder, self.config, collection)
@@ -77,6 +81,7 @@ class Search:
             return self
 
         def vectors() -> tuple[Tensor, dict[str, Tensor]]:
+            """Return the stored vectors, with the shortened passages embedded again."""
             whole, queries = read_vectors(self.folder, collection)
             # An embedder of its own, which does not stay in memory while the methods train.
             return without_held_out(whole, collection, self._new_embedder()), queries
@@ -88,45 +93,47 @@ class Search:
         return blind
 
     def withdraw(self, documents: Iterable[str]) -> None:
-        """Their SIDs leave the trie, so that no beam can reach them."""
+        """Stop finding these documents. Their SIDs leave the trie, so no beam can reach them."""
         if (kept := without(self.collection, documents)) is not self.collection:
             self._open(kept)
 
     def best(
         self, by: Ranker, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
     ) -> MatchesByQuery:
-        """For each query, its best `depth` documents, each by its best passage."""
+        """Return each query's best `depth` documents, each represented by its best passage."""
         return [by_document(found)[:depth] for found in self.passages(by, queries, depth, own)]
 
     def passages(
         self, by: Ranker, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
     ) -> MatchesByQuery:
-        """For each query, passages of at least `depth` documents if there are such, best first."""
+        """Return each query's best passages, of at least `depth` documents if so many match."""
         if not self.texts or not queries:
             return [[] for _ in queries]
         if isinstance(by, Retriever):
             return self.rerank(queries, self.generate(by, queries, depth, own))
         baseline = self._lexical if by == "bm25" else self._nearest
+        spare = 1 if any(own) else 0  # takes the place of the query's own document
         return [
             [match for match in found if match.document != itself]
-            for found, itself in zip_longest(baseline(queries, depth + any(own)), own)
+            for found, itself in zip_longest(baseline(queries, depth + spare), own)
         ]
 
     def generate(
         self, retriever: Retriever, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
     ) -> MatchesByQuery:
-        """The model's own ranking, in which passages that share a SID keep the corpus's order.
+        """Return the model's own ranking, in which passages of one SID keep the corpus's order.
 
-        The search widens for the queries whose beams hold fewer than `depth` documents.
+        The beam widens for the queries whose results hold fewer than `depth` documents.
         """
         own = own or [None] * len(queries)
         owners = self.collection.owners
-        others = [len(self.collection.corpus.documents) - bool(itself) for itself in own]
+        documents = len(self.collection.corpus.documents)
+        needed = [min(depth, documents - 1 if itself else documents) for itself in own]
         trie = self._trie(retriever.model.device)
         beams = max(self.config.evaluation.beams, depth)
         batch_size = self.config.evaluation.batch_size
         found: MatchesByQuery = [[] for _ in queries]
-        short = list(range(len(queries)))
+        short = list(range(len(queries)))  # the queries that have too few documents so far
         while short:
             searched = retriever.search([queries[at] for at in short], trie, beams, batch_size)
             for at, hits in zip(short, searched, strict=True):
@@ -134,17 +141,18 @@ class Search:
                 found[at] = [match for match in matches if match.document != own[at]]
             if beams >= MOST_BEAMS:
                 break
-            short = [at for at in short if len(by_document(found[at])) < min(depth, others[at])]
+            short = [at for at in short if len(by_document(found[at])) < needed[at]]
             beams *= 2
             batch_size = max(batch_size // 2, 1)
         return found
 
     def rerank(self, queries: Sequence[str], results: MatchesByQuery) -> MatchesByQuery:
-        """As in the paper, the frozen embedder orders the passages that share a SID."""
+        """Order the passages that share a SID by the frozen embedder, as in the paper."""
         if not queries or not self.reranks or not self._shares_sids():
             return results
 
         def ordered(found: list[Match], query: Tensor) -> Iterator[Match]:
+            """Yield one query's matches, with each run of equal SIDs sorted by cosine."""
             for _, sharing in groupby(found, lambda match: self.sids[match.row].tolist()):
                 bucket = list(sharing)
                 cosines = self.vectors[[match.row for match in bucket]] @ query
@@ -156,12 +164,12 @@ class Search:
     def reread(
         self, retriever: Retriever, queries: Sequence[str], results: MatchesByQuery, depth: int
     ) -> list[dict[Match, float]]:
-        """Each query's first `depth` results, in the order that reading gives, with their gains."""
+        """Rerank each query's first `depth` results by query likelihood, and give their scores."""
         passages = [{match: self.texts[match.row] for match in found[:depth]} for found in results]
         return reread(retriever.model, retriever.template.tokenizer, queries, passages)
 
     def levels(self, retriever: Retriever, queries: Sequence[str]) -> list[list[dict[str, float]]]:
-        """For each query and level, the beams left there: prefixes, with log-probabilities."""
+        """Return the beams at each level for each query, as SID prefixes with log-probabilities."""
         found: list[list[dict[str, float]]] = [[] for _ in queries]
         for depth in range(1, self.sids.shape[1] + 1):
             # Searching the SIDs cut to this depth ends with the full search's beams there.
@@ -175,7 +183,7 @@ class Search:
         return found
 
     def _lexical(self, queries: Sequence[str], depth: int) -> MatchesByQuery:
-        """BM25 ranks whole documents. Each is shown by the passage that shares the most words."""
+        """Rank whole documents by BM25, each shown by its passage closest to the query in words."""
 
         def match(query: str, document: str, score: float) -> Match:
             rows = self.collection.rows_of[document]
@@ -186,7 +194,10 @@ class Search:
         return [[match(query, *scored) for scored in found] for query, found in pairs]
 
     def _nearest(self, queries: Sequence[str], depth: int) -> MatchesByQuery:
-        """Documents are ranked first, so that a very long one costs no more than its passages."""
+        """Rank documents by the cosine between the query and their best passage.
+
+        The documents are ranked first, so that a very long one costs no more than its passages.
+        """
 
         def match(query: Tensor, document: str) -> Match:
             rows = self.collection.rows_of[document]
@@ -207,12 +218,12 @@ class Search:
 
     @property
     def vectors(self) -> Tensor:
-        """(passages, dimensions), unit vectors."""
+        """Return the passages' unit vectors: (passages, dimensions)."""
         return self._vectors()[0]
 
 
 def by_document(matches: Iterable[Match]) -> list[Match]:
-    """The first match of each document."""
+    """Return the first match of each document, in their order."""
     first: dict[str, Match] = {}
     for match in matches:
         first.setdefault(match.document, match)
@@ -220,12 +231,12 @@ def by_document(matches: Iterable[Match]) -> list[Match]:
 
 
 def ranking(matches: Iterable[Match]) -> list[str]:
-    """The first `DEPTH` documents, each of which ranks as its best passage does."""
+    """Return the ids of the first `DEPTH` documents, each ranked as its best passage is."""
     return [match.document for match in by_document(matches)[:DEPTH]]
 
 
 def _read_sids(folder: Path, config: Config, collection: Collection) -> Tensor:
-    """(passages, levels)"""
+    """Return the stored SIDs of the collection's passages: (passages, levels)."""
     table = read_json(folder / SIDS_FILE)
     with intact(folder / SIDS_FILE):
         rows = [from_tokens(table[passage.id]) for passage in collection.passages]

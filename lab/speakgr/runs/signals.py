@@ -11,11 +11,15 @@ from typing import Any
 def handling(
     handler: Callable[..., None], numbers: Sequence[int] = (signal.SIGINT, signal.SIGTERM)
 ) -> Iterator[dict[int, Any]]:
-    """Yield the former handlers. An ignored signal stays so, and only the main thread gets any."""
+    """Handle these signals with `handler` during the block, and yield their former handlers.
+
+    An ignored signal stays ignored. Outside the main thread, Python lets no handler change.
+    """
     before = {number: signal.getsignal(number) for number in numbers}
+    is_main = threading.current_thread() is threading.main_thread()
     with ExitStack() as restoring:
         for number, former in before.items():
-            is_main = threading.current_thread() is threading.main_thread()
             if is_main and former not in (None, signal.SIG_IGN):
-                restoring.callback(signal.signal, number, signal.signal(number, handler))
+                signal.signal(number, handler)
+                restoring.callback(signal.signal, number, former)
         yield before

@@ -1,7 +1,7 @@
-"""What earlier releases stored, in today's format. No other module knows that a run has an age.
+"""Read what earlier releases stored in today's format. No other module knows a run's age.
 
-All but `mend` works in memory, so a read-only folder opens as it is. The files' names are spelt
-here as they were then.
+All but `fix_measures` works in memory, so a read-only folder opens as it is. The files' names are
+spelt here as they were then.
 """
 
 import re
@@ -100,6 +100,7 @@ class StoredRun(Protocol):
 
 
 def manifest(stored: JsonObject, folder: Path) -> JsonObject:
+    """Return a stored manifest in today's format. Refuse one from a later format."""
     if (found := stored["format_version"]) > FORMAT_VERSION:
         raise UserError(
             f"{folder} has format version {found}, and this speakgr reads up to "
@@ -120,19 +121,27 @@ def manifest(stored: JsonObject, folder: Path) -> JsonObject:
         added["asked"] = [key for key in (stored | added)["asked"] if key != "data.query_ids"]
     config = stored_config(BEFORE | settings)
     added["config"] = config.model_dump(mode="json")
-    checksums = stored["checksums"].items()  # version 0.2 listed its edited modules among them
-    added["checksums"] = {name: sum_ for name, sum_ in checksums if not name.startswith("code of ")}
+    # Version 0.2 listed its edited modules among the checksums.
+    added["checksums"] = {
+        name: value
+        for name, value in stored["checksums"].items()
+        if not name.startswith("code of ")
+    }
     if "paths" not in stored:
         added["paths"] = {key: _places(name, folder) for key, name in input_names(config).items()}
     return stored | added
 
 
 def _was_default(key: str, value: object) -> bool:
+    """Return whether a setting had this value by default in some release up to 0.2."""
     return (key, value) in BEFORE.items() or value in FORMER_DEFAULTS.get(key, [])
 
 
 def _places(name: str, folder: Path) -> list[str]:
-    """A run was most likely started from the working folder, or from one of those above it."""
+    """Return the paths at which to look for an input whose place the run did not record.
+
+    A run was most likely started from the working folder, or from a folder above its own.
+    """
     if path := located(name):
         return [absolute(path)]
     return [str(root / name) for root in folder.resolve().parents]
@@ -150,6 +159,7 @@ def record(stored: JsonObject, run: StoredRun) -> JsonObject:
 
 
 def _first_version(run: StoredRun) -> str:
+    """Return the version of speakgr that began the run."""
     return run.read("manifest.json")["versions"]["speakgr"]
 
 
@@ -159,13 +169,16 @@ def has_unknown_code(record: JsonObject) -> bool:
 
 
 def same_hardware(*records: JsonObject) -> bool:
-    """Of two methods, as far as both records tell: an older one has fewer entries, or none."""
+    """Return whether two methods were trained on the same hardware, as far as their records tell.
+
+    An older record has fewer entries, or none.
+    """
     one, other = (record["hardware"] for record in records)
     return bool(one) == bool(other) and all(one[key] == other[key] for key in one.keys() & other)
 
 
 def source_name(run: StoredRun, path: Path) -> str:
-    """The name of a run's `data.source` among its sources, if it has no `sources.json`.
+    """Return the name of a run's `data.source` among its sources, if it has no `sources.json`.
 
     It is `run`, unless `add` made the folder before it wrote that file.
     """
@@ -181,6 +194,7 @@ def row(stored: JsonObject, run: StoredRun) -> JsonObject:
         return stored
 
     def blanked(metrics: JsonObject) -> JsonObject:
+        """Blank the retrieval metrics, whose names have an `@`, and drop their intervals."""
         blank = {key: None if "@" in key else value for key, value in metrics.items()}
         intervals = metrics.get("intervals", {}).items()
         return blank | {"intervals": {key: ends for key, ends in intervals if "@" not in key}}
@@ -206,6 +220,7 @@ def _has_leaked(stored: JsonObject, run: StoredRun) -> bool:
 
 
 def _reshaped(stored: JsonObject, run: StoredRun) -> JsonObject:
+    """Return a row in today's layout, in which the reranked metrics are the main ones."""
     if "unreranked" in stored or "validation" not in stored:  # today's, or a correction's
         return stored
     stored["unreranked"] = None
@@ -221,12 +236,15 @@ def _reshaped(stored: JsonObject, run: StoredRun) -> JsonObject:
             interval[:] = proportion_interval([stored[key]] * len(run.read("splits.json")["test"]))
     if stored["steps"]:
         merged = [step["merged"] for step in run.history(stored["method"]) if "merged" in step]
-        stored["merges"] = sum(map(bool, merged)) if merged else None
+        stored["merges"] = sum(bool(one) for one in merged) if merged else None
     return stored
 
 
-def mend(run: StoredRun, collection: "Collection") -> None:
-    """Delete the measures that were wrong, so that they are taken again. It needs the lock."""
+def fix_measures(run: StoredRun, collection: "Collection") -> None:
+    """Delete the measurements that were wrong, so that they are taken again.
+
+    The caller holds the folder's lock.
+    """
     from speakgr.measure.retrieval import own_documents, trec_qrels
 
     corpus = collection.corpus
@@ -234,6 +252,7 @@ def mend(run: StoredRun, collection: "Collection") -> None:
     qrels = trec_qrels(corpus.judgments, tests)
     judged = run.folder / "test_qrels.trec"
     is_misspelt = judged.exists() and read_text(judged) != qrels
+    # How a ranking's line begins if a query found the document that is the query itself.
     own = {f"{_spelt(id_)} Q0 {_spelt(id_)}" for id_ in own_documents(corpus, tests) if id_}
     for ranking in run.folder.glob("*/ranking.trec"):
         name = ranking.parent.name
@@ -241,7 +260,8 @@ def mend(run: StoredRun, collection: "Collection") -> None:
         if not (can_be_measured and run.has(name, "measures.json")):
             continue
         measures = run.measures(name)
-        was_wrong = "removed" not in measures and (  # which today's have
+        is_old = "removed" not in measures  # today's measurements always have that key
+        was_wrong = is_old and (
             is_misspelt
             or measures["row"]["unreranked"]
             or any(line.rsplit(" ", 3)[0] in own for _, line in read_lines(ranking))
@@ -254,7 +274,7 @@ def mend(run: StoredRun, collection: "Collection") -> None:
 
 
 def passages(run: StoredRun, corpus: "Corpus") -> list[JsonObject]:
-    """The records of `passages.jsonl`. Format 1 had none, and left documents whole."""
+    """Return the records of `passages.jsonl`. Format 1 had none, and left documents whole."""
     if run.manifest["format_version"] > 1:
         return [record for _, record in read_jsonl(run.folder / "passages.jsonl")]
     documents = corpus.documents.items()
@@ -276,5 +296,5 @@ def add_test_queries(run: StoredRun, corpus: "Corpus") -> list[str]:
 
 
 def _spelt(id_: str) -> str:
-    """As TREC files once had it: `a b` and `a%20b` alike."""
+    """Spell an id as TREC files once did, where `a b` and `a%20b` looked the same."""
     return re.sub(r"\s", lambda space: quote(space[0]), id_)

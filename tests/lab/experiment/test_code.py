@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import re
 import runpy
 import shutil
 import sys
@@ -13,6 +14,7 @@ import torch
 from IPython.core.interactiveshell import InteractiveShell
 from safetensors.torch import load_file
 
+from speakgr.adding import add_documents
 from speakgr.cli import main
 from speakgr.config import load_config, with_overrides
 from speakgr.course import open_lesson
@@ -23,6 +25,7 @@ from speakgr.methods import base
 from speakgr.runs import open_run
 from speakgr.runs.folder import RunFolder
 from speakgr.runs.version import VERSION
+from speakgr.utils.files import bundled
 from support import read_records
 
 CONFIG = load_config("smoke", {"device": "cpu"})
@@ -332,6 +335,31 @@ def test_a_file_is_trained_again_only_when_it_is_edited_and_its_newest_is_search
         assert main(["search", str(folder), "bees", *options]) == 0
         said = capsys.readouterr().err
         assert [name for name in names if name in said] == [used]
+
+
+def test_a_stored_name_is_planned_without_training_and_cannot_add_documents(
+    tmp_path, write, capsys
+):
+    folder = tmp_path / "run"
+    source = "from speakgr.methods import Method\nclass Mine(Method):\n    scale = {}\n"
+    for scale in (1, 2):
+        run(BRIEF, folder, [f"{write('my', source.format(scale))}:Mine"])
+
+    def planned(methods):
+        command = ["run", "--profile=smoke", f"--out={folder}", "--dry-run", f"--methods={methods}"]
+        capsys.readouterr()
+        assert main(command) == 0
+        plan = capsys.readouterr().out
+        return re.findall(r"^\| (sft|Mine\w*) ", plan, re.MULTILINE)
+
+    assert planned("Mine_2") == []
+    assert planned("Mine,sft,Mine_2") == ["sft"]
+    assert planned(f"Mine_2,{write('my', source.format(3))}:Mine") == ["Mine_3"]
+    assert main(["run", "--profile=smoke", f"--out={folder}", "--dry-run", "--methods=Mine_3"]) == 2
+
+    for method, name in [(None, "Mine_2"), ("Mine", "Mine")]:
+        with pytest.raises(UserError, match=f"^{name} .* --method"):
+            add_documents(folder, bundled("sample") / "notes", tmp_path / "added", method)
 
 
 def test_a_patch_follows_its_file_and_reaches_no_other_method(tmp_path):
