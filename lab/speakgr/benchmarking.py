@@ -1,4 +1,4 @@
-"""`speakgr benchmarks`: what each model of a run still knows, beyond its perplexity."""
+"""Measure for `speakgr benchmarks` what each model of a run still knows."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -28,7 +28,10 @@ def measure_benchmarks(
     *,
     everything: bool = False,
 ) -> JsonObject:
-    """Return what `benchmarks.json` holds. Only base takes those on which it is near chance."""
+    """Score a run's models on benchmarks, and return what its `benchmarks.json` holds.
+
+    Where the base model is near chance, the others are not scored, unless `everything` is set.
+    """
     opened = RunFolder(run, device)
     names = list(map(opened.choose_method, methods or opened.trained))
     encoding = named_encoding(opened.manifest)
@@ -44,7 +47,10 @@ def score_models(
     benchmarks: list[Benchmark],
     everything: bool,
 ) -> JsonObject:
-    """Write the run's `benchmarks.json`, in which the other scored models keep their rows."""
+    """Score base and `names`, then write and return the run's `benchmarks.json`.
+
+    Any other model that has been scored on the same items keeps its row.
+    """
     scores = {"base": _score(run, "base", load, benchmarks)}
     counted = [benchmark for benchmark in benchmarks if counts(benchmark, scores["base"])]
     for name in names:
@@ -64,11 +70,12 @@ def score_models(
 
 
 def _key_and_entry(benchmark: Benchmark) -> tuple[object, str]:
+    """Return the cache key of a benchmark's scores, and the name that they are stored under."""
     return fingerprint(benchmark.items), f"{benchmark.name}, {len(benchmark.items)} items"
 
 
 def _stored(run: RunFolder, method: str, benchmarks: Sequence[Benchmark]) -> Scores:
-    """The scores that a model has for these very items."""
+    """Return the stored scores that a model has for exactly these items."""
     scores = {}
     for benchmark in benchmarks:
         if held := run.stored(method, BENCHMARKS_FILE, *_key_and_entry(benchmark)):
@@ -78,19 +85,22 @@ def _stored(run: RunFolder, method: str, benchmarks: Sequence[Benchmark]) -> Sco
 
 
 def _score(run: RunFolder, method: str, load: Load, benchmarks: list[Benchmark]) -> Scores:
-    """One model's scores. It is loaded only if it lacks some."""
+    """Return one model's scores. The model is loaded only if some are not stored yet."""
 
     @cache
     def speaker() -> Speaker:
         reader = load(run.folder / method)
-        loaded = reader.model, reader.template.tokenizer
-        check_lengths(*loaded, [item for benchmark in benchmarks for item in benchmark.items])
-        return loaded
+        items = [item for benchmark in benchmarks for item in benchmark.items]
+        check_lengths(reader.model, reader.template.tokenizer, items)
+        return reader.model, reader.template.tokenizer
 
-    def mark(benchmark: Benchmark) -> dict[str, str]:
+    def score_benchmark(benchmark: Benchmark) -> dict[str, str]:
         log.info("Scoring %s on %s.", method, benchmark.name)
-        return {"right": "".join(map(str, score_items(*speaker(), benchmark.items)))}
+        model, tokenizer = speaker()
+        right = score_items(model, tokenizer, benchmark.items)
+        return {"right": "".join(map(str, right))}  # a 0 or a 1 for each item
 
     for benchmark in benchmarks:
-        run.cached(method, BENCHMARKS_FILE, partial(mark, benchmark), *_key_and_entry(benchmark))
+        key, entry = _key_and_entry(benchmark)
+        run.cached(method, BENCHMARKS_FILE, partial(score_benchmark, benchmark), key, entry)
     return _stored(run, method, benchmarks)

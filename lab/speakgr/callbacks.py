@@ -1,6 +1,6 @@
-"""The speak loss, its controller and a drift monitor, for a stock `transformers.Trainer`.
+"""Add the speak loss, its controller and a drift monitor to a stock `transformers.Trainer`.
 
-Both callbacks add their figures to `trainer.state.log_history`.
+Both callbacks add their metrics to `trainer.state.log_history`.
 """
 
 import logging
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def _without_dropout(model: Any) -> Iterator[None]:
+    """Put the model in evaluation mode, and then restore each module's own mode."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
@@ -39,21 +40,23 @@ def _without_dropout(model: Any) -> Iterator[None]:
             module.training = mode
 
 
-def _tokens(given: dict[str, Any]) -> int | None:
+def _tokenizer_length(given: dict[str, Any]) -> int | None:
     """Return the length of the Trainer's tokenizer, if it has one, perhaps inside a processor."""
     processor = given["processing_class"]
     tokenizer = getattr(processor, "tokenizer", processor)
     return len(tokenizer) if hasattr(tokenizer, "get_vocab") else None
 
 
-def _join(teacher: Measured, args: TrainingArguments, given: dict[str, Any]) -> Vocabulary:
-    """Bring the teacher to the Trainer's device and precision. Returns the student's vocabulary."""
+def _prepare_teacher(
+    teacher: Measured, args: TrainingArguments, given: dict[str, Any]
+) -> Vocabulary:
+    """Give the teacher the Trainer's device and precision, and return the student's vocabulary."""
     if args.deepspeed or args.fsdp:
         raise UserError("These callbacks need whole weights. Train without DeepSpeed or FSDP.")
     model = given["model"]
     teacher.lm.to(model.device)
     teacher.autocast = args.bf16
-    return grown_vocabulary(model, teacher, _tokens(given))
+    return grown_vocabulary(model, teacher, _tokenizer_length(given))
 
 
 def _refuse_settings_of_runs(settings: dict[str, Any]) -> None:
@@ -86,7 +89,7 @@ def _without_peft_wrapper(model: Any) -> Any:
 
 
 class SpeakCallback(TrainerCallback):
-    """Adds the gradient of λ · L_speak to each update, however many micro-batches that has.
+    """This callback adds the gradient of λ · L_speak once to each optimiser step.
 
     `original` names the model before fine-tuning, and the student answers `instructions` in turn.
     `weight` is λ, or a controller that sets it. `settings` are those of the `speak` section,
@@ -118,10 +121,11 @@ class SpeakCallback(TrainerCallback):
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any
     ) -> None:
+        """Wrap the Trainer's model as the student, and restore the controller when resuming."""
         if args.fp16:  # whose gradients are scaled, and ours would not be
             raise UserError("The speak loss does not work with fp16. Train with bf16, or float32.")
         model = given["model"]
-        vocabulary = _join(self.teacher, args, given)
+        vocabulary = _prepare_teacher(self.teacher, args, given)
         lm = _without_peft_wrapper(model)
         with _without_dropout(lm):
             self.student = SidModel(lm, vocabulary, bfloat16=args.bf16)
@@ -138,6 +142,10 @@ class SpeakCallback(TrainerCallback):
     def on_step_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any
     ) -> None:
+        """Backpropagate λ · L_speak, update the controller, and log both values.
+
+        This runs once for each optimiser step, however many micro-batches that has.
+        """
         weight = self.weight.weight if isinstance(self.weight, Controller) else self.weight
         step = Step(state.global_step, state.max_steps, stage="")
         with _without_dropout(self.student):
@@ -150,7 +158,10 @@ class SpeakCallback(TrainerCallback):
 
 
 class DriftCallback(TrainerCallback):
-    """Every `every` steps and at the last, measures drift on four blocks of the file `text`."""
+    """This callback measures drift every `every` steps and at the last step.
+
+    It uses four blocks of the file `text`. `original` names the model before fine-tuning.
+    """
 
     def __init__(
         self, original: str | Path, text: str | Path | None = None, every: int = 20
@@ -165,15 +176,18 @@ class DriftCallback(TrainerCallback):
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any
     ) -> None:
-        self.student = WholeModel(given["model"], _join(self.teacher, args, given), args.bf16)
+        """Wrap the Trainer's model, so that its drift can be measured."""
+        vocabulary = _prepare_teacher(self.teacher, args, given)
+        self.student = WholeModel(given["model"], vocabulary, args.bf16)
 
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any
     ) -> None:
+        """Measure and log the drift, if this step is due."""
         if state.global_step % self.every == 0 or state.global_step == state.max_steps:
             with _without_dropout(self.student.lm):
-                figures: dict[str, Any] = self.text.measure(self.student).figures()
-            if not _tokens(given) and may_have_new_tokens(self.student.lm, self.teacher):
+                metrics: dict[str, Any] = self.text.measure(self.student).figures()
+            if not _tokenizer_length(given) and may_have_new_tokens(self.student.lm, self.teacher):
                 log.warning("sid_mass is unknown. Give the Trainer a processing_class.")
-                figures["sid_mass"] = None
-            state.log_history.append({"step": state.global_step, **figures})
+                metrics["sid_mass"] = None
+            state.log_history.append({"step": state.global_step, **metrics})

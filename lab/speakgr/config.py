@@ -1,4 +1,4 @@
-"""A run's `Config`, and how a profile, a file and overrides combine into one.
+"""Define a run's `Config`, and build one from a profile, a file and overrides.
 
 The sections that the methods and the training loop read are in the library's `settings.py`.
 The defaults are the `laptop` profile. docs/settings.md explains each, and gives the papers' values.
@@ -64,6 +64,8 @@ log = logging.getLogger(__name__)
 
 
 class DataSettings(Section):
+    """The `data` section says where the corpus is, and how it is read, cut and split."""
+
     source: str = "sample"
     max_documents: PositiveInt | None = None
     split_seed: RandomSeed = 0
@@ -82,6 +84,7 @@ class DataSettings(Section):
     @field_validator("encoding")
     @classmethod
     def _is_an_encoding(cls, name: str | None) -> str | None:
+        """Refuse an unknown encoding, and one whose files would also be valid UTF-8."""
         if name is None:
             return None
         try:
@@ -94,6 +97,8 @@ class DataSettings(Section):
 
 
 class LanguageSettings(Section):
+    """The `language` section names the ordinary text for prompts and for measuring drift."""
+
     text: str = "auto"
     other_text: str = "sample"
     tuning_articles: PositiveInt = 4
@@ -102,6 +107,8 @@ class LanguageSettings(Section):
 
 
 class ModelSettings(Section):
+    """The `model` section names the base model, its query template and its SID initialisation."""
+
     name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     query_template: str = "Query: {query}\nSearch terms:"  # so that the query's words come next
     chat: bool = False  # the chat markup would add a third to the cost of every query
@@ -118,6 +125,8 @@ class ModelSettings(Section):
 
 
 class SidSettings(Section):
+    """The `sids` section says how documents are embedded and given their SIDs."""
+
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
     document_prompt: str | None = None  # by default, the one that the embedder declares
     levels: int = Field(default=3, ge=1, le=26)  # one letter a level
@@ -134,6 +143,8 @@ class SidSettings(Section):
 
 
 class PseudoQuerySettings(Section):
+    """The `pseudo_queries` section says where the queries of stage 2 come from."""
+
     file: str | None = None
     model: str | None = None
     per_document: PositiveInt = 14
@@ -144,6 +155,8 @@ class PseudoQuerySettings(Section):
 
 
 class CorrectSettings(Section):
+    """The `correct` section says how `speakgr correct` trains, and where a correction acts."""
+
     epochs: PositiveInt = 10
     batch_size: PositiveInt = 8
     first_weight: PositiveFloat = 4.0
@@ -158,6 +171,8 @@ class CorrectSettings(Section):
 
 
 class RecommendSettings(Section):
+    """The `recommend` section says how users' histories become queries."""
+
     history_items: PositiveInt = 20
     user_tokens: NonNegativeInt = 0
     items: str | None = None
@@ -168,6 +183,8 @@ class RecommendSettings(Section):
 
 
 class EvaluationSettings(Section):
+    """The `evaluation` section says what is measured, how often, and on how much text."""
+
     beams: int = Field(default=10, ge=10)  # fewer could not fill a top 10
     batch_size: PositiveInt = 16
     blocks: PositiveInt = 64
@@ -184,6 +201,8 @@ class EvaluationSettings(Section):
 
 
 class Config(Section):
+    """A config holds every setting of a run, by section."""
+
     profile: str = "laptop"
     task: Literal["retrieval", "recommendation", "correction"] = "retrieval"
     seed: RandomSeed = 0
@@ -211,12 +230,12 @@ class Config(Section):
     _defaults: FlatSettings = PrivateAttr(default_factory=dict)
 
     def values(self) -> FlatSettings:
-        """Every setting by its whole name, as JSON would hold it."""
+        """Return every setting by its dotted name, as JSON would hold it."""
         return flatten(self.model_dump(mode="json"))
 
     @property
     def asked(self) -> list[str]:
-        """The settings that the user chose."""
+        """Return the names of the settings that the user chose."""
         return [
             key
             for key, value in self.values().items()
@@ -225,11 +244,12 @@ class Config(Section):
 
     @property
     def recommends(self) -> bool:
+        """Return whether the task is next-item recommendation."""
         return self.task == "recommendation"
 
     @property
     def language_text(self) -> str:
-        """`language.text`, with `auto` resolved."""
+        """Return the setting `language.text`, with `auto` resolved."""
         auto = "sample" if self.data.source in SAMPLES else "wikitext-2-raw"
         return auto if self.language.text == "auto" else self.language.text
 
@@ -239,7 +259,10 @@ def load_config(
     overrides: Mapping[str, Any] | None = None,
     file: str | Path | None = None,
 ) -> Config:
-    """The profile, then the TOML `file`, then `overrides` such as `{"train.lr": 1e-3}`."""
+    """Return a profile's config, overridden by the TOML `file` and then by `overrides`.
+
+    `overrides` has dotted or nested names, as in `{"train.lr": 1e-3}`.
+    """
     profiles = sorted(path.stem for path in PROFILES.glob("*.toml"))
     if profile not in profiles:
         raise UserError(f"There is no profile {profile!r}. Choose one of {', '.join(profiles)}.")
@@ -253,7 +276,7 @@ def load_config(
     for case in values.pop("when", []):  # what the recipe changes for some models or data
         name = str((values | given)[case["setting"]])
         known = case["is"]
-        if name in known or any(is_copy(name, marks) for marks in known.values()):
+        if name in known or any(is_copy(name, traits) for traits in known.values()):
             values |= flatten(case["then"])
         for key in flatten(case["then"]):
             log.info("For %s, %s is %s.", name, key, (setting_defaults() | values | given)[key])
@@ -261,18 +284,24 @@ def load_config(
 
 
 def _names_histories(source: str) -> bool:
-    folder = locate(source)
-    names = (unpacked(path).name for path in [Path(source), *(folder.glob("*") if folder else [])])
-    return source in NAMED_HISTORIES or any(n.endswith((HISTORIES_SUFFIX, ".inter")) for n in names)
+    """Return whether `source` is a dataset, file or folder of users' histories."""
+    if source in NAMED_HISTORIES:
+        return True
+    paths = [Path(source)]
+    if folder := locate(source):
+        paths += folder.glob("*")
+    return any(unpacked(path).name.endswith((HISTORIES_SUFFIX, ".inter")) for path in paths)
 
 
 def _read_profile(name: str) -> FlatSettings:
+    """Return a profile's settings, on top of those of the profile that it extends."""
     values = read_toml(PROFILES / f"{name}.toml")
     parent = values.pop("extends", None)
-    return (_read_profile(parent) if parent else {}) | values
+    return _read_profile(parent) | values if parent else values
 
 
 def default_folder(config: Config) -> Path:
+    """Return the folder that a run goes in if none is given, such as `runs/sample-laptop`."""
     source = config.data.source
     if source.startswith("irds:"):  # whose last part is often only `test`
         source = source.removeprefix("irds:").replace("/", "-")
@@ -282,29 +311,30 @@ def default_folder(config: Config) -> Path:
 
 
 def stored_config(values: Mapping[str, Any]) -> Config:
+    """Return the config with exactly the settings that a run has stored."""
     return _validate(flatten(values))
 
 
 def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
-    """A validated copy, which pydantic's own `model_copy` would not be."""
+    """Return a copy with `overrides`. Unlike pydantic's `model_copy`, this validates it."""
     given = _with_implied(flatten(overrides))
     return _config_of(config.values() | given, asked={*config.asked, *given})
 
 
 def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
-    """A copy with other values for settings that the user did not choose."""
+    """Return a copy with other values for settings that the user did not choose."""
     return _config_of({**config.values(), **defaults}, asked=config.asked)
 
 
 def _config_of(values: Mapping[str, Any], asked: Collection[str]) -> Config:
-    """A validated config that remembers which of its settings the user chose."""
+    """Return a validated config that remembers which of its settings the user chose."""
     config = _validate(values)
     config._defaults = {key: value for key, value in config.values().items() if key not in asked}
     return config
 
 
 def _with_implied(given: FlatSettings) -> FlatSettings:
-    """What the user chose, and the settings that must give way for it to hold."""
+    """Return the user's settings, and switch off any others that would override them."""
     implied: FlatSettings = {}
     if "train.lr" in given:  # for the merging methods too
         implied["train.constant_lr"] = None
@@ -318,7 +348,10 @@ def _with_implied(given: FlatSettings) -> FlatSettings:
 
 
 def parse_assignments(assignments: Iterable[str]) -> FlatSettings:
-    """`key=value` strings. A value is TOML if it parses as TOML, `none`, or else plain text."""
+    """Return the settings in `key=value` strings.
+
+    A value is read as TOML if it parses as TOML. Otherwise `none` is None, and the rest is text.
+    """
     values: FlatSettings = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -332,30 +365,36 @@ def parse_assignments(assignments: Iterable[str]) -> FlatSettings:
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> FlatSettings:
-    """`{"train": {"lr": 1}}` -> `{"train.lr": 1}`."""
+    """Return nested settings by dotted names: `{"train": {"lr": 1}}` gives `{"train.lr": 1}`."""
     flat: FlatSettings = {}
     for key, value in values.items():
-        nested = isinstance(value, Mapping)
-        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat
 
 
 def setting_defaults() -> FlatSettings:
+    """Return the default of every setting, by its dotted name."""
     return Config().values()
 
 
 def read_toml(path: Path) -> FlatSettings:
-    """A file's settings, by their dotted names."""
+    """Return a TOML file's settings, by their dotted names."""
     try:
         return flatten(_parse_toml(read_text(path), str(path)))
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path}: not valid TOML: {error}. Mend that line.") from error
+        raise UserError(f"{path}: not valid TOML: {error}. Fix that line.") from error
 
 
 def _parse_toml(text: str, place: str) -> dict[str, Any]:
+    """Parse TOML, and raise a `UserError` if it is nested too deeply to use."""
     try:
         values = tomllib.loads(text)
-        repr(values), flatten(values)  # dotted keys nest without recursion, but these would fail
+        # Dotted keys can nest very deeply and still parse, so try what would later fail on them.
+        repr(values)
+        flatten(values)
     except RecursionError as error:
         raise UserError(
             f"{place}: it is nested too deeply. Write each setting as section.key = value."
@@ -364,6 +403,7 @@ def _parse_toml(text: str, place: str) -> dict[str, Any]:
 
 
 def _validate(values: Mapping[str, Any]) -> Config:
+    """Return the config of these dotted settings, or raise a `UserError` that names a bad one."""
     names = setting_defaults()
     nested: dict[str, Any] = {}
     for key, value in values.items():
@@ -375,7 +415,10 @@ def _validate(values: Mapping[str, Any]) -> Config:
         section, _, name = key.rpartition(".")
         owner: Any = Config.model_fields[section].annotation if section else Config
         no_flag_for_number(key, value, owner.model_fields[name].annotation)
-        (nested.setdefault(section, {}) if section else nested)[name] = value
+        if section:
+            nested.setdefault(section, {})[name] = value
+        else:
+            nested[name] = value
     with checking_settings():
         return Config.model_validate(nested)
 
@@ -383,7 +426,8 @@ def _validate(values: Mapping[str, Any]) -> Config:
 def no_flag_for_number(key: str, value: object, kind: object) -> None:
     """Refuse `true` and `false` as numbers, which pydantic takes for 1 and 0."""
     values = value if isinstance(value, list | tuple) else [value]
-    if bool in map(type, values) and re.search("int|float", str(kind)) and "bool" not in str(kind):
+    has_flag = any(isinstance(one, bool) for one in values)
+    if has_flag and re.search("int|float", str(kind)) and "bool" not in str(kind):
         raise UserError(f"Setting {key} is {value!r}: Input should be a valid number.")
 
 
@@ -397,6 +441,7 @@ def checking_settings(prefix: str = "") -> Iterator[None]:
 
 
 def _describe(problem: Mapping[str, Any], prefix: str) -> str:
+    """Return one of pydantic's errors as a sentence that names the setting."""
     name = prefix + ".".join(map(str, problem["loc"]))
     value = "" if isinstance(problem["input"], dict) else f" is {problem['input']!r}"
     return f"Setting {name}{value}: {problem['msg'].removeprefix('Value error, ')}."

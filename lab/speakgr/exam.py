@@ -1,4 +1,4 @@
-"""`speakgr answers`: can each model of a run still answer, from the right passage or its own?"""
+"""Measure for `speakgr answers` how well each model answers, from a passage or without one."""
 
 import logging
 import operator
@@ -47,7 +47,8 @@ def take_exam(
         found = [collection.passages[best[0].row].id for best in results]
     else:
         owner = dict(zip(corpus.documents, collection.owners, strict=True))
-        scored = bm25_search(corpus.documents)(texts, DEPTH + any(own))
+        depth = DEPTH + 1 if any(own) else DEPTH  # a query's own document is passed over
+        scored = bm25_search(corpus.documents)(texts, depth)
         found = [
             next((id_ for id_, _ in best if owner[id_] != itself), None)
             for best, itself in zip(scored, own, strict=True)
@@ -57,7 +58,7 @@ def take_exam(
         "retrieved": found,
         "none": [None] * len(queries),
     }
-    passages = [id_ and corpus.documents[id_] for kind in kinds for id_ in sources[kind]]
+    passages = [corpus.documents[id_] if id_ else None for kind in kinds for id_ in sources[kind]]
     questions = list(zip(texts * len(kinds), passages, strict=True))
     said = iter(answer(reader.model, reader.template.tokenizer, questions))
     return {"found": found} | {kind: [next(said) for _ in queries] for kind in kinds}
@@ -76,7 +77,8 @@ def measure_answers(
     folder = opened.folder
     collection = read_stored(folder)
     answers = collection.corpus.answers
-    if not (queries := [query for query in collection.splits.test if query in answers]):
+    queries = [query for query in collection.splits.test if query in answers]
+    if not queries:
         raise UserError(
             f"{folder / QUERIES} has no test query with an answer. Give `speakgr run` again, with "
             "SQuAD JSON or with an answer column in data.queries; finished models are reused."
@@ -89,7 +91,7 @@ def measure_answers(
             len(collection.splits.test),
             len(queries),
         )
-    own = filter(None, own_documents(collection.corpus, queries))
+    own = [id_ for id_ in own_documents(collection.corpus, queries) if id_]
     asked = [[query, answers[query]] for query in queries]
     key = [SCORER_VERSION, answer_prompt("", "."), asked, *own, *read_removed(folder)]
     search = Search(folder, opened.config, collection)
@@ -115,6 +117,7 @@ def measure_answers(
 
 
 def _score(said: list[str], answers: list[list[str]]) -> PerQuery:
+    """Return each metric's value for each answer in `said`."""
     return {name: list(map(measure, said, answers)) for name, measure in MEASURES.items()}
 
 

@@ -1,4 +1,4 @@
-"""Drift between two Hugging Face checkpoints, whoever trained them."""
+"""Measure the drift between two Hugging Face checkpoints, whoever trained them."""
 
 import logging
 import math
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def load_whole(name: str | Path) -> tuple[WholeModel, Tokenizer]:
+    """Return any causal language model, ready to be measured, and its tokenizer."""
     lm, tokenizer = pretrained.load_pretrained(str(name))
     return WholeModel(lm.eval(), base_vocabulary(lm, tokenizer)), tokenizer
 
@@ -36,15 +37,18 @@ def grown_vocabulary(lm: Any, original: Measured, tokens: int | None) -> Vocabul
     rows = len(lm.get_input_embeddings().weight)
     if rows < base.text_size:
         raise UserError(
-            f"The model has {rows} tokens, and its original {base.text_size}. Give the model that "
-            "it was fine-tuned from."
+            f"The model has {rows} tokens, and its base model has {base.text_size}. Give the model "
+            "that it was fine-tuned from."
         )
     end = min(tokens or 0, rows)
     return Vocabulary(base.text_size, base.first_sid, 1, max(end - base.first_sid, 0))
 
 
 def read_drift_text(text: str | Path | None) -> tuple[str, str]:
-    """The text and its name. By default it is the sample's model-written `test.txt`."""
+    """Return the text to measure drift on, and its name.
+
+    The default is the sample's model-written `test.txt`.
+    """
     name = str(text or SAMPLE_FOLDER / "test.txt")
     return read_prose(name, "--text"), name
 
@@ -52,24 +56,28 @@ def read_drift_text(text: str | Path | None) -> tuple[str, str]:
 def measure_drift(
     base: str | Path, model: str | Path, text: str | Path | None = None, device: str = "auto"
 ) -> JsonObject:
-    """The figures of a run's row, on up to 64 blocks of 256 tokens."""
+    """Return the drift of `model` from `base`, with the metrics that a run's row has.
+
+    It is measured on up to 64 blocks of 256 tokens.
+    """
     prose = read_drift_text(text)
     chosen = choose_device(device)
     teacher, tokenizer = load_whole(base)
-    lm, own = _load_tuned(str(model))
-    if own:
-        _check_tokens(teacher.vocabulary.text_size, tokenizer, own, f"{base} and {model}")
+    lm, own_tokenizer = _load_tuned(str(model))
+    if own_tokenizer:
+        _check_tokens(teacher.vocabulary.text_size, tokenizer, own_tokenizer, f"{base} and {model}")
     else:
         log.warning("%s has no tokenizer, so it is taken to have %s's text tokens.", model, base)
-    grown = grown_vocabulary(lm, teacher, len(own) if own else None)
-    is_known = own or not may_have_new_tokens(lm, teacher)
+    grown = grown_vocabulary(lm, teacher, len(own_tokenizer) if own_tokenizer else None)
+    is_known = bool(own_tokenizer) or not may_have_new_tokens(lm, teacher)
     if not is_known:
         log.warning("sid_mass is unknown. Save the model's tokenizer in %s.", model)
     teacher.lm.to(chosen)
     blocks = drift_text(teacher, tokenizer, *prose)
     before = _measure(blocks, teacher, base)
     drift = _measure(blocks, WholeModel(lm.eval().to(chosen), grown), model)
-    if is_lost := math.isnan(drift.sid_mass):
+    is_lost = math.isnan(drift.sid_mass)
+    if is_lost:
         log.warning("%s did not save the head's rows for its new tokens.", model)
     return drift.figures() | {
         "sid_mass": drift.sid_mass if is_known and not is_lost else None,
@@ -81,7 +89,10 @@ def measure_drift(
 
 
 def _load_tuned(name: str) -> tuple[Any, Tokenizer | None]:
-    """The model and its own tokenizer. An adapter stays unmerged: not every kind can be merged."""
+    """Return the fine-tuned model, and its tokenizer if it has one.
+
+    An adapter stays unmerged, since not every kind can be merged.
+    """
     if name == "tiny":
         return pretrained.load_pretrained(name)
     if pretrained.is_unmerged(name):
@@ -92,6 +103,7 @@ def _load_tuned(name: str) -> tuple[Any, Tokenizer | None]:
 
 
 def _measure(blocks: DriftText, model: WholeModel, name: str | Path) -> Drift:
+    """Return the model's drift, or raise a `UserError` if it is not finite."""
     drift = blocks.measure(model)
     if not math.isfinite(drift.fkl):
         raise UserError(
@@ -102,7 +114,7 @@ def _measure(blocks: DriftText, model: WholeModel, name: str | Path) -> Drift:
 
 
 def may_have_new_tokens(lm: Any, teacher: Measured) -> bool:
-    """Return whether the embedding has new or changed rows beyond the original's tokens.
+    """Return whether the embedding has new or changed rows beyond the base model's tokens.
 
     Only a tokenizer can tell which of them are tokens, and which are padding.
     """
@@ -112,12 +124,13 @@ def may_have_new_tokens(lm: Any, teacher: Measured) -> bool:
     return len(now) > 0 and not torch.equal(now, first)
 
 
-def _check_tokens(size: int, original: Tokenizer, own: Tokenizer, names: str) -> None:
+def _check_tokens(size: int, original: Tokenizer, own_tokenizer: Tokenizer, names: str) -> None:
+    """Raise a `UserError` unless both tokenizers have the same first `size` tokens."""
     for id_ in range(size):
         first = original.convert_ids_to_tokens(id_)
-        second = own.convert_ids_to_tokens(id_)
+        second = own_tokenizer.convert_ids_to_tokens(id_)
         if first != second:
             raise UserError(
                 f"{names} have different text tokens: id {id_} is {first!r} in one and "
-                f"{second!r} in the other. Give a model and its own original."
+                f"{second!r} in the other. Give a model and its own base model."
             )

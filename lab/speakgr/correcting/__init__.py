@@ -1,1 +1,1 @@
-"""CRN v2 on its own task: teach a frozen model right answers, and see what that costs."""
+"""This package runs CRN v2 on its own task: correcting a frozen model's wrong answers."""

@@ -1,4 +1,4 @@
-"""`speakgr correct`: train each variant, and measure it with its correction switched on."""
+"""Train each variant for `speakgr correct`, and measure it with its correction switched on."""
 
 import logging
 import math
@@ -59,7 +59,7 @@ log = logging.getLogger(__name__)
 
 
 class Exam:
-    """What every model is asked, and the text on which its drift is measured."""
+    """An exam holds the base model, the questions for every model, and the text for drift."""
 
     def __init__(self, pairs: list[Pair], config: Config) -> None:
         prose = load_prose(config.language_text, config.language, config.data.encoding)
@@ -82,7 +82,10 @@ def correct(
     *,
     everything: bool = False,
 ) -> JsonObject:
-    """`data.source` names the pairs. Does what `out` lacks, and returns its `corrections.json`."""
+    """Train and measure each of `methods`, and return what `corrections.json` holds.
+
+    `data.source` names the questions and answers. Work that is already stored in `out` is reused.
+    """
     processes.require_one("speakgr correct")
     _refuse_train_settings(config)
     run = RunFolder(out)
@@ -121,6 +124,7 @@ def correct(
 
 
 def _refuse_train_settings(config: Config) -> None:
+    """Raise a `UserError` if a `train` setting was changed, since corrections read none."""
     usual = load_config(config.profile, config.model_dump(exclude={"train"})).train
     for name, value in config.train:
         if value != getattr(usual, name):
@@ -131,6 +135,7 @@ def _refuse_train_settings(config: Config) -> None:
 
 
 def _variant(name: str, config: Config) -> Variant:
+    """Return the variant that a name such as `crn@rank=4` stands for."""
     if (kind := kind_of(name)) not in KINDS:
         raise UserError(
             f"methods: {name!r} cannot correct. Choose crn or lora, or a variant of one."
@@ -144,12 +149,15 @@ def _variant(name: str, config: Config) -> Variant:
 
 
 def _room(pair: Pair, template: Template, limit: int) -> int:
-    """The tokens that a reply may take: a multiple of `REPLY_TOKENS`, so that replies batch."""
+    """Return the most tokens that a reply may take.
+
+    It is a multiple of `REPLY_TOKENS` where the context allows, so that replies can be batched.
+    """
     whole = f"{pair.question} {pair.answers[0]}"
     encode_within(limit - REPLY_TOKENS, template.encode, whole, pair.place)
-    taught = tuition.encode_answer(template, pair.question, pair.answers[0])
-    room = REPLY_TOKENS * math.ceil((PREAMBLE_TOKENS + len(taught.sample)) / REPLY_TOKENS)
-    return min(room, limit - len(taught.prompt))
+    target = tuition.encode_answer(template, pair.question, pair.answers[0])
+    room = REPLY_TOKENS * math.ceil((PREAMBLE_TOKENS + len(target.sample)) / REPLY_TOKENS)
+    return min(room, limit - len(target.prompt))
 
 
 def _train(exam: Exam, run: RunFolder, variant: Variant, base_said: list[str]) -> None:
@@ -181,7 +189,7 @@ def _train(exam: Exam, run: RunFolder, variant: Variant, base_said: list[str]) -
 
 
 def _load(exam: Exam, folder: Path) -> Retriever:
-    """As a user would: the original, and what was saved apart from it."""
+    """Load a model as a user would: the base model, plus the saved correction or adapter."""
     model = exam.base if folder.name == "base" else tuition.frozen_copy(exam.base)
     if folder.name.startswith("lora"):
         model.adapter = adapter.load_adapter(model.lm, folder / ADAPTER_FOLDER, gated=False)
@@ -191,7 +199,9 @@ def _load(exam: Exam, folder: Path) -> Retriever:
 
 
 def _measures(exam: Exam, run: RunFolder, name: str) -> JsonObject:
-    """A model's drift and cost, as `row`, and what it `said` to each question."""
+    """Return a model's drift and cost as `row`, and its reply to each question as `said`."""
+    prompts = [exam.template.encode(pair.question) for pair in exam.pairs]
+    lines = [pair.lines for pair in exam.pairs]
 
     def measure() -> JsonObject:
         log.info("Measuring %s.", name)
@@ -201,21 +211,20 @@ def _measures(exam: Exam, run: RunFolder, name: str) -> JsonObject:
         row = {
             "method": name,
             "version": VERSION,
-            "parameters": _size(model) - _size(exam.base),
+            "parameters": _parameter_count(model) - _parameter_count(exam.base),
             "train_seconds": sum(step["seconds"] for step in steps) or None,
             **drift.figures(),
             "intervals": {"fkl": mean_interval(drift.block_fkl)},
         }
         stop = [tuition.end_token(exam.template)]
         texts = replies(model, exam.template.tokenizer, prompts, exam.rooms, stop)
-        return {"row": row, "said": [*map(first_lines, texts, lines)]}
+        said = [first_lines(text, count) for text, count in zip(texts, lines, strict=True)]
+        return {"row": row, "said": said}
 
-    prompts = [exam.template.encode(pair.question) for pair in exam.pairs]
-    lines = [pair.lines for pair in exam.pairs]
     return run.cached(name, MEASURES_FILE, measure, key=[prompts, exam.rooms, lines])
 
 
-def _size(model: SidModel) -> int:
+def _parameter_count(model: SidModel) -> int:
     return sum(weight.numel() for weight in model.parameters())
 
 
@@ -223,8 +232,8 @@ def _row(exam: Exam, run: RunFolder, name: str, base_said: list[str]) -> JsonObj
     """Return a model's row, and list each answer that it changed in its folder."""
     measures = _measures(exam, run, name)
     with intact(run.folder / name / MEASURES_FILE, AGAIN):
-        marks = mark(exam.pairs, measures["said"], base_said)
+        scores = mark(exam.pairs, measures["said"], base_said)
         if name != "base" and not is_read_only(run.folder):
-            write_jsonl(run.folder / name / CHANGES_FILE, changes(marks))
-        row = upgrade.row(measures["row"], run) | {"parts": marks_by_part(marks)}
+            write_jsonl(run.folder / name / CHANGES_FILE, changes(scores))
+        row = upgrade.row(measures["row"], run) | {"parts": marks_by_part(scores)}
         return row if name == "base" else row | {"version": run.record(name)["version"]}

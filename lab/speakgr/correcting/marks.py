@@ -1,4 +1,4 @@
-"""What a correction fixed and what it broke, part by part."""
+"""Score which answers a correction fixed and which it broke, for each part of the questions."""
 
 import re
 from collections.abc import Sequence
@@ -12,13 +12,16 @@ from speakgr.utils.files import JsonObject
 
 
 def first_lines(text: str, count: int) -> str:
-    """Up to the end of `count` lines that hold text. Blank lines before them stay, for DPO."""
+    """Return the text up to the end of its `count`th non-blank line.
+
+    Leading blank lines stay, since DPO trains against the reply as the model wrote it.
+    """
     lines = re.match(rf"(?:\s*\S.*){{1,{count}}}", text)
     return lines[0] if lines else text
 
 
 def mark(pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]) -> pd.DataFrame:
-    """A row for each question. `gain` is 1 if its answer was fixed, and −1 if it was broken."""
+    """Return a table that scores each question. `gain` is 1 if it was fixed, and −1 if broken."""
     return pd.DataFrame(
         {
             "part": pair.part,
@@ -34,28 +37,33 @@ def mark(pairs: Sequence[Pair], said: Sequence[str], base_said: Sequence[str]) -
     )
 
 
-def marks_by_part(marks: pd.DataFrame) -> dict[str, JsonObject]:
-    """Each part's share right, and its changes from the base's. An empty part is left out."""
-    parts = marks.groupby("part")
+def marks_by_part(table: pd.DataFrame) -> dict[str, JsonObject]:
+    """Return the accuracy and the changes from the base model, for each part that has questions."""
+    parts = table.groupby("part")
     return {part: _summary(parts.get_group(part)) for part in PARTS if part in parts.groups}
 
 
-def _summary(marks: pd.DataFrame) -> JsonObject:
+def _summary(table: pd.DataFrame) -> JsonObject:
+    """Return the metrics of one part, from its rows of the table that `mark` returns."""
+    scores = table["score"]
+    gains = table["gain"]
+    base_scores = scores - gains
+    with_topic = table[table["topic"] != ""]
     return {
-        "questions": len(marks),
-        "scores": marks.score.tolist(),
-        "base_answered": [int(bool(said)) for said in marks.before],
-        "right": float(marks.score.mean()),
-        "interval": proportion_interval(marks.score),
-        "fixed": sum(marks.gain > 0),
-        "broken": sum(marks.gain < 0),
-        "p": paired_p_value(marks.score, marks.score - marks.gain),
-        "topics": marks[marks.topic != ""].groupby("topic", sort=False).score.mean().to_dict(),
+        "questions": len(table),
+        "scores": scores.tolist(),
+        "base_answered": [int(bool(said)) for said in table["before"]],
+        "right": float(scores.mean()),
+        "interval": proportion_interval(scores),
+        "fixed": sum(gains > 0),
+        "broken": sum(gains < 0),
+        "p": paired_p_value(scores, base_scores),
+        "topics": with_topic.groupby("topic", sort=False)["score"].mean().to_dict(),
     }
 
 
-def changes(marks: pd.DataFrame) -> list[dict[str, str]]:
-    """Each question that was fixed or broken, with both answers."""
-    marks = marks.assign(change=marks.gain.map({1: "fixed", -1: "broken"}))
+def changes(table: pd.DataFrame) -> list[dict[str, str]]:
+    """Return each question that was fixed or broken, with the answers before and after."""
+    table = table.assign(change=table["gain"].map({1: "fixed", -1: "broken"}))
     columns = ["change", "part", "question", "right", "before", "after"]
-    return marks[columns].dropna().to_dict("records")
+    return table[columns].dropna().to_dict("records")

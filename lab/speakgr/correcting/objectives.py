@@ -1,4 +1,4 @@
-"""CRN v2's two losses."""
+"""Compute CRN v2's two losses."""
 
 import torch
 import torch.nn.functional as F
@@ -8,16 +8,20 @@ from speakgr.losses import forward_kl
 
 
 def token_weights(length: int, first: float, end: float) -> Tensor:
-    """(length,), for an answer whose last token is the end token."""
+    """Return the loss weight of each token of an answer, of shape (length,).
+
+    The first token gets `first`, the end token that closes the answer gets `end`, and the others 1.
+    """
     weights = torch.ones(length)
-    weights[0], weights[-1] = first, end
+    weights[0] = first
+    weights[-1] = end
     return weights
 
 
 def anchored_loss(
     logits: Tensor, base_logits: Tensor, targets: Tensor, weights: Tensor, kl_weight: float
 ) -> Tensor:
-    """The weighted mean cross-entropy, plus `kl_weight` × the mean KL(base ‖ corrected).
+    """Return the weighted mean cross-entropy, plus `kl_weight` × the mean KL(base ‖ corrected).
 
     Both logits: (answer positions, vocabulary). targets, weights: (answer positions,).
     """
@@ -26,5 +30,5 @@ def anchored_loss(
 
 
 def preference_loss(right: Tensor, wrong: Tensor, beta: float) -> Tensor:
-    """Reference-free DPO, from the log-probabilities of two whole answers."""
+    """Return the reference-free DPO loss, from the log-probabilities of two whole answers."""
     return -F.logsigmoid(beta * (right - wrong))

@@ -30,18 +30,22 @@ CACHE_BATCH = 32
 
 
 def question_template(tokenizer: Tokenizer, config: Config) -> Template:
+    """Return the template that turns a question into a prompt."""
     return make_template(tokenizer, QUESTION_TEMPLATE, chat=config.model.chat)
 
 
 def encode_answer(template: Template, question: str, answer: str) -> Rollout:
-    """The question, and then the answer with its end token."""
+    """Return the question as the prompt, and the answer with its end token as the sample."""
     space = " " if template.text.endswith(":") else ""
     ids = [*encode_text(template.tokenizer, space + answer), end_token(template)]
     return Rollout(template.encode(question), ids)
 
 
 def encode_as_written(template: Template, question: str, text: str) -> Rollout:
-    """A model's own answer, with nothing added: it need not have stopped there."""
+    """Return the question with a model's own reply, to which no end token is added.
+
+    The model need not have stopped there. Only an empty reply becomes the end token.
+    """
     ids = encode_text(template.tokenizer, text) or [end_token(template)]
     return Rollout(template.encode(question), ids)
 
@@ -55,13 +59,13 @@ def end_token(template: Template) -> int:
 
 
 def frozen_copy(base: SidModel) -> SidModel:
-    """Modules of its own, for hooks and adapters, around the very weights of `base`."""
+    """Return a copy of `base` that shares its weights, but can have its own hooks and adapters."""
     shared = {id(weight): weight for weight in base.lm.parameters()}
     return SidModel(deepcopy(base.lm, shared), base.vocabulary, bfloat16=base.autocast)
 
 
 def new_student(base: SidModel, kind: str, config: Config) -> SidModel:
-    """A copy of `base` in which only a fresh correction, or a fresh adapter, trains."""
+    """Return a copy of `base` in which only a fresh correction, or a fresh adapter, trains."""
     student = frozen_copy(base)
     torch.manual_seed(config.seed)
     if kind == "lora":
@@ -75,28 +79,35 @@ def new_student(base: SidModel, kind: str, config: Config) -> SidModel:
 
 
 def new_state(student: SidModel) -> TrainingState:
+    """Return a fresh training state, with AdamW over the student's trainable weights."""
     weights = [weight for weight in student.parameters() if weight.requires_grad]
     optimiser = torch.optim.AdamW(weights, weight_decay=0.0, fused=True)
     return TrainingState(student, optimiser, Method(), moves_frozen=False)
 
 
 def _states_of(
-    model: SidModel, answers: Sequence[Rollout], *, keeps: bool
+    model: SidModel, answers: Sequence[Rollout], *, cache: bool
 ) -> Callable[[list[int]], Tensor]:
-    """Rows of `answers` -> (their positions, hidden). With `keeps`, each is computed once."""
+    """Return a function from rows of `answers` to their states, of shape (positions, hidden).
+
+    With `cache`, the states of all the answers are computed once, beforehand.
+    """
 
     def compute(rows: list[int]) -> Tensor:
         return model.states(sampled_positions(model, [answers[row] for row in rows]))
 
-    if not keeps:
+    if not cache:
         return compute
     batches = batched(range(len(answers)), CACHE_BATCH)
-    kept = torch.cat(list(map(compute, batches))).split([len(one.sample) for one in answers])
-    return lambda rows: torch.cat([kept[row] for row in rows])
+    all_states = torch.cat([compute(rows) for rows in batches])
+    by_answer = all_states.split([len(answer.sample) for answer in answers])
+    return lambda rows: torch.cat([by_answer[row] for row in rows])
 
 
 @dataclass(frozen=True)
 class CorrectionStage:
+    """A stage of training has its own loss, batches and learning rate."""
+
     name: str
     loss: Callable[[list[int]], Tensor]  # of one batch
     batches: list[list[int]]  # rows of the answers, for each step
@@ -111,15 +122,15 @@ def _stages(
     config: Config,
     cache: bool,
 ) -> list[CorrectionStage]:
-    """SFT on the right answers, and DPO on pairs of a right and a wrong one."""
+    """Return the two stages: SFT on the right answers, and DPO on right and wrong pairs."""
     settings = config.correct
     text = base.vocabulary.text_rows
     wrong = wrong if settings.dpo_steps else {}
     answers = [*right, *wrong.values()]
     # A correction of the logits changes no state, so the student's are then the base's too.
     is_at_logits = bool(student.correction and not student.correction.at.inject_at)
-    states = _states_of(student, answers, keeps=cache and is_at_logits)
-    anchors = None if is_at_logits else _states_of(base, right, keeps=cache)
+    states = _states_of(student, answers, cache=cache and is_at_logits)
+    base_states = None if is_at_logits else _states_of(base, right, cache=cache)
 
     def targets(rows: list[int]) -> Tensor:
         return sampled_tokens(answers[row] for row in rows).to(base.device)
@@ -127,16 +138,16 @@ def _stages(
     def lengths(rows: list[int]) -> list[int]:
         return [len(answers[row].sample) for row in rows]
 
-    def supervised(rows: list[int]) -> Tensor:
+    def sft_loss(rows: list[int]) -> Tensor:
         own = states(rows)
         logits = student.head(own, text)
-        base_logits = base.head(anchors(rows) if anchors else own, text)
+        base_logits = base.head(base_states(rows) if base_states else own, text)
         weights = torch.cat(
             [token_weights(n, settings.first_weight, settings.end_weight) for n in lengths(rows)]
         ).to(base.device)
         return anchored_loss(logits, base_logits, targets(rows), weights, settings.kl_weight)
 
-    def preferred(rows: list[int]) -> Tensor:
+    def dpo_loss(rows: list[int]) -> Tensor:
         logits = student.head(states(rows), text)
         log_probabilities = -F.cross_entropy(logits, targets(rows), reduction="none")
         good, bad = log_probabilities.split(lengths(rows))
@@ -147,13 +158,14 @@ def _stages(
     for _ in range(settings.epochs):
         order = rng.sample(range(len(right)), len(right))
         batches += batched(order, settings.batch_size)
-    rivals = [[row, len(right) + number] for number, row in enumerate(wrong)]
-    turns = reshuffled_forever(range(len(rivals)), rng)
-    contests = [rivals[next(turns)] for _ in range(settings.dpo_steps)] if rivals else []
+    # In `answers`, the wrong ones follow the right ones.
+    pairs = [[row, len(right) + number] for number, row in enumerate(wrong)]
+    pair_order = reshuffled_forever(range(len(pairs)), rng)
+    dpo_batches = [pairs[next(pair_order)] for _ in range(settings.dpo_steps)] if pairs else []
     kind = "crn" if student.correction else "lora"
     return [
-        CorrectionStage("sft", supervised, batches, f"{kind}.lr"),
-        CorrectionStage("dpo", preferred, contests, "correct.dpo_lr"),
+        CorrectionStage("sft", sft_loss, batches, f"{kind}.lr"),
+        CorrectionStage("dpo", dpo_loss, dpo_batches, "correct.dpo_lr"),
     ]
 
 
@@ -167,9 +179,9 @@ def teach(
     cache: bool = True,
     state: TrainingState | None = None,
 ) -> Iterator[Record]:
-    """A record for each step that `state` has not taken yet.
+    """Train the student, and yield a record for each step that `state` has not taken yet.
 
-    wrong: base's own answers, by the rows of `right` that they miss.
+    `wrong` holds the base model's wrong answers, keyed by their questions' rows in `right`.
     """
     started = time.perf_counter()
     state = state or new_state(student)

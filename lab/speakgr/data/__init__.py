@@ -1,1 +1,1 @@
-"""Records become training material."""
+"""This package turns documents and queries into training and evaluation data."""

@@ -1,4 +1,4 @@
-"""Checksums, by which a stored result knows what it was computed from."""
+"""Take the checksums that record what a stored result was computed from."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""A corpus made ready for training: its passages, its splits, and something to test on."""
+"""Prepare a corpus for training: cut it into passages, and split its queries."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Collection:
+    """A collection is a corpus with its passages and its training, validation and test queries."""
+
     corpus: Corpus
     splits: Splits
     passages: list[Passage]  # a row of the SID table each
@@ -28,24 +30,27 @@ class Collection:
 
     @property
     def is_cut(self) -> bool:
+        """Return whether any document was cut into more than one passage."""
         return len(self.passages) > len(self.corpus.documents)
 
     @property
     def held_out_texts(self) -> list[str]:
+        """Return the text of each validation and test query."""
         return [self.corpus.queries[query] for query in self.splits.held_out]
 
     @cached_property
     def owners(self) -> list[str]:
-        """The document of each row."""
+        """Return the id of the document that each passage belongs to."""
         return [passage.document for passage in self.passages]
 
     @cached_property
     def rows_of(self) -> dict[str, list[int]]:
-        """The rows of each document."""
+        """Return the row numbers of each document's passages."""
         return grouped((document, row) for row, document in enumerate(self.owners))
 
     @cached_property
     def texts(self) -> Texts:
+        """Return the full text of each passage, by its id."""
         return {passage.id: passage.text(self.corpus) for passage in self.passages}
 
     @cached_property
@@ -68,7 +73,7 @@ class Collection:
         return self.splits.without(self.shown_queries())
 
     def shown_queries(self, other_texts: Iterable[str] = ()) -> set[str]:
-        """Return the held-out pseudo-queries that this collection, or `other_texts`, give away."""
+        """Return the held-out pseudo-queries that leak through this collection or `other_texts`."""
         sentences = held_out.held_out_sentences(self.corpus)
         others = chain(other_texts, (text for text, _ in self.given_pseudo_queries))
         unseen = set(
@@ -88,12 +93,16 @@ class Collection:
     def taught_texts(self) -> Texts:
         """Return what training sees of each passage: no held-out sentence, and no markup."""
         texts = self.texts | self.shortened_texts
-        return texts | {
-            one.id: without_markup(texts[one.id]) for one in self.passages if one.heading
-        }
+        for passage in self.passages:
+            if passage.heading:  # only passages of Markdown have one
+                texts[passage.id] = without_markup(texts[passage.id])
+        return texts
 
     def _passages_for(self, asks: Iterable[tuple[str, Ask]]) -> dict[str, Iterator[str]]:
-        """For each document, the passage of each of the queries that it is given with, in order."""
+        """Match each (document, query) pair with the passage that the query is about.
+
+        Each document gets an iterator of passage ids, in the order in which its queries came.
+        """
         found = {}
         for document, own in grouped(asks).items():
             ids = [self.passages[row].id for row in self.rows_of[document]]
@@ -103,16 +112,18 @@ class Collection:
 
     @property
     def pseudo_queries_by_passage(self) -> list[Example]:
+        """Return the user's pseudo-queries, each with the id of the passage that it is about."""
         found = self._passages_for((id_, (text, ())) for text, id_ in self.given_pseudo_queries)
         return [(text, next(found[id_])) for text, id_ in self.given_pseudo_queries]
 
     @property
     def taught(self) -> Corpus:
+        """Return `by_passage` with each passage's text as training sees it."""
         return replace(self.by_passage, documents=self.taught_texts)
 
     @cached_property
     def by_passage(self) -> Corpus:
-        """Each passage as a document, and each judgment as one of a passage."""
+        """Return a corpus whose documents are the passages, with the judgments moved to them."""
         corpus = self.corpus
         if not self.is_cut:
             return corpus
@@ -131,6 +142,7 @@ class Collection:
 def read_collection(
     data: DataSettings, pseudo: PseudoQuerySettings, sids: SidSettings
 ) -> Collection:
+    """Read the corpus that `data.source` names, and prepare it for training."""
     whole = load_corpus(data.source, data.model_copy(update={"max_documents": None}))
     corpus = whole.first(data.max_documents) if data.max_documents else whole
     return collect(corpus, whole, data, pseudo, sids)
@@ -144,9 +156,13 @@ def collect(
     sids: SidSettings,
     taken: Sequence[str] = (),
 ) -> Collection:
-    """`corpus` is the part of `whole` to keep. No passage gets one of the ids `taken`."""
+    """Cut `corpus` into passages and split its queries, holding out sentences if it has too few.
+
+    `corpus` is the part of `whole` that is kept. A file of pseudo-queries may name any document of
+    `whole`. `taken` holds ids that a new passage must not be given.
+    """
     given = read_pseudo_queries(pseudo.file, whole, settings.encoding) if pseudo.file else []
-    given = [example for example in given if example[1] in corpus.documents]
+    given = [(text, document) for text, document in given if document in corpus.documents]
     passages = passages_of(corpus, settings, sids, taken)
     if len(passages) > len(corpus.documents):
         log.info("Cut %d documents into %d passages.", len(corpus.documents), len(passages))

@@ -1,4 +1,4 @@
-"""Know a published model or corpus by what it holds, wherever its files lie."""
+"""Recognise a local copy of a published model or corpus by its contents."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,20 +14,21 @@ COUNT_TOLERANCE = 0.01  # two preparations of one corpus differ by a few documen
 
 
 def is_near(documents: int, published: int) -> bool:
+    """Return whether a number of documents is within the tolerance of the published one."""
     return abs(documents - published) <= COUNT_TOLERANCE * published
 
 
-def is_copy(name: str, marks: Mapping[str, Any]) -> bool:
-    """Return whether the path `name` holds the published model or corpus that `marks` describe.
+def is_copy(name: str, traits: Mapping[str, Any]) -> bool:
+    """Return whether the path `name` holds the published model or corpus that `traits` describe.
 
-    marks: some entries of a model's `config.json`, or a corpus's number of `documents`.
+    traits: some entries of a model's `config.json`, or a corpus's number of `documents`.
     """
     if not (path := locate(name)):
         return False
-    if "documents" in marks:
+    if "documents" in traits:
         files = path.glob("corpus.jsonl*") if path.is_dir() else [path]
-        return is_near(sum(map(_count_lines, files)), marks["documents"])
-    return any(marks.items() <= read_json(file).items() for file in path.glob("config.json"))
+        return is_near(sum(map(_count_lines, files)), traits["documents"])
+    return any(traits.items() <= read_json(file).items() for file in path.glob("config.json"))
 
 
 def _count_lines(path: Path) -> int:

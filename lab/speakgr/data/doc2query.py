@@ -1,4 +1,4 @@
-"""Pseudo-queries from a sequence-to-sequence model, which reads a document's first 512 tokens."""
+"""Write pseudo-queries with a sequence-to-sequence model, from a document's first 512 tokens."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,11 +15,12 @@ from speakgr.data.pseudo_queries import Example
 from speakgr.errors import loading, refuse_missing_folder
 from speakgr.utils.sequences import batched
 
-SAMPLES = 128  # drawn at once; each holds its own cache of its document
-DRAWS = 32  # in a piece, which is as much as a kill can lose
+SAMPLES = 128  # queries in a batch; each holds its own cache of its document
+DRAWS = 32  # batches in a stored piece, which is the most that a killed run can lose
 
 
 def load_doc2query(name: str) -> tuple[Any, Any]:
+    """Return the sequence-to-sequence model `name` and its tokenizer."""
     refuse_missing_folder(name)
     with loading(f"the doc2query model {name} (pseudo_queries.model)"):
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
@@ -37,14 +38,20 @@ def doc2query(
     device: torch.device,
     folder: Path,
 ) -> Iterator[Example]:
-    """Every process must call it. They share the work by way of `folder`."""
+    """Sample `settings.per_document` pseudo-queries for each document, and drop the empty ones.
+
+    Every process must call this. They share the work through files in `folder`.
+    """
     model, tokenizer = load_doc2query(str(settings.model))
     model.to(device)
     count = settings.per_document
     size = max(SAMPLES // count, 1)
 
     def draw(number: int, texts: Sequence[str]) -> Tensor:
-        """(texts × count, tokens). A piece has its own seed, so it is the same whoever draws it."""
+        """Return the sampled queries of one piece, of shape (texts × count, tokens).
+
+        Each piece has its own seed, so the result does not depend on which process samples it.
+        """
         torch.manual_seed(seed + number)
         drawn: list[Tensor] = []
         for batch in batched(texts, size):

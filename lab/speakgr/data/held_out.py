@@ -1,4 +1,4 @@
-"""Something to test on where there are no queries: sentences taken out of the documents."""
+"""Make test queries for a corpus that has none, by taking sentences out of its documents."""
 
 import random
 import re
@@ -23,6 +23,8 @@ HIDDEN = "\udc00"  # no document holds half of a surrogate pair
 
 
 class Sentence(NamedTuple):
+    """A held-out sentence is stored with the id of the document that it came from."""
+
     document: str
     text: str
 
@@ -78,7 +80,7 @@ def unseen_sentences(
     passages: Sequence[Passage],
     other_texts: Iterable[str],
 ) -> list[Sentence]:
-    """Return the sentences that nothing shows any more, once they have left their documents.
+    """Return the sentences that training cannot see once they are removed from their documents.
 
     A sentence is still shown if it is repeated in any document or in `other_texts`; if it begins
     within a title or a heading, which other passages quote; or if a passage has no other text.
@@ -107,25 +109,31 @@ def unseen_sentences(
 
 
 def _repeated(sentences: Sequence[str], texts: Iterable[str]) -> set[str]:
-    """Return the sentences with a run of words that `texts` do not hold exactly once.
+    """Return the sentences with a word n-gram that `texts` do not hold exactly once.
 
-    Case, spacing and punctuation do not count, and a short sentence is one run.
+    Case, spacing and punctuation do not count, and a short sentence is one n-gram.
     """
-    runs = {}
+    ngrams_of = {}
     for sentence in sentences:
         words = TERM.findall(sentence.casefold())
-        runs[sentence] = list(_runs(words, min(len(words), REPEATED_WORDS)))
-    wanted = set(chain.from_iterable(runs.values()))
-    lengths = set(map(len, wanted))
+        ngrams_of[sentence] = list(_ngrams(words, min(len(words), REPEATED_WORDS)))
+    wanted = set(chain.from_iterable(ngrams_of.values()))
+    lengths = {len(ngram) for ngram in wanted}
     counts: Counter[tuple[str, ...]] = Counter()
     for text in texts:
         words = TERM.findall(text.casefold())
         for length in lengths:
-            counts.update(filter(wanted.__contains__, _runs(words, length)))
-    return {sentence for sentence, own in runs.items() if {counts[run] for run in own} != {1}}
+            # This sees every n-gram of the corpus, and `filter` is faster than a Python loop.
+            counts.update(filter(wanted.__contains__, _ngrams(words, length)))
+    return {
+        sentence
+        for sentence, ngrams in ngrams_of.items()
+        if not ngrams or any(counts[ngram] != 1 for ngram in ngrams)
+    }
 
 
-def _runs(words: Sequence[str], length: int) -> Iterator[tuple[str, ...]]:
+def _ngrams(words: Sequence[str], length: int) -> Iterator[tuple[str, ...]]:
+    """Return the n-grams of `words`, with n = `length`."""
     return zip(*(words[start:] for start in range(length)), strict=False)
 
 
@@ -144,12 +152,17 @@ def passages_without(
 
 
 def _blanked(sentences: Iterable[Sentence], corpus: Corpus) -> Texts:
-    """Return the sentences' documents with those overwritten, so that passages' bounds hold."""
+    """Return the sentences' documents, with each character of those sentences set to `HIDDEN`.
+
+    No length changes, so the passages' start and end offsets stay valid.
+    """
     documents: Texts = {}
     for id_, text in sentences:
-        documents[id_] = documents.get(id_, corpus.documents[id_]).replace(text, HIDDEN * len(text))
+        document = documents.get(id_, corpus.documents[id_])
+        documents[id_] = document.replace(text, HIDDEN * len(text))
     return documents
 
 
 def _closed_up(text: str) -> str:
+    """Return the text without its `HIDDEN` characters and the spaces that follow them."""
     return re.sub(rf"{HIDDEN}+\s*", "", text).strip()

@@ -1,4 +1,4 @@
-"""Next-item prediction as retrieval: an item is a document, and a history is a query."""
+"""Treat next-item prediction as retrieval: an item is a document, and a history is a query."""
 
 import json
 import logging
@@ -21,11 +21,12 @@ log = logging.getLogger(__name__)
 
 
 def as_query(user: str, items: Sequence[str]) -> str:
-    """A user's history, in the place of a query's text."""
+    """Return a user's history as JSON, which takes the place of a query's text."""
     return json.dumps([user, *items])
 
 
 def from_query(query: str) -> tuple[str, list[str]]:
+    """Return the user and the items that `as_query` wrote."""
     user, *items = json.loads(query)
     return user, items
 
@@ -33,13 +34,13 @@ def from_query(query: str) -> tuple[str, list[str]]:
 def leave_one_out(
     interactions: Interactions, data: DataSettings, settings: RecommendSettings
 ) -> Collection:
-    """A user's last item tests, the one before validates, and the rest train."""
+    """Split each history: the last item tests, the one before validates, and the rest train."""
     histories = interactions.histories
     corpus = replace(interactions.catalogue, queries={}, judgments={})
     most = settings.history_items
 
     def add(id_: str, user: str, end: int) -> str:
-        """The query for the item at `end`."""
+        """Add the query that predicts the user's item at position `end`, and return its id."""
         items = histories[user]
         corpus.queries[id_] = as_query(user, items[max(end - most, 0) : end])
         corpus.judgments[id_] = {items[end]: 1}
@@ -50,6 +51,7 @@ def leave_one_out(
         log.warning("Left out %d users who have fewer than 3 items.", short)
 
     def hold_out(name: str, from_end: int, count: int | None) -> list[str]:
+        """Add a query for the item `from_end` places from the end, for `count` random users."""
         rng = random.Random(f"{data.split_seed}:{name}")
         rows = sorted(rng.sample(range(len(testable)), len(testable))[:count])
         users = (testable[row] for row in rows)
@@ -71,18 +73,22 @@ def leave_one_out(
 
 
 def training_windows(collection: Collection) -> list[tuple[str, str]]:
-    """Each training query, with the item that follows it."""
+    """Return each training query with the item that follows it."""
     corpus = collection.corpus
     return [(corpus.queries[id_], corpus.relevant(id_)[0]) for id_ in collection.splits.train]
 
 
 def in_one_stage(settings: TrainSettings) -> TrainSettings:
-    steps = settings.steps and (0, 0, sum(settings.steps))
+    """Return the settings with any `train.steps` moved into the last stage."""
+    steps = None if settings.steps is None else (0, 0, sum(settings.steps))
     return settings.model_copy(update={"steps": steps})
 
 
 def training_examples(collection: Collection, settings: RecommendSettings) -> list[tuple[str, str]]:
-    """What `train.batch_size` counts: windows, or else each target with its own history."""
+    """Return the examples that `train.batch_size` counts, as (history, next item).
+
+    They are the windows, or with `batch_of="targets"` each target with its own history.
+    """
     windows = training_windows(collection)
     if settings.batch_of == "windows":
         return windows
@@ -98,13 +104,13 @@ def training_examples(collection: Collection, settings: RecommendSettings) -> li
 
 
 class HistoryBatches(Batches):
-    """One stage. A batch of windows predicts each item but the first of each."""
+    """These batches train in one stage, and predict every item of a window but its first."""
 
     def __init__(self, collection: Collection, config: Config) -> None:
         self.batch_of = config.recommend.batch_of
         examples = training_examples(collection, config.recommend)
-        none = Stage([], [])
-        stages = [none, none, Stage(examples, range(len(examples)))]
+        empty = Stage([], [])
+        stages = [empty, empty, Stage(examples, range(len(examples)))]
         super().__init__(stages, collection.texts, in_one_stage(config.train), config.seed)
 
     def __getitem__(self, step: Any) -> Any:

@@ -1,7 +1,7 @@
 """Join a run's collection with documents that are added to it."""
 
 import logging
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,33 +20,42 @@ log = logging.getLogger(__name__)
 
 
 def resolved(source: str) -> Path | None:
-    """A file that is a link keeps its own name, which is its id."""
+    """Return a source's absolute path, or None if it is no local file or folder.
+
+    A file that is a symbolic link keeps its own name, since that name is its id.
+    """
     path = locate(source)
-    return path and (path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
+    if path is None:
+        return None
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
 def read_offered(settings: DataSettings, sources: list[Path]) -> Corpus:
-    """The documents to add. A text file that lies in an earlier source has its id from there."""
+    """Return the documents to add.
+
+    A text file inside one of the earlier `sources` gets the id that it would have had there.
+    """
     given = resolved(settings.source)
-    roots = list(filter(Path.is_dir, sources))
+    roots = [source for source in sources if source.is_dir()]
     if not given or not any(given.is_relative_to(r) or r.is_relative_to(given) for r in roots):
         return load_corpus(settings.source, settings)
-    unasked = settings.model_copy(update={"queries": None, "judgments": None})
-    offered = load_corpus(settings.source, unasked)
+    without_queries = settings.model_copy(update={"queries": None, "judgments": None})
+    offered = load_corpus(settings.source, without_queries)
     folder = given if given.is_dir() else given.parent
     if not all(or_packed(folder / id_).is_file() for id_ in offered.documents):  # rows of a table
         return load_corpus(settings.source, settings)
     corpus = Corpus(in_markdown=offered.in_markdown)
     for id_, text in offered.documents.items():
-        root = next(filter((folder / id_).is_relative_to, roots), folder)
-        name = (folder / id_).relative_to(root).as_posix()
+        file = folder / id_
+        base = next((root for root in roots if file.is_relative_to(root)), folder)
+        name = file.relative_to(base).as_posix()
         place = offered.places["document", id_]
         corpus.add_document(name, text, place, offered.titles.get(id_, ""))
     return with_queries(corpus, settings)
 
 
 def changed_documents(offered: Corpus, known: Texts, removed: Checksums, source: str) -> Corpus:
-    """What `offered`, read from `source`, adds to the texts `known` or changes in them.
+    """Return the documents of `offered`, read from `source`, that are new or differ from `known`.
 
     `removed` holds the checksum of each removed document's text. Such a document comes back
     unchanged only from a file that holds nothing else.
@@ -74,12 +83,16 @@ def changed_documents(offered: Corpus, known: Texts, removed: Checksums, source:
 
 
 def listed(ids: list[str]) -> str:
+    """Return the first few ids for a message, with a count of the others."""
     more = f" and {len(ids) - NAMED} more" if len(ids) > NAMED else ""
     return ", ".join(map(repr, ids[:NAMED])) + more
 
 
 def merge(old: Collection, new: Collection) -> Collection:
-    """Old passages and queries come first. A new query whose id is in use gains a mark."""
+    """Return one collection, with the old passages and queries first.
+
+    A new query whose id is already in use gets an apostrophe after it.
+    """
     if clashes := new.corpus.documents.keys() & old.texts.keys():
         place = new.corpus.places["document", min(clashes)]
         raise UserError(f"{place}: a passage of another document has this id. Choose another.")
@@ -92,6 +105,7 @@ def merge(old: Collection, new: Collection) -> Collection:
         used.add(names[query])
 
     def joined(field: str) -> dict[str, Any]:
+        """Return one table of the old corpus, followed by the new one's under the new query ids."""
         renamed = {names[query]: value for query, value in getattr(new.corpus, field).items()}
         return getattr(old.corpus, field) | renamed
 
@@ -102,8 +116,11 @@ def merge(old: Collection, new: Collection) -> Collection:
         titles=old.corpus.titles | new.corpus.titles,
         answers=joined("answers"),
     )
-    parts = zip(astuple(old.splits), astuple(new.splits), strict=True)
-    splits = Splits(*(first + [names[query] for query in second] for first, second in parts))
+    splits = Splits(
+        old.splits.train + [names[query] for query in new.splits.train],
+        old.splits.validation + [names[query] for query in new.splits.validation],
+        old.splits.test + [names[query] for query in new.splits.test],
+    )
     train = without_repeats(corpus, splits.train, splits.held_out, "training")
     given = new.given_pseudo_queries
     return Collection(corpus, replace(splits, train=train), old.passages + new.passages, given)

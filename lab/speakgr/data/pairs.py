@@ -1,4 +1,4 @@
-"""Questions with their right answers, for `speakgr correct`."""
+"""Read the questions and right answers that `speakgr correct` trains and tests on."""
 
 import re
 from dataclasses import dataclass, field
@@ -29,24 +29,30 @@ COLUMNS = {
 
 @dataclass(frozen=True)
 class Pair:
+    """A pair is a question with its right answers. `part` is one of `PARTS`."""
+
     question: str
-    answers: list[str]  # the first is taught, and any counts as right
+    answers: list[str]  # the first is trained on, and any counts as right
     part: str
     topic: str
     place: str = field(default="", compare=False)
 
     @property
     def key(self) -> str:
-        """The question without case or spaces. Punctuation stays, or 7 + 2 would be 7 − 2."""
+        """Return the question without case or spaces.
+
+        Punctuation stays, or 7 + 2 would be the same question as 7 − 2.
+        """
         return "".join(self.question.casefold().split())
 
     @property
     def lines(self) -> int:
-        """How many lines of text the tallest answer has."""
+        """Return the greatest number of non-blank lines in any answer."""
         return max(len(re.findall(r"\S.*", answer)) for answer in self.answers)
 
 
 def read_pairs(name: str, encoding: str | None = None) -> list[Pair]:
+    """Return the pairs in the file `name`, or the bundled ones for `sample`."""
     path = SAMPLE_FOLDER / "exam.jsonl" if name == "sample" else find_file(name, "PAIRS")
     pairs: dict[str, Pair] = {}
     unanswered = []
@@ -59,9 +65,10 @@ def read_pairs(name: str, encoding: str | None = None) -> list[Pair]:
         if "instruction" in row and not wording(as_words(row["answer"], "answer", place)):
             unanswered.append(place)  # published sets of instructions have a few
             continue
-        # What follows an instruction may itself be JSON, to be taught as it stands.
+        # What follows an instruction may itself be JSON, to be trained on as it stands.
         listed = [] if "instruction" in row else as_answers(row["answer"])
-        aliases = as_several(cell := row.get("aliases"))
+        cell = row.get("aliases")
+        aliases = as_several(cell)
         if aliases == [cell] and str(cell).lstrip().startswith("["):
             raise UserError(
                 f'{place}: the aliases {cell!r:.40} are no JSON list. Write ["one", "another"].'
@@ -72,8 +79,9 @@ def read_pairs(name: str, encoding: str | None = None) -> list[Pair]:
             raise UserError(f"{place}: an answer has no letter or digit. Write it as a word.")
         topic = as_words(row.get("topic"), "topic", place)
         pair = Pair(_question(row, place), answers, part, topic, place)
-        if (first := pairs.setdefault(pair.key, pair)) is not pair:
-            raise UserError(f"{place}: this question is also at {first.place}. Keep one.")
+        if pair.key in pairs:
+            raise UserError(f"{place}: this question is also at {pairs[pair.key].place}. Keep one.")
+        pairs[pair.key] = pair
     warn_left_out("instruction(s) with no answer in words", unanswered)
     if not any(pair.part == "trained" for pair in pairs.values()):
         raise UserError(f"{path} holds no question to train on. Add some; see docs/correcting.md.")
@@ -81,24 +89,28 @@ def read_pairs(name: str, encoding: str | None = None) -> list[Pair]:
 
 
 def with_unseen(pairs: list[Pair]) -> list[Pair]:
-    """Return `pairs`, and if none of them is unseen, the sample's that they do not teach."""
+    """Return `pairs`, adding the sample's unseen questions if none of its own is unseen.
+
+    A sample question is left out if one of `pairs` would give its answer away.
+    """
     if any(pair.part == "unseen" for pair in pairs):
         return pairs
     unseen = [pair for pair in read_pairs("sample") if pair.part == "unseen"]
-    return pairs + [one for one in unseen if not any(_teaches(pair, one) for pair in pairs)]
+    return pairs + [one for one in unseen if not any(_gives_away(pair, one) for pair in pairs)]
 
 
-def _teaches(taught: Pair, asked: Pair) -> bool:
-    """Return whether `taught` is the same question, or a related one with the same answer."""
-    if taught.key == asked.key:
+def _gives_away(given: Pair, asked: Pair) -> bool:
+    """Return whether `given` is the same question, or a related one with the same answer."""
+    if given.key == asked.key:
         return True
-    first, second = (set(LONG_WORD.findall(pair.question.casefold())) for pair in (taught, asked))
-    is_related = bool(first & second)
-    return is_related and f" {wording(asked.answers[0])} " in f" {wording(taught.answers[0])} "
+    given_words = set(LONG_WORD.findall(given.question.casefold()))
+    asked_words = set(LONG_WORD.findall(asked.question.casefold()))
+    is_related = bool(given_words & asked_words)
+    return is_related and f" {wording(asked.answers[0])} " in f" {wording(given.answers[0])} "
 
 
 def _question(row: Cells, place: str) -> str:
-    """Alpaca's is an instruction and then an input, which may be empty."""
+    """Return a row's question. In Alpaca's layout it is the instruction and then any input."""
     if not (instruction := as_words(row.get("instruction"), "instruction", place)):
         return filled(row["question"], "question", place)
     given = as_words(row["question"], "question", place)

@@ -1,4 +1,4 @@
-"""Long documents become overlapping passages, and it is the passages that get SIDs."""
+"""Cut long documents into overlapping passages. Each passage then gets its own SID."""
 
 import math
 import re
@@ -19,6 +19,8 @@ TERM = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 
 @dataclass(frozen=True, slots=True)
 class Passage:
+    """A passage is a span of a document's text."""
+
     id: str  # a document's first passage has the document's id
     document: str
     start: int  # in characters of the document's text
@@ -26,21 +28,26 @@ class Passage:
     heading: str = ""  # of its section, in Markdown
 
     def text(self, corpus: Corpus) -> str:
-        """A part of a document begins with its title, and then its heading."""
+        """Return the passage's text. A part of a document begins with its title and heading."""
         whole = corpus.documents[self.document]
         title = corpus.titles.get(self.document, "")
         part = whole[self.start : self.end]
         if len(part) == len(whole) and not self.heading:
             return part
         for name in (self.heading, title):
-            part = part if part.lstrip("# ").startswith(name) else f"{name}: {part}"
+            if not part.lstrip("# ").startswith(name):
+                part = f"{name}: {part}"
         return part
 
 
 def cut_passages(
     corpus: Corpus, words: int | None, overlap: float, taken: Sequence[str] = ()
 ) -> list[Passage]:
-    """Equal passages of at most `words` words; 0 leaves documents whole. Ids avoid `taken`."""
+    """Cut each document into passages of equal length, of at most `words` words.
+
+    With `words=0` the documents stay whole, and with None the corpus decides the length. `overlap`
+    is the fraction of `words` that neighbours share. No new id is one of `taken`.
+    """
     if words is None:
         words = PARAGRAPH_WORDS if corpus.in_paragraphs else PASSAGE_WORDS
     passages = []
@@ -64,23 +71,27 @@ def cut_passages(
 
 
 def _bounds(text: str, words: int, overlap: float) -> list[tuple[int, int]]:
+    """Return the start and end, in characters, of each passage of `text`."""
     found = list(WORD.finditer(text)) if 0 < words < len(text) else []
     if len(found) <= words:
         return [(0, len(text))]
     shared = int(words * overlap)
     count = math.ceil((len(found) - shared) / (words - shared))
     cuts = [index * (len(found) - shared) // count for index in range(count + 1)]
-    return [
-        (found[first].end() - len(found[first][0].lstrip()), found[after + shared - 1].end())
-        for first, after in pairwise(cuts)
-    ]
+    bounds = []
+    for cut, next_cut in pairwise(cuts):
+        first_word = found[cut]
+        last_word = found[next_cut + shared - 1]
+        start = first_word.end() - len(first_word[0].lstrip())  # after any leading space
+        bounds.append((start, last_word.end()))
+    return bounds
 
 
 def best_passages(texts: Sequence[str], asks: Sequence[Ask]) -> list[int]:
-    """Which of a document's passages each query is about, since judgments do not say.
+    """Return the index of the passage that each query is about, among one document's `texts`.
 
-    One that holds an answer comes first; then the one that shares the most words with the
-    query, each counting less the more of the passages have it.
+    Judgments name only the document. A passage that holds an answer comes first, and then the one
+    that shares the most words with the query. A word counts less the more passages have it.
     """
     if len(texts) == 1:
         return [0] * len(asks)
@@ -94,18 +105,24 @@ def best_passages(texts: Sequence[str], asks: Sequence[Ask]) -> list[int]:
     holders = {term: np.array(indices) for term, indices in lists.items()}
 
     def best(terms: set[str], answers: Sequence[str]) -> int:
-        high, low = np.zeros((2, len(texts)))  # each half sums exactly, so order decides no tie
+        # Each weight is split into its float32 part and the rest. Both parts sum exactly, so the
+        # order in which the set yields its terms cannot decide a tie.
+        high = np.zeros(len(texts))
+        low = np.zeros(len(texts))
         for term in terms & holders.keys():
             weight = 1 / len(holders[term])
-            high[holders[term]] += (part := float(np.float32(weight)))
-            low[holders[term]] += weight - part
-        fits = high + low
+            rounded = float(np.float32(weight))
+            high[holders[term]] += rounded
+            low[holders[term]] += weight - rounded
+        scores = high + low
+        top = int(scores.argmax())
 
         def holds_answer(index: int) -> bool:
             return any(answer in texts[index] for answer in answers)
 
-        if not answers or holds_answer(int(fits.argmax())):
-            return int(fits.argmax())
-        return int(next(filter(holds_answer, np.argsort(-fits, kind="stable")), fits.argmax()))
+        if not answers or holds_answer(top):
+            return top
+        ranked = np.argsort(-scores, kind="stable")
+        return next((int(index) for index in ranked if holds_answer(index)), top)
 
     return [best(terms, answers) for terms, (_, answers) in zip(asked, asks, strict=True)]

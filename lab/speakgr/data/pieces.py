@@ -1,4 +1,4 @@
-"""Long work, a file at a time: it goes on where it stopped, and every process takes a share."""
+"""Do long work in stored pieces, so that it can resume and processes can share it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -19,12 +19,12 @@ def in_pieces(
     folder: Path,
     key: object,
 ) -> Iterator[Tensor]:
-    """`work(number, chunk)` for each chunk of `size` items, kept in `folder`.
+    """Return `work(number, chunk)` for each chunk of `size` items, caching each in `folder`.
 
     key: whatever else the results depend on, as JSON values.
     """
     chunks = batched(items, size)
-    paths = [folder / checksum([key, *numbered]) for numbered in enumerate(chunks)]
+    paths = [folder / checksum([key, number, chunk]) for number, chunk in enumerate(chunks)]
 
     def write(number: int) -> None:
         write_tensors(paths[number], {"rows": work(number, chunks[number])})

@@ -1,4 +1,4 @@
-"""The pool of prompts for the speak loss."""
+"""Build or read the pool of prompts for the speak loss."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -33,11 +33,14 @@ POOL_COLUMNS = {"text": Column("text", "prompt", needed=True), "chat": Column("c
 
 @dataclass(frozen=True)
 class Prompt:
+    """A prompt is a text that the model continues or replies to, for the speak loss."""
+
     text: str
     chat: bool  # an instruction, as against the start of a text to be continued
 
 
 def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[TokenIds]:
+    """Return each prompt's token ids, in the chat template if it is an instruction."""
     templates = {chat: make_template(tokenizer, chat=chat) for chat in (False, True)}
     return [templates[prompt.chat].encode(prompt.text) for prompt in prompts]
 
@@ -45,10 +48,14 @@ def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[Toke
 def build_pool(
     prose: str, passages: Sequence[str], questions: Sequence[str], size: int, words: int, seed: int
 ) -> list[Prompt]:
-    """Prefixes of `prose` and instructions, in turn, so that every update gets both kinds."""
+    """Return `size` prompts: prefixes of `prose` and instructions, in turn.
+
+    They alternate so that every update gets both kinds.
+    """
     rng = random.Random(seed)
 
     def excerpt(text: str) -> str:
+        """Return up to `words` words of `text`, from the start of a random sentence."""
         text = text.strip()
         starts = [0, *(end.end() for end in SENTENCE_END.finditer(text) if end.end() < len(text))]
         return opening(text[rng.choice(starts) :], words)
@@ -60,30 +67,35 @@ def build_pool(
 
     sources = paragraphs(prose)
     prefixes = rng.choices(sources, weights=list(map(len, sources)), k=size - size // 2)
-    return [
-        Prompt(instruction(), chat=True) if i % 2 else Prompt(excerpt(prefixes[i // 2]), chat=False)
-        for i in range(size)
-    ]
+    pool = []
+    for prefix in prefixes:
+        pool.append(Prompt(excerpt(prefix), chat=False))
+        if len(pool) < size:
+            pool.append(Prompt(instruction(), chat=True))
+    return pool
 
 
 def passage_prompts(
     prose: str, passages: Sequence[str], asked: Sequence[Question], seed: int
 ) -> Iterator[Prompt]:
-    """Without end, in turn: a paragraph to continue, and a question on a passage, bare and in chat.
+    """Yield prompts about passages, without end.
 
-    Without any that were `asked`, the question is one that fits every passage.
+    They come in threes: a paragraph of `prose` to continue, a question on a passage as plain text,
+    and one as a chat turn. If `asked` is empty, each question is one that fits any passage.
     """
     rng = random.Random(f"{seed}:passages")
     sources = paragraphs(prose)
 
     def reading() -> tuple[str, str]:
+        """Return a random question and the opening of its passage."""
         vague = Question(rng.choice(ANY_PASSAGE_QUESTIONS), rng.randrange(len(passages)))
         question = rng.choice(asked) if asked else vague
         return question.text, opening(passages[question.passage], PASSAGE_WORDS)
 
     lengths = list(accumulate(map(len, sources)))
     while True:
-        yield Prompt(opening(rng.choices(sources, cum_weights=lengths)[0], PASSAGE_WORDS), False)
+        [paragraph] = rng.choices(sources, cum_weights=lengths)
+        yield Prompt(opening(paragraph, PASSAGE_WORDS), chat=False)
         yield Prompt(answer_prompt(*reading()), chat=False)
         yield Prompt(reading_turn(*reading()), chat=True)
 
@@ -91,9 +103,9 @@ def passage_prompts(
 def read_pool(name: str, encoding: str | None = None) -> list[Prompt]:
     """Read a user's prompts: an instruction on each line, or a table of `text` and `chat`."""
     path = find_file(name, "language.prompts")
-    if suffix_of(path) not in SUFFIXES and not has_tabbed_header(
-        path, encoding, POOL_COLUMNS["text"]
-    ):
+    text_column = POOL_COLUMNS["text"]
+    is_table = suffix_of(path) in SUFFIXES or has_tabbed_header(path, encoding, text_column)
+    if not is_table:
         pool = [Prompt(line.strip(), chat=True) for _, line in read_lines(path, encoding)]
     else:
         pool = []

@@ -1,4 +1,4 @@
-"""Ordinary text: where prompts come from, and what drift is measured on."""
+"""Load the ordinary text that prompts are taken from and that drift is measured on."""
 
 import re
 from dataclasses import dataclass
@@ -20,24 +20,27 @@ ARTICLE_TITLE = re.compile(r"^[ \t]*= [^=\n].* =[ \t]*\n[ \t]*$", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Prose:
+    """This holds the ordinary text of a run, in four parts that have separate uses."""
+
     prompts: str  # the only part that training sees
-    tuning: str  # drift during training, and for choosing settings
+    tuning: str  # the validation text, for drift during training and for choosing settings
     test: str  # the reported drift
     other: str  # the reported drift, on text of another kind
 
 
 def load_prose(name: str, settings: LanguageSettings, encoding: str | None = None) -> Prose:
     """Return the text of a folder, of `sample`, or of WikiText-2, downloading that if need be."""
-    if folder := SAMPLE_FOLDER if name == "sample" else locate(name):
-        prompts, tuning = _cut(_read_split(folder, "valid", encoding), name, settings)
+    folder = SAMPLE_FOLDER if name == "sample" else locate(name)
+    if folder:
+        prompts, validation = _cut(_read_split(folder, "valid", encoding), name, settings)
         test = _read_split(folder, "test", encoding)
     elif name == "wikitext-2":
-        prompts, tuning = _cut(_wikitext(name, "validation"), name, settings)
+        prompts, validation = _cut(_wikitext(name, "validation"), name, settings)
         test = _wikitext(name, "test")
     elif name == "wikitext-2-raw":
-        prompts, tuning, test = (
-            _wikitext(name, split) for split in ("train", "validation", "test")
-        )
+        prompts = _wikitext(name, "train")
+        validation = _wikitext(name, "validation")
+        test = _wikitext(name, "test")
     else:
         raise UserError(
             f"language.text: {name} does not exist. Give sample, wikitext-2, wikitext-2-raw, or "
@@ -46,11 +49,11 @@ def load_prose(name: str, settings: LanguageSettings, encoding: str | None = Non
     if settings.drift_text:
         test = read_prose(settings.drift_text, "language.drift_text", encoding)
     other = read_prose(settings.other_text, "language.other_text", encoding)
-    return Prose(prompts, tuning, test, other)
+    return Prose(prompts, validation, test, other)
 
 
 def _cut(valid: str, name: str, settings: LanguageSettings) -> tuple[str, str]:
-    """The text for prompts, and the last articles, which are for tuning."""
+    """Split `valid` into the text for prompts and, from its last articles, the validation text."""
     starts = [title.start() for title in ARTICLE_TITLE.finditer(valid)]
     if len(starts) <= settings.tuning_articles:
         raise UserError(
@@ -65,12 +68,15 @@ def _cut(valid: str, name: str, settings: LanguageSettings) -> tuple[str, str]:
 
 
 def _read_split(folder: Path, split: str, encoding: str | None) -> str:
+    """Return the text of one split of a folder, under our file name or WikiText's."""
     names = (f"{split}.txt", f"wiki.{split}.raw", f"wiki.{split}.tokens")  # ours, and WikiText's
     paths = [or_packed(folder / name) for name in names]
-    return read_data_text(next(filter(Path.exists, paths), paths[0]), encoding)
+    found = next((path for path in paths if path.exists()), paths[0])
+    return read_data_text(found, encoding)
 
 
 def _wikitext(name: str, split: str) -> str:
+    """Download one split of WikiText, and return it as one text."""
     remedy = (
         f"put {name}/valid.txt and test.txt under the folder that SPEAKGR_DATA names, "
         "or use the embedded text with --set language.text=sample"

@@ -1,4 +1,4 @@
-"""Pseudo-queries for stage 2: from a file, or from the passages' own spans."""
+"""Get the pseudo-queries for stage 2 from a file, or from spans of the passages."""
 
 import json
 import random
@@ -22,7 +22,10 @@ Example = tuple[str, str]  # a query's text, and the id of the document that it 
 
 
 def read_pseudo_queries(name: str, corpus: Corpus, encoding: str | None = None) -> list[Example]:
-    """JSON Lines of `{"_id": document id, "queries": [text, …]}`, or a run's own file."""
+    """Return the pseudo-queries in a JSON Lines file.
+
+    Each line is `{"_id": document id, "queries": [text, …]}`, or as `StoredExamples` writes it.
+    """
     path = find_file(name, "pseudo_queries.file")
     examples = []
     for place, record in read_jsonl(path, encoding):
@@ -45,15 +48,20 @@ def read_pseudo_queries(name: str, corpus: Corpus, encoding: str | None = None) 
 
 
 class StoredExamples(Sequence[Example]):
-    """Examples that stay on disk: a large corpus has millions. Memory holds where each starts."""
+    """This sequence reads its examples from disk, since a large corpus has millions.
+
+    Memory holds only the offset at which each line starts.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with path.open("rb") as file:
-            self.starts = array("q", accumulate(map(len, file), initial=0))[:-1]
+            line_lengths = map(len, file)
+            self.starts = array("q", accumulate(line_lengths, initial=0))[:-1]
 
     @staticmethod
     def write(path: Path, examples: Iterable[Example]) -> None:
+        """Write `examples` as the JSON Lines file that this class reads."""
         write_jsonl(path, ({"document": document, "text": text} for text, document in examples))
 
     def __len__(self) -> int:
@@ -67,12 +75,15 @@ class StoredExamples(Sequence[Example]):
 
     def __iter__(self) -> Iterator[Example]:
         with self.path.open("rb") as file:
-            yield from ((record["text"], record["document"]) for record in map(json.loads, file))
+            for line in file:
+                record = json.loads(line)
+                yield record["text"], record["document"]
 
 
 def cut_pseudo_queries(
     documents: Mapping[str, str], settings: PseudoQuerySettings, seed: int
 ) -> Iterator[Example]:
+    """Return `settings.per_document` random spans of each document, as spans or as questions."""
     rng = random.Random(seed)
     cut = questions if settings.form == "questions" else spans
     return (

@@ -12,6 +12,7 @@ from speakgr.utils.files import decode, parse_json
 
 MOST_FILE_BYTES = 8 * 2**30  # a file is held in memory
 MOST_PACKING = 100  # ordinary text is packed to a third or a tenth
+ALWAYS_ALLOWED_BYTES = 2**26  # a file may unpack to this size, however small it is
 
 
 def suffix_of(path: Path) -> str:
@@ -32,7 +33,7 @@ def read_bytes(path: Path, most: int = MOST_FILE_BYTES) -> bytes:
             while content.write(file.read(2**20)):
                 if content.tell() > most:
                     raise too_large
-                if content.tell() > 2**26 + MOST_PACKING * packed.tell():
+                if content.tell() > ALWAYS_ALLOWED_BYTES + MOST_PACKING * packed.tell():
                     raise UserError(
                         f"{path} unpacks to over {MOST_PACKING} times its size. If it is meant "
                         "to, decompress it yourself."
@@ -68,13 +69,13 @@ def read_data_text(path: Path, encoding: str | None, most: int = MOST_FILE_BYTES
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[str, str]]:
-    """Yield each line that is not blank, after its place, `path, line N`, for use in messages."""
+    """Yield (place, line) for each line that is not blank. A place reads `path, line N`."""
     for number, line in enumerate(read_data_text(path, encoding).split("\n"), start=1):
         if line.strip():
             yield f"{path}, line {number}", line
 
 
 def read_jsonl(path: Path, encoding: str | None = None) -> Iterator[tuple[str, Any]]:
-    """Yield each record of a JSON Lines file, after its place."""
+    """Yield (place, record) for each record of a JSON Lines file."""
     for place, line in read_lines(path, encoding):
         yield place, parse_json(line.strip(), path, place)

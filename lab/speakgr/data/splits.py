@@ -1,4 +1,4 @@
-"""Which queries train, which choose the settings, and which are reported."""
+"""Split the queries into training, validation and test sets."""
 
 import hashlib
 import re
@@ -22,20 +22,28 @@ NO_SCORE_NOTE = (
 
 @dataclass(frozen=True)
 class Splits:
+    """This holds the ids of the training, validation and test queries."""
+
     train: list[str]
     validation: list[str]
     test: list[str]
 
     @property
     def held_out(self) -> list[str]:
+        """Return the ids of the validation and test queries."""
         return self.validation + self.test
 
     def without(self, ids: Container[str]) -> "Splits":
-        parts = self.train, self.validation, self.test
-        return Splits(*([query for query in part if query not in ids] for part in parts))
+        """Return the splits without the queries `ids`."""
+        return Splits(
+            [query for query in self.train if query not in ids],
+            [query for query in self.validation if query not in ids],
+            [query for query in self.test if query not in ids],
+        )
 
 
 def has_pseudo_queries(ids: Sequence[str]) -> bool:
+    """Return whether any of these query ids is that of a held-out pseudo-query."""
     return any(id_.startswith(PSEUDO_PREFIX) for id_ in ids)
 
 
@@ -47,7 +55,7 @@ def score_note(test: Sequence[str], is_scored: bool) -> str | None:
 
 
 def wording(text: str) -> str:
-    """What two queries have in common if they differ only in case, spacing or punctuation."""
+    """Return a text's words in lower case, so that spacing and punctuation do not count."""
     return " ".join(re.findall(r"\w+", text.casefold()))
 
 
@@ -59,12 +67,14 @@ def split_queries(corpus: Corpus, seed: int) -> Splits:
     """
 
     def shuffled(ids: list[str]) -> list[str]:
+        """Return the distinct queries that have a relevant document, in the order of a hash."""
         answerable = filter(corpus.relevant, dict.fromkeys(ids))
         return sorted(answerable, key=lambda id_: hashlib.sha256(f"{seed}:{id_}".encode()).digest())
 
     given = {name: shuffled(ids) for name, ids in corpus.given_splits.items()}
     listed = {query for ids in given.values() for query in ids}
-    given["train"] = shuffled([*given.get("train", []), *corpus.queries.keys() - listed])
+    unlisted = corpus.queries.keys() - listed
+    given["train"] = shuffled([*given.get("train", []), *unlisted])
     test = given.get("test") or given.pop("validation", [])
     if test:
         train = given["train"]
@@ -87,7 +97,10 @@ def split_queries(corpus: Corpus, seed: int) -> Splits:
 
 
 def _hold_out_by_document(corpus: Corpus, ids: list[str]) -> tuple[list[str], list[str], list[str]]:
-    """Each document gives a test query, then a validation query, while one is left to train."""
+    """Return the training, validation and test queries, chosen document by document.
+
+    Each document gives a test query and then a validation query, as long as one is left to train.
+    """
     by_document: dict[str, list[str]] = {document: [] for document in corpus.documents}
     for query in ids:
         by_document[corpus.relevant(query)[0]].append(query)
@@ -103,16 +116,17 @@ def _hold_out_by_document(corpus: Corpus, ids: list[str]) -> tuple[list[str], li
 
 
 def without_repeats(corpus: Corpus, ids: list[str], held_out: list[str], name: str) -> list[str]:
-    """Those of `ids` that are not worded as a held-out query is."""
+    """Return the queries of `ids` whose wording differs from that of every held-out query."""
     taken = {wording(corpus.queries[query]) for query in held_out}
     repeats = {
         query: _place(corpus, query) for query in ids if wording(corpus.queries[query]) in taken
     }
-    # Nobody can mend the repeats among pseudo-queries, or in a published dataset.
+    # Nobody can fix the repeats among pseudo-queries, or in a published dataset.
     if not (has_pseudo_queries(ids) or corpus.in_paragraphs):
         warn_left_out(f"{name} queries that repeat a held-out one", list(repeats.values()))
     return [query for query in ids if query not in repeats]
 
 
 def _place(corpus: Corpus, query: str) -> str:
+    """Return where a query was read, for a message."""
     return corpus.places.get(("query", query), f"the query {query!r}")

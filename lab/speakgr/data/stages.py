@@ -1,4 +1,4 @@
-"""The three training stages, cut into the batches that every method shares."""
+"""Build the three training stages, and cut them into the batches that every method shares."""
 
 import logging
 import math
@@ -6,7 +6,7 @@ import random
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress, count, islice
+from itertools import islice
 from typing import Any
 
 from speakgr.data.pseudo_queries import Example
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Stage:
+    """A stage holds its examples, and the positions of those that are trained on."""
+
     examples: Sequence[Example]
     kept: Sequence[int]  # the positions of those that train
 
@@ -30,10 +32,15 @@ class Stage:
 def stage_examples(
     corpus: Corpus, splits: Splits, pseudo_queries: Sequence[Example], document_words: int
 ) -> list[Stage]:
-    """What each stage trains on. A pseudo-query that repeats a held-out query is left out."""
+    """Return the three stages: the documents' openings, the pseudo-queries and the real queries.
+
+    A pseudo-query that repeats a held-out query is left out.
+    """
     held_out = {wording(corpus.queries[query]) for query in splits.held_out}
-    is_unseen = (wording(text) not in held_out for text, _ in pseudo_queries)
-    unseen = array("i", compress(count(), is_unseen))
+    unseen = array("i")  # far smaller than a list, and there may be millions
+    for position, (text, _) in enumerate(pseudo_queries):
+        if wording(text) not in held_out:
+            unseen.append(position)
     if repeats := len(pseudo_queries) - len(unseen):
         log.warning("Left out %d pseudo-queries that repeat a held-out query.", repeats)
     openings = [(opening(text, document_words), id_) for id_, text in corpus.documents.items()]
@@ -48,9 +55,10 @@ def stage_examples(
 
 
 def stage_steps(sizes: Sequence[int], settings: TrainSettings) -> list[int]:
-    """`train.steps` if set; or else `train.passes` over each stage, stretched to `min_steps`.
+    """Return the number of steps in each stage, given its number of examples.
 
-    A stage without examples is skipped.
+    That is `train.steps` if it is set. Otherwise it is `train.passes` over each stage, stretched so
+    that the total is at least `train.min_steps`. A stage without examples gets no steps.
     """
     if settings.steps is not None:
         steps = [given if size else 0 for given, size in zip(settings.steps, sizes, strict=True)]
@@ -65,7 +73,10 @@ def stage_steps(sizes: Sequence[int], settings: TrainSettings) -> list[int]:
 
 
 class Batches(Sequence[Batch]):
-    """One batch for each step, the same whatever the method. Each is read when it is asked for."""
+    """This sequence has one batch for each step, the same for every method.
+
+    A batch's examples are read only when it is asked for.
+    """
 
     def __init__(
         self, stages: Sequence[Stage], documents: Iterable[str], settings: TrainSettings, seed: int
@@ -75,19 +86,22 @@ class Batches(Sequence[Batch]):
         steps = stage_steps([len(stage.kept) for stage in stages], settings)
         for name, stage, length in zip(STAGES, stages, steps, strict=True):
             order = reshuffled_forever(stage.kept, random.Random(f"{seed}:{name}"))
-            self.plan += [
-                (name, stage, array("i", islice(order, settings.batch_size))) for _ in range(length)
-            ]
+            for _ in range(length):
+                positions = array("i", islice(order, settings.batch_size))
+                self.plan.append((name, stage, positions))
 
     def __len__(self) -> int:
         return len(self.plan)
 
     def __getitem__(self, step: Any) -> Any:
         name, stage, positions = self.plan[step]
-        queries, documents = zip(*(stage.examples[at] for at in positions), strict=True)
-        return Batch(name, list(queries), [self.row_of[id_] for id_ in documents])
+        examples = [stage.examples[position] for position in positions]
+        queries = [query for query, _ in examples]
+        rows = [self.row_of[document] for _, document in examples]
+        return Batch(name, queries, rows)
 
 
 def reshuffled_forever(positions: Sequence[int], rng: random.Random) -> Iterator[int]:
+    """Yield `positions` without end, in a new random order on each pass."""
     while True:
         yield from rng.sample(positions, len(positions))

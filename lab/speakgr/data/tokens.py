@@ -11,13 +11,15 @@ FIRST_CHARACTERS = 2**16  # of a text that may be far too long
 def encode_within(
     room: int, encode: Callable[[str], TokenIds], text: str, name: str, remedy: str = "Cut it."
 ) -> TokenIds:
-    """`encode(text)`, which is refused if it has more than `room` tokens.
+    """Return `encode(text)`, or raise a `UserError` if that has more than `room` tokens.
 
-    A huge text is refused by its beginning, since a tokenizer can exhaust the memory on it.
+    Ever longer prefixes are encoded, since a huge text can make a tokenizer exhaust the memory.
     """
     size = FIRST_CHARACTERS
-    while len(ids := encode(text[:size])) <= room and size < len(text):
+    ids = encode(text[:size])
+    while len(ids) <= room and size < len(text):
         size *= 2
+        ids = encode(text[:size])
     if len(ids) > room:
         length = f"more than {len(ids)}" if size < len(text) else len(ids)
         raise UserError(f"{name} takes {length} tokens; the model has room for {room}. {remedy}")
@@ -25,5 +27,5 @@ def encode_within(
 
 
 def line_end(tokenizer: Tokenizer) -> TokenIds:
-    """The token that ends a line, if there is one."""
+    """Return the token that ends a line, in a list that is empty if there is no such token."""
     return encode_text(tokenizer, "\n")[-1:]

@@ -1,1 +1,1 @@
-"""Retrieval quality, language drift, and what they cost."""
+"""This package measures retrieval quality, language drift and the cost of training."""

@@ -1,6 +1,6 @@
-"""Is a short answer right? Exact match and F1 are SQuAD's (Rajpurkar et al. 2016).
+"""Score short answers, with SQuAD's exact match and F1 (Rajpurkar et al. 2016).
 
-They ignore the punctuation of every script, as MLQA's scorer does.
+Both ignore the punctuation of every script, as MLQA's scorer does.
 """
 
 import re
@@ -34,6 +34,7 @@ def _words(text: str) -> list[str]:
 
 
 def exact_match(given: str, answers: Sequence[str]) -> float:
+    """Return 1 if `given` has the same words as one of `answers`, and 0 otherwise."""
     return float(any(_words(given) == _words(answer) for answer in answers))
 
 
@@ -67,6 +68,7 @@ def opens_with(line: str, answers: Sequence[str]) -> bool:
     """Return whether `line`, up to its end or to some full stop or comma, is one of `answers`."""
 
     def essence(text: str) -> tuple[list[str], list[str]]:
+        """Return a text's words and its numbers, both of which must match."""
         # Exact match alone takes 3.5 for 35, –5 for 5, and silence for "A".
         plain = _plain(text).replace("–", "-")
         return _words(plain) or plain.split(), NUMBER.findall(plain)

@@ -21,19 +21,25 @@ BATCH_SIZE = 8  # items
 def fingerprint(items: Sequence[Item]) -> list[object]:
     """Return the items and the rule that scores them, to store their scores under."""
     described = [[item.kind, item.prompt, item.answers, item.gold] for item in items]
-    return [*described, SCORER_VERSION] if items[0].kind == "answer" else [*described]
+    if items[0].kind == "answer":
+        return [*described, SCORER_VERSION]
+    return list(described)
 
 
 def score_items(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) -> list[int]:
-    """1 for each item that the model gets right, and 0 for the others. All are of one kind."""
+    """Return 1 for each item that the model gets right, and 0 for the others.
+
+    The items must all be of one kind.
+    """
     template = make_template(tokenizer)
     endings = [_endings(template, item, model.context_tokens) for item in items]
     if items[0].kind == "answer":
         return _score_answers(model, tokenizer, items, [own[0] for own in endings])
-    order = sorted(range(len(items)), key=lambda at: _tokens(endings[at]))
+    order = sorted(range(len(items)), key=lambda at: _token_count(endings[at]))
     scores = [0] * len(items)
     for batch in batched(order, BATCH_SIZE):
-        for at, found in zip(batch, likelihoods(model, [endings[at] for at in batch]), strict=True):
+        results = likelihoods(model, [endings[at] for at in batch])
+        for at, found in zip(batch, results, strict=True):
             scores[at] = int(_is_right(items[at], found))
     return scores
 
@@ -46,7 +52,7 @@ def check_lengths(model: SidModel, tokenizer: Tokenizer, items: Sequence[Item]) 
 
 
 def _endings(template: Template, item: Item, limit: int) -> list[Rollout]:
-    """The prompt with each answer, within `limit` tokens: a long prompt loses its beginning.
+    """Return the prompt with each answer, cutting the prompt's start to fit `limit` tokens.
 
     An answer is encoded together with its prompt, as it would stand in running text.
     """
@@ -65,7 +71,10 @@ def _endings(template: Template, item: Item, limit: int) -> list[Rollout]:
 def _score_answers(
     model: SidModel, tokenizer: Tokenizer, items: Sequence[Item], usual: list[Rollout]
 ) -> list[int]:
-    """The model writes one line, with room for the item's usual answer."""
+    """Let the model write one line for each item, and score whether it opens with an answer.
+
+    `usual` holds each item's prompt with its first answer, which the line is given room for.
+    """
     prompts = [ending.prompt for ending in usual]
     rooms = [max(ANSWER_TOKENS, len(ending.sample) + 1) for ending in usual]
     texts = replies(model, tokenizer, prompts, rooms, line_end(tokenizer))
@@ -80,7 +89,7 @@ def replies(
     rooms: Sequence[int],
     stop: Sequence[int],
 ) -> list[str]:
-    """What the model writes after each prompt, in at most that prompt's own number of tokens."""
+    """Return what the model writes after each prompt, in at most `rooms[i]` tokens for prompt i."""
     texts: dict[int, str] = {}
     for room in set(rooms):
         rows = [row for row, own in enumerate(rooms) if own == room]
@@ -89,13 +98,20 @@ def replies(
     return [texts[row] for row in range(len(prompts))]
 
 
-def _tokens(endings: list[Rollout]) -> int:
+def _token_count(endings: list[Rollout]) -> int:
+    """Return the number of tokens in an item's prompt and all its answers."""
     return len(endings[0].prompt) + sum(len(ending.sample) for ending in endings)
 
 
 def _is_right(item: Item, found: list[tuple[float, bool]]) -> bool:
+    """Return whether the model gets an item right, given the `likelihoods` of its answers.
+
+    A completion must be what greedy decoding would write. Among choices, the right one must have
+    the highest log-probability per character.
+    """
     if item.kind == "completion":
-        return found[0][1]
+        _, is_greedy = found[0]
+        return is_greedy
     per_character = [
         total / len(text) for (total, _), text in zip(found, item.answers, strict=True)
     ]
@@ -104,7 +120,7 @@ def _is_right(item: Item, found: list[tuple[float, bool]]) -> bool:
 
 @torch.no_grad()
 def likelihoods(model: SidModel, groups: list[list[Rollout]]) -> list[list[tuple[float, bool]]]:
-    """Each ending's log-probability, and whether greedy decoding would write it.
+    """Return each ending's log-probability, and whether greedy decoding would write it.
 
     The endings of a group share their prompt, which is read once.
     """
@@ -113,10 +129,11 @@ def likelihoods(model: SidModel, groups: list[list[Rollout]]) -> list[list[tuple
     states = model.states(sampled_positions(model, endings, rows))
     targets = sampled_tokens(endings).to(model.device)
     chunks = []
-    for some, wanted in zip(states.split(CHUNK), targets.split(CHUNK), strict=True):
-        logits = model.head(some, model.vocabulary.text_rows)
-        chosen = logits.log_softmax(1).gather(1, wanted[:, None])[:, 0]
-        chunks.append(torch.stack([chosen, logits.argmax(1) == wanted], dim=1))
+    for chunk_states, chunk_targets in zip(states.split(CHUNK), targets.split(CHUNK), strict=True):
+        logits = model.head(chunk_states, model.vocabulary.text_rows)
+        log_probabilities = logits.log_softmax(1).gather(1, chunk_targets[:, None])[:, 0]
+        is_greedy = logits.argmax(1) == chunk_targets
+        chunks.append(torch.stack([log_probabilities, is_greedy], dim=1))
     parts = torch.cat(chunks).split([len(ending.sample) for ending in endings])
     found = ((float(part[:, 0].sum()), bool(part[:, 1].all())) for part in parts)
     return [[next(found) for _ in group] for group in groups]

@@ -9,7 +9,7 @@ from speakgr.utils.prompts import answer_prompt
 from speakgr.utils.sequences import batched
 from speakgr.utils.templates import TokenIds, Tokenizer, make_template
 
-ANSWER_TOKENS = 16  # of an answer that is marked
+ANSWER_TOKENS = 16  # of an answer that is scored
 BATCH_SIZE = 16
 QuestionAndPassage = tuple[str, str | None]  # its text, and the passage to answer it from
 
@@ -17,7 +17,7 @@ QuestionAndPassage = tuple[str, str | None]  # its text, and the passage to answ
 def answer(
     model: SidModel, tokenizer: Tokenizer, questions: Sequence[QuestionAndPassage]
 ) -> list[str]:
-    """A short answer to each, for marking."""
+    """Return a short answer to each question: one line, of at most `ANSWER_TOKENS` tokens."""
     prompts = [_prompt(model, tokenizer, *asked) for asked in questions]
     texts = continuations(model, tokenizer, prompts, ANSWER_TOKENS, line_end(tokenizer))
     return [text.strip().partition("\n")[0] for text in texts]
@@ -34,10 +34,13 @@ def whole_answer(
     [said] = roll_out(model, [prompt], seed=0, stop=stop, max_tokens=room, top_k=1)
     text = _decode(tokenizer, said.sample, ends).lstrip()
     line, has_ended, _ = text.partition("\n")
-    return line.rstrip() + ("" if has_ended or said.sample[-1] in stop else " …")
+    if has_ended or said.sample[-1] in stop:
+        return line.rstrip()
+    return f"{line.rstrip()} …"
 
 
 def _prompt(model: SidModel, tokenizer: Tokenizer, question: str, passage: str | None) -> TokenIds:
+    """Return the token ids of a question with its passage, leaving room for the answer."""
     return encode_within(
         model.context_tokens - ANSWER_TOKENS,
         make_template(tokenizer).encode,
@@ -55,7 +58,8 @@ def continuations(
     also_stop: Iterable[int] = (),
 ) -> list[str]:
     """Return what the model writes after each prompt. A prompt that repeats is read once."""
-    by_length = sorted(map(list, dict.fromkeys(map(tuple, prompts))), key=len)
+    distinct = dict.fromkeys(tuple(prompt) for prompt in prompts)
+    by_length = sorted((list(prompt) for prompt in distinct), key=len)
     ends = stop_ids(model, tokenizer)
     stop = ends | set(also_stop)
     texts = {}

@@ -1,4 +1,4 @@
-"""Intervals at 95%, and a paired test."""
+"""Compute 95% confidence intervals, and a paired significance test."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""The device to use, what it is, and how much of its memory training takes."""
+"""Choose the device, describe it, and watch how much of its memory training takes."""
 
 import platform
 import threading
@@ -15,12 +15,15 @@ from speakgr.utils.files import JsonObject
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` is a CUDA device if there is one, and the CPU if not. Each process gets its own."""
+    """Return the device `name`, having checked that it works. Each process gets its own.
+
+    `auto` is a CUDA device if there is one, and the CPU otherwise.
+    """
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.zeros(1, device=processes.join(torch.device(name))).device
-    except (RuntimeError, AssertionError, ImportError) as error:  # by backend
+    except (RuntimeError, AssertionError, ImportError) as error:  # each backend has its own
         cause = cause_of(error)
         raise UserError(f"device: cannot use {name!r} ({cause}). Try --device cpu.") from error
     if device.type == "cuda":
@@ -31,7 +34,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Without it, such products are far slower than those of float32."""
+    """Return whether the device has bfloat16 in hardware. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     found = torch.cpu.get_capabilities()
@@ -39,12 +42,13 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def in_bfloat16(config: Config) -> bool:
-    """`model.bfloat16`, with `auto` resolved."""
+    """Return the setting `model.bfloat16`, with `auto` resolved for the run's device."""
     setting = config.model.bfloat16
     return has_bfloat16(choose_device(config.device)) if setting == "auto" else setting
 
 
 def describe_hardware(device: torch.device) -> JsonObject:
+    """Return a description of this machine and device, to store beside a result."""
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": torch.cpu.get_capabilities().get("cpu_name"),

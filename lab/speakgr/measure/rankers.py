@@ -1,4 +1,4 @@
-"""Rankings that need no trained model: BM25, dense search, and three recommenders."""
+"""Rank without a trained model: by BM25, by dense search, or by one of three recommenders."""
 
 import os
 import re
@@ -23,7 +23,7 @@ Scored = list[tuple[str, float]]  # documents with their scores, best first
 
 
 def bm25_search(documents: Texts) -> Callable[[Sequence[str], int], list[Scored]]:
-    """A function of the queries, and of how many documents each should find.
+    """Index the documents, and return a function `search(queries, depth)` that ranks them.
 
     It is bm25s as it comes: Lucene's variant, English stop words, no stemming. In a script
     without spaces, each character and each pair of neighbours is a term.
@@ -48,10 +48,11 @@ def bm25_search(documents: Texts) -> Callable[[Sequence[str], int], list[Scored]
         found = index.retrieve(
             asked, k=min(depth, len(ids)), show_progress=False, backend_selection="numpy"
         )
-        return [
-            [(ids[row], float(score)) for row, score in zip(*best, strict=True) if score > 0]
-            for best in zip(*found, strict=True)
-        ]
+        rankings = []
+        for rows, scores in zip(*found, strict=True):
+            ranked = zip(rows, scores, strict=True)
+            rankings.append([(ids[row], float(score)) for row, score in ranked if score > 0])
+        return rankings
 
     return search
 
@@ -59,7 +60,11 @@ def bm25_search(documents: Texts) -> Callable[[Sequence[str], int], list[Scored]
 def dense_search(
     passages: Tensor, owners: Sequence[str], queries: Tensor, depth: int
 ) -> list[list[str]]:
-    """Each query's best documents, by their nearest passages. Both tensors hold unit vectors."""
+    """Return each query's `depth` best documents, each scored by its nearest passage.
+
+    passages: (passages, dimensions), and `owners` names the document of each. queries: (queries,
+    dimensions). Both tensors hold unit vectors.
+    """
     ids = list(dict.fromkeys(owners))
     column_of = {id_: column for column, id_ in enumerate(ids)}
     columns = torch.tensor([column_of[owner] for owner in owners])
@@ -72,36 +77,43 @@ def dense_search(
 
 
 def by_popularity(collection: Collection) -> list[str]:
-    """Every item, by how often it comes next in training. Ties keep the catalogue's order."""
+    """Return every item, most frequent training target first. Ties keep the catalogue's order."""
     counts: Counter[str] = Counter()
     for query, last in training_windows(collection):
-        counts.update([*from_query(query)[1][1:], last])
+        _, history = from_query(query)
+        counts.update([*history[1:], last])
     return sorted(collection.texts, key=lambda item: -counts[item])
 
 
 def rank_popular(collection: Collection, queries: Sequence[str]) -> list[list[str]]:
+    """Return the most popular items for every query."""
     return [by_popularity(collection)[:DEPTH]] * len(queries)
 
 
 def rank_markov(collection: Collection, queries: Sequence[str]) -> list[list[str]]:
-    """A first-order chain: by how often an item follows the history's last; then by popularity."""
+    """Rank items by how often they follow the history's last item, and then by popularity."""
     popular = by_popularity(collection)
     follows: dict[str, Counter[str]] = defaultdict(Counter)
     for query, last in training_windows(collection):
-        for item, following in pairwise([*from_query(query)[1], last]):
+        _, history = from_query(query)
+        for item, following in pairwise([*history, last]):
             follows[item][following] += 1
     place = {item: at for at, item in enumerate(popular)}
 
-    def rank(counts: Counter[str]) -> list[str]:
-        return sorted({*counts, *popular[:DEPTH]}, key=lambda item: (-counts[item], place[item]))
+    def rank(query: str) -> list[str]:
+        _, history = from_query(query)
+        counts = follows[history[-1]]
+        candidates = {*counts, *popular[:DEPTH]}
+        return sorted(candidates, key=lambda item: (-counts[item], place[item]))[:DEPTH]
 
-    return [rank(follows[from_query(query)[1][-1]])[:DEPTH] for query in queries]
+    return [rank(query) for query in queries]
 
 
 def rank_by_prefix(collection: Collection, sids: Tensor, queries: Sequence[str]) -> list[list[str]]:
-    """By the longest SID prefix shared with the history; then the later item; then popularity.
+    """Rank items by the longest SID prefix that they share with an item of the history.
 
-    The history's own items would share all of it, and so are left out. sids: (items, levels).
+    Ties go to the more recent history item, and then to the more popular item. The history's own
+    items would match in full, and so are left out. sids: (items, levels).
     """
     sid_of = dict(zip(collection.texts, map(tuple, sids.tolist()), strict=True))
     lengths = range(sids.shape[1], -1, -1)
@@ -109,9 +121,10 @@ def rank_by_prefix(collection: Collection, sids: Tensor, queries: Sequence[str])
         (sid_of[item][:length], item) for item in by_popularity(collection) for length in lengths
     )
 
-    def rank(history: list[str]) -> list[str]:
+    def rank(query: str) -> list[str]:
+        _, history = from_query(query)
         prefixes = (sid_of[item][:length] for length in lengths for item in reversed(history))
         near = (item for prefix in prefixes for item in under[prefix][: DEPTH + len(history)])
         return [item for item in dict.fromkeys(near) if item not in history][:DEPTH]
 
-    return [rank(from_query(query)[1]) for query in queries]
+    return [rank(query) for query in queries]

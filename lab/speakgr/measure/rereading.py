@@ -1,4 +1,4 @@
-"""A model reorders its own results by reading them: query likelihood, as in UPR (2204.07496)."""
+"""Rerank a model's own results by query likelihood, as UPR does (arXiv 2204.07496)."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -11,8 +11,8 @@ from speakgr.utils import processes
 from speakgr.utils.sequences import Key, batched
 from speakgr.utils.templates import Tokenizer, make_template
 
-PASSAGE_TOKENS = 512  # that are read of a longer passage
-PASS_TOKENS = 1024
+PASSAGE_TOKENS = 512  # a longer passage is cut to this length
+PASS_TOKENS = 1024  # query tokens in one forward pass
 PassageAndQuery = tuple[str, str]  # a passage's text, or nothing, and a query's
 
 
@@ -22,10 +22,10 @@ def reread(
     queries: Sequence[str],
     results: Sequence[Mapping[Key, str]],
 ) -> list[dict[Key, float]]:
-    """Each query's results, best first, each with its gain.
+    """Return each query's results with their reranker scores, best first.
 
-    `results` hold the passages' texts. A gain is the query's mean log-probability after the
-    passage, less that after none.
+    `results` hold the passages' texts. A score is the query's mean log-probability after the
+    passage, less its mean log-probability after no passage.
     """
     asked = list(zip(queries, results, strict=True))
     pairs = {(text, query) for query, found in asked for text in ["", *found.values()]}
@@ -33,27 +33,35 @@ def reread(
     scores: dict[PassageAndQuery, float] = {}
     for some in processes.spread(partial(_score, model, tokenizer), groups):
         scores |= some
-    gains = (
-        [(key, scores[text, query] - scores["", query]) for key, text in found.items()]
-        for query, found in asked
-    )
-    return [dict(sorted(own, key=itemgetter(1), reverse=True)) for own in gains]
+    reranked = []
+    for query, found in asked:
+        without_passage = scores["", query]
+        scored = [(key, scores[text, query] - without_passage) for key, text in found.items()]
+        reranked.append(dict(sorted(scored, key=itemgetter(1), reverse=True)))
+    return reranked
 
 
 def _score(
     model: SidModel, tokenizer: Tokenizer, groups: Sequence[list[PassageAndQuery]]
 ) -> list[dict[PassageAndQuery, float]]:
-    """The query's mean log-probability, by pair. A group shares a passage, which is read once."""
+    """Return the query's mean log-probability for each (passage, query) pair.
+
+    The pairs of a group share their passage, so they share its forward pass.
+    """
     template = make_template(tokenizer)
-    start = len(template.encode(""))
+    start = len(template.encode(""))  # the tokens that begin every text, such as BOS
     cue = template.encode("\nQuestion:")[start:]
     scores = []
     for group in groups:
         queries = [template.encode(f" {query}")[start:] for _, query in group]
-        room = min(PASSAGE_TOKENS, model.context_tokens - len(cue) - max(map(len, queries)))
-        passage = template.encode(f"Passage: {group[0][0]}")[: max(room, start)]
-        prompt = passage + cue if group[0][0] else template.encode("Question:")
-        size = max(PASS_TOKENS // max(map(len, queries)), 1)
+        longest = max(len(query) for query in queries)
+        passage, _ = group[0]
+        if passage:
+            room = min(PASSAGE_TOKENS, model.context_tokens - len(cue) - longest)
+            prompt = template.encode(f"Passage: {passage}")[: max(room, start)] + cue
+        else:
+            prompt = template.encode("Question:")
+        size = max(PASS_TOKENS // longest, 1)
         means = []
         for endings in batched([Rollout(prompt, ids) for ids in queries], size):
             totals = zip(likelihoods(model, [endings])[0], endings, strict=True)

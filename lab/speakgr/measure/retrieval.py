@@ -1,4 +1,4 @@
-"""Recall, MRR and nDCG over documents, and the TREC files that let others check them."""
+"""Compute recall, MRR and nDCG over documents, and format TREC files for others to check."""
 
 import re
 from collections.abc import Sequence
@@ -25,9 +25,10 @@ PerQuery = dict[str, list[float]]  # measure -> its value for each query
 
 
 def own_documents(corpus: Corpus, queries: Sequence[str]) -> list[str | None]:
-    """For each query id, the document with that id and text, unless it is judged relevant.
+    """Return, for each query id, the document that is the query itself, or None.
 
-    ArguAna's queries are documents, say. An id alone proves nothing, where both count from 1.
+    ArguAna's queries are documents, for example. Both the id and the text must match, since queries
+    and documents may both be numbered from 1. A document that is judged relevant does not count.
     """
 
     def is_own(id_: str) -> bool:
@@ -39,6 +40,7 @@ def own_documents(corpus: Corpus, queries: Sequence[str]) -> list[str | None]:
 
 
 def _by_rank(documents: Sequence[str]) -> dict[str, float]:
+    """Return a score for each document that falls with its rank."""
     # Evaluation tools sort by score and break ties their own way, so no two may be equal.
     return {document: float(len(documents) - rank) for rank, document in enumerate(documents)}
 
@@ -49,7 +51,7 @@ def score_queries(
     queries: Sequence[str],
     measures: dict[Any, str] = MEASURES,
 ) -> PerQuery:
-    """Each measure for each of `queries`, in their order."""
+    """Return each metric's value for each of `queries`, in their order."""
     run = {query: _by_rank(rankings[query]) for query in queries}
     qrels = {query: judgments[query] for query in queries}
     values = {
@@ -62,21 +64,22 @@ def score_queries(
 
 
 def summarise(per_query: PerQuery) -> JsonObject:
-    """Each measure's mean, and under `intervals` its interval."""
+    """Return each metric's mean, and under `intervals` its 95% interval."""
     means: JsonObject = {name: fmean(values) for name, values in per_query.items()}
     intervals = {name: proportion_interval(values) for name, values in per_query.items()}
     return means | {"intervals": intervals}
 
 
 def trec_id(id_: str) -> str:
-    """TREC's columns are split at white space, so that is percent-encoded; `unquote` undoes it.
+    """Return an id with its white space percent-encoded, since TREC splits columns at spaces.
 
-    A percent sign is encoded only where it would be taken for an escape.
+    `unquote` undoes it. A percent sign is encoded only where it would be taken for an escape.
     """
     return re.sub(r"\s|%(?=[0-9A-Fa-f]{2})", lambda found: quote(found[0]), id_)
 
 
 def trec_run(rankings: Rankings, queries: Sequence[str], name: str) -> str:
+    """Return the rankings as the text of a TREC run file."""
     return "".join(
         f"{trec_id(query)} Q0 {trec_id(document)} {rank} {score:g} {name}\n"
         for query in queries
@@ -85,6 +88,7 @@ def trec_run(rankings: Rankings, queries: Sequence[str], name: str) -> str:
 
 
 def trec_qrels(judgments: Judgments, queries: Sequence[str]) -> str:
+    """Return the judgments as the text of a TREC qrels file."""
     return "".join(
         f"{trec_id(query)} 0 {trec_id(document)} {grade}\n"
         for query in queries

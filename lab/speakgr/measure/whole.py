@@ -1,4 +1,4 @@
-"""A model that need not come apart into a backbone and a head, to measure its drift."""
+"""Measure the drift of a model that cannot be split into a backbone and a head."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,17 +13,18 @@ from speakgr.model.vocabulary import Vocabulary
 
 @dataclass
 class WholeModel(Wrapper):
-    """Any causal model, measured through its own forward pass. Its states are its logits."""
+    """This wraps any causal model through its own forward pass, so its states are its logits."""
 
     lm: Any
     vocabulary: Vocabulary
     autocast: bool = False
 
     def states(self, tokens: Tokens) -> Tensor:
-        """For one sequence, all of which is wanted: (positions, rows)."""
+        """Return the logits at every position of one sequence, of shape (positions, vocabulary)."""
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast):
             logits = self.lm(input_ids=tokens.ids.to(self.device)).logits
         return logits[0, -tokens.ids.shape[1] :]  # prompt tuning puts positions before them
 
     def head(self, states: Tensor, rows: slice) -> Tensor:
+        """Return the logits of the tokens `rows`, in float32."""
         return states[:, rows].float()

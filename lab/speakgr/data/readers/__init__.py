@@ -1,1 +1,1 @@
-"""Files and datasets become records."""
+"""This package reads files and published datasets into corpora, histories and benchmarks."""

@@ -1,4 +1,4 @@
-"""A BEIR folder: corpus.jsonl, queries.jsonl, and judgments for each split in qrels/."""
+"""Read and write a BEIR folder: corpus.jsonl, queries.jsonl, and each split's file in qrels/."""
 
 from pathlib import Path
 
@@ -21,6 +21,7 @@ CORPUS_FILE = "corpus.jsonl"
 
 
 def read_beir(folder: Path, settings: DataSettings) -> Corpus:
+    """Return the corpus in a BEIR folder, with any queries, judgments and splits that it has."""
     corpus = read_table(or_packed(folder / CORPUS_FILE), settings)
     qrels = files_under(folder, "qrels/*")
     queries = or_packed(folder / "queries.jsonl")
@@ -40,6 +41,7 @@ def read_beir(folder: Path, settings: DataSettings) -> Corpus:
 
 
 def write_beir(corpus: Corpus, folder: Path) -> None:
+    """Write a corpus as a BEIR folder that `read_beir` can read."""
     for name, texts in [("corpus", corpus.documents), ("queries", corpus.queries)]:
         records = ({"_id": id_, "text": text} for id_, text in texts.items())
         write_jsonl(folder / f"{name}.jsonl", records)

@@ -1,4 +1,4 @@
-"""Benchmark files: multiple choice, text to complete, or questions with short answers."""
+"""Read benchmark files: multiple choice, text to complete, or questions with short answers."""
 
 import random
 from collections import Counter
@@ -39,6 +39,8 @@ Kind = Literal["choice", "completion", "answer"]
 
 @dataclass(frozen=True)
 class Item:
+    """An item is one question of a benchmark. `gold` is the position of the right choice."""
+
     kind: Kind
     prompt: str
     answers: list[str]  # the choices; or else all that count as right, the usual one first
@@ -48,6 +50,8 @@ class Item:
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A benchmark is a named sample of items, with the score that guessing would get."""
+
     name: str
     items: list[Item]
     chance: float  # the better of guessing evenly and always giving the file's commonest answer
@@ -65,12 +69,13 @@ def read_benchmarks(
     paths = []
     for name in map(str, names or [locate("benchmarks") or "sample"]):
         folder = SAMPLE_FOLDER / "benchmarks" if name == "sample" else locate(name)
-        if not (folder and folder.is_dir()):
-            paths.append(find_file(name, "benchmarks"))
-        elif found := [file for file in files_under(folder, "*") if suffix_of(file) in SUFFIXES]:
+        if folder and folder.is_dir():
+            found = [file for file in files_under(folder, "*") if suffix_of(file) in SUFFIXES]
+            if not found:
+                raise UserError(f"{folder} holds no benchmark file. Give one; see docs/data.md.")
             paths += found
         else:
-            raise UserError(f"{folder} holds no benchmark file. Give one; see docs/data.md.")
+            paths.append(find_file(name, "benchmarks"))
     benchmarks = {}
     for path in paths:
         if (name := unpacked(path).stem) in benchmarks:
@@ -84,6 +89,7 @@ def read_benchmarks(
 
 
 def _read_items(path: Path, encoding: str | None) -> list[Item]:
+    """Return all the items of a file, refusing one whose right answers are ambiguous."""
     first, records = peek(read_records(path, encoding, COLUMNS, MMLU))
     rows = list(select(records, COLUMNS))
     items = [_item(row, place) for place, row in rows]
@@ -105,7 +111,9 @@ def _read_items(path: Path, encoding: str | None) -> list[Item]:
     are_letters = all(
         item.kind == "answer" and item.answers[0].upper() in LETTERS for item in items
     )
-    if are_letters and len(first) >= len(rows[0][1]) + 2:
+    _, first_row = rows[0]
+    unread_columns = len(first) - len(first_row)
+    if are_letters and unread_columns >= 2:
         raise UserError(
             f"{path}: every answer is a letter, and no choices were found among {list(first)}. "
             "Name their columns A, B, …; or if the prompts hold them, remove the other columns."
@@ -114,6 +122,7 @@ def _read_items(path: Path, encoding: str | None) -> list[Item]:
 
 
 def _item(row: Cells, place: str) -> Item:
+    """Return the item in one row, whose columns decide its kind."""
     if isinstance(question := row["prompt"], dict):  # ARC as AI2 publishes it
         row["prompt"] = required(question, "stem", str, place)
         row["choices"] = {
@@ -126,7 +135,8 @@ def _item(row: Cells, place: str) -> Item:
     if "continuation" in row:
         continuation = filled(row["continuation"], "continuation", place)
         return Item("completion", prompt, [continuation], place=place)
-    prompt += "" if prompt.endswith("Answer:") else "\nAnswer:"
+    if not prompt.endswith("Answer:"):
+        prompt += "\nAnswer:"
     if "choices" in row or ("A" in row and "B" in row):
         labels, choices = _choices(row, place)
         gold = row.setdefault("gold", row.get("answer"))
@@ -142,17 +152,18 @@ def _item(row: Cells, place: str) -> Item:
 
 
 def _texts(cell: Any, name: str, place: str) -> list[str]:
+    """Return the texts in a cell that holds a list."""
     if not isinstance(values := parsed(cell or []), list):
         raise UserError(f'{place}: the {name} are {cell!r:.40}. Write ["one", "another"].')
     return [filled(value, f"entry of {name}", place) for value in values]
 
 
 def _choices(row: Cells, place: str) -> tuple[list[str], list[str]]:
-    """Their own labels, if they have any, and their texts."""
+    """Return the choices' own labels, if they have any, and their texts."""
     labels = None
     choices = parsed(row.get("choices"))
     if "choices" not in row:
-        choices = list(map(row.get, LETTERS))
+        choices = [row.get(letter) for letter in LETTERS]
         while choices and choices[-1] in (None, ""):
             choices.pop()
     elif isinstance(choices, dict) and "text" in choices:  # ARC's
@@ -165,7 +176,7 @@ def _choices(row: Cells, place: str) -> tuple[list[str], list[str]]:
 
 
 def _position(given: Any, labels: list[str], choices: list[str], place: str) -> int:
-    """Where the right choice is, which is given by its label, position, letter or text."""
+    """Return the position of the right choice, given as its label, position, letter or text."""
     gold = str(given).strip()
     numbers = [str(position) for position in range(len(choices))]
     spellings = [

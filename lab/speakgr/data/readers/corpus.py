@@ -1,4 +1,4 @@
-"""A corpus in memory, and the checks that every reader shares."""
+"""Hold a corpus in memory, with the checks that every reader shares."""
 
 import logging
 import re
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Corpus:
+    """A corpus holds documents, queries, and the judgments that say which are relevant to which."""
+
     documents: Texts = field(default_factory=dict)  # in file order
     queries: Texts = field(default_factory=dict)
     judgments: Judgments = field(default_factory=dict)
@@ -34,10 +36,12 @@ class Corpus:
     empty: dict[str, str] = field(default_factory=dict, compare=False)  # left out: id -> place
 
     def relevant(self, query_id: str) -> list[str]:
+        """Return the ids of the documents that are judged relevant to a query."""
         grades = self.judgments.get(query_id, {})
         return [document for document, grade in grades.items() if grade > 0]
 
     def add_document(self, id_: str, text: str, place: str, title: str = "") -> None:
+        """Add a document. One without text is only noted in `empty`."""
         if not text.strip():
             self.empty.setdefault(id_, place)
             return
@@ -46,16 +50,19 @@ class Corpus:
             self.titles[id_] = checked_text(id_, title, place)
 
     def add_query(self, id_: str, text: str, place: str, answers: Sequence[str] = ()) -> None:
+        """Add a query, with any answers that it has."""
         self._add("query", self.queries, id_, text, place)
         self.add_answers(id_, answers, place)
 
     def add_answers(self, query: str, answers: Sequence[str], place: str) -> None:
+        """Add the answers that a query does not have yet."""
         known = self.answers.get(query, [])
-        if new := [checked_text(query, text, place) for text in answers if text not in known]:
+        new = [checked_text(query, text, place) for text in answers if text not in known]
+        if new:
             self.answers[query] = known + new
 
     def _add(self, kind: str, table: Texts, id_: str, text: str, place: str) -> None:
-        """Refuses an entry that would be lost or could not be learnt."""
+        """Add an entry to `table`, refusing an empty or repeated id and an empty text."""
         if not id_.strip():
             raise UserError(f"{place}: the id is empty. Give each entry its own id.")
         if id_ in table:
@@ -69,7 +76,10 @@ class Corpus:
         self.places[kind, id_] = place
 
     def judge_known(self, judgments: Sequence[Judgment]) -> None:
-        """Published judgments often name a few entries that are gone. All of them is a mistake."""
+        """Add the judgments whose query and document exist, and warn of the others.
+
+        Published judgments often name a few entries that are gone. If all do, that is an error.
+        """
         spelling = respelt((document for _, document, _, _ in judgments), self.documents)
         strays = []
         for query, written, grade, place in judgments:
@@ -93,19 +103,20 @@ class Corpus:
         warn_left_out("judgment(s)", strays)
 
     def first(self, count: int) -> "Corpus":
+        """Return the corpus with only its first `count` documents."""
         return self.only(islice(self.documents, count))
 
     def only(self, ids: Iterable[str]) -> "Corpus":
-        """These documents, with the queries that are judged against them."""
+        """Return the corpus with only these documents, and the queries judged against them."""
         documents = {id_: self.documents[id_] for id_ in ids}
-        judgments = {
-            query: kept
-            for query, grades in self.judgments.items()
-            if (kept := {id_: grade for id_, grade in grades.items() if id_ in documents})
-        }
+        judgments = {}
+        for query, grades in self.judgments.items():
+            kept = {id_: grade for id_, grade in grades.items() if id_ in documents}
+            if kept:
+                judgments[query] = kept
         splits = {
-            name: [query for query in ids if query in judgments]
-            for name, ids in self.given_splits.items()
+            name: [query for query in queries if query in judgments]
+            for name, queries in self.given_splits.items()
         }
         return replace(
             self,
@@ -119,11 +130,13 @@ class Corpus:
 
 
 def warn_left_out(what: str, places: Sequence[str]) -> None:
+    """Log how many entries were left out and where the first is, if there are any."""
     if places:
         log.warning("Left out %d %s, the first at %s.", len(places), what, places[0])
 
 
 def checked_text(id_: str, text: str, place: str) -> str:
+    """Return the text stripped, refusing one that is too long or is not valid Unicode."""
     if len(text) > MOST_CHARACTERS:
         raise UserError(
             f"{place}: {id_!r} has {len(text):,} characters, and the limit is "
@@ -133,13 +146,13 @@ def checked_text(id_: str, text: str, place: str) -> str:
         (id_ + text).encode()
     except UnicodeEncodeError as error:
         raise UserError(
-            f"{place}: {id_!r} holds half of a \\u surrogate pair. Mend or remove that escape."
+            f"{place}: {id_!r} holds half of a \\u surrogate pair. Fix or remove that escape."
         ) from error
     return text.strip()
 
 
 def respelt(ids: Iterable[str], known: Collection[str]) -> dict[str, str]:
-    """Each of `ids`, as `known` spells it, or else unchanged."""
+    """Map each of `ids` to its spelling in `known`, or to itself if `known` has none like it."""
     found = {id_: id_ for id_ in ids}
     if unknown := [id_ for id_ in found if id_ not in known]:
         alike = {_plain_id(id_): id_ for id_ in known}
@@ -148,18 +161,21 @@ def respelt(ids: Iterable[str], known: Collection[str]) -> dict[str, str]:
 
 
 def _plain_id(id_: str) -> str:
-    """Without pandas' `.0`, Windows' backslashes, macOS's split accents or our TREC files' %20."""
+    """Return an id without the changes that other tools make to its spelling.
+
+    Those are pandas' `.0`, Windows' backslashes, macOS's split accents and our TREC files' `%20`.
+    """
     id_ = unicodedata.normalize("NFC", unquote(id_)).replace("\\", "/")
     return re.sub(r"^(\d+)\.0$", r"\1", id_)
 
 
 def with_title(title: str, text: str) -> str:
-    """A title that comes in a field of its own is read as the beginning of the text."""
+    """Return the text with its title in front, for a title that came in a field of its own."""
     return f"{title} {text}".strip()
 
 
 def required(record: Any, name: str, kind: type, place: str) -> Any:
-    """A field of a JSON object."""
+    """Return a field of a JSON object, refusing one that is missing or not of type `kind`."""
     if not isinstance(record, dict) or name not in record:
         raise UserError(f'{place}: expected an object with "{name}". Add it; see docs/data.md.')
     if not isinstance(record[name], kind):

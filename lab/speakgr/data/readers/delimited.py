@@ -1,4 +1,4 @@
-"""CSV and TSV files as spreadsheets and people write them."""
+"""Read CSV and TSV files as spreadsheets and people write them."""
 
 import logging
 import re
@@ -82,12 +82,16 @@ def has_tabbed_header(path: Path, encoding: str | None, column: Column) -> bool:
 
 
 def _is_header(line: str, column: Column) -> bool:
+    """Return whether a line is tab-separated short names, one of which names `column`."""
     names = line.split("\t")
     return len(names) > 1 and bool(column.find(names)) and max(map(len, names)) < LONGEST_NAME
 
 
 def _begins_with_data(rows: Records, pattern: str, columns: Columns) -> bool:
-    """Whether the first row fits `pattern`, and those after it are as wide and are no header."""
+    """Return whether a table has no header, and begins with a row that fits `pattern`.
+
+    The rows after it must be as wide, and none of them may be a header.
+    """
 
     def fits(row: list[str]) -> bool:
         return bool(re.fullmatch(pattern, "\t".join(row).rstrip()))
@@ -104,7 +108,7 @@ def _begins_with_data(rows: Records, pattern: str, columns: Columns) -> bool:
 
 
 def _find_header(text: str, delimiters: str, columns: Columns, path: Path) -> tuple[int, str]:
-    """The first line that names the most of `columns`, counted from 0, and its delimiter."""
+    """Return the number, from 0, and the delimiter of the first line that names most `columns`."""
     first, *others = text.split("\n", HEADER_LINES)[:HEADER_LINES]
     lines = [first, *(line[:HEADER_WIDTH] for line in others)]
     scores = {
@@ -124,7 +128,7 @@ def _find_header(text: str, delimiters: str, columns: Columns, path: Path) -> tu
 
 
 def _rows(text: str, delimiter: str, path: Path, line: int = 1) -> Records:
-    """Each row's cells, without the spaces around them.
+    """Yield (place, cells) for each row, without the spaces around the cells.
 
     Python's reader is several times slower on long cells, and has no rule for a lone quote.
     """
@@ -152,7 +156,7 @@ def _rows(text: str, delimiter: str, path: Path, line: int = 1) -> Records:
 
 
 def _is_quoted(cell: re.Match[str], delimiter: str, place: str, *, has_tabs: bool) -> bool:
-    """Whether a cell's first quote is markup. Most TSV files do not quote, so it may be text."""
+    """Return whether a cell's opening quote is markup. In a TSV file it is often just text."""
     is_whole = bool(cell[2]) and cell.string[cell.end()] in (delimiter, "\n")
     if delimiter != "\t":
         if not is_whole:
@@ -169,5 +173,5 @@ def _is_quoted(cell: re.Match[str], delimiter: str, place: str, *, has_tabs: boo
             f"{place}: a quote opens here and closes on a later line, which could be one cell or "
             "several rows. Save the file as CSV or JSON Lines."
         )
-    are_rows = later_lines and all(line.find("\t") > 0 for line in later_lines)
+    are_rows = bool(later_lines) and all(line.find("\t") > 0 for line in later_lines)
     return not are_rows

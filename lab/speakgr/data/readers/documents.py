@@ -1,4 +1,4 @@
-"""Documents from a table's rows, or from a folder of text files."""
+"""Read documents from a table's rows, or from a folder of text files."""
 
 import logging
 import re
@@ -50,6 +50,7 @@ log = logging.getLogger(__name__)
 
 
 def document_columns(settings: DataSettings) -> Columns:
+    """Return the id, text and title columns, under the user's names or else the usual ones."""
     columns = {}
     for name, usual in USUAL_NAMES.items():
         given = getattr(settings, f"{name}_column")
@@ -60,13 +61,14 @@ def document_columns(settings: DataSettings) -> Columns:
 
 
 def read_table(path: Path, settings: DataSettings) -> Corpus:
+    """Return a corpus with a document for each row of a table."""
     headless = None if settings.text_column or settings.id_column else HEADLESS_DOCUMENTS
     records = read_records(path, settings.encoding, document_columns(settings), headless)
     return read_documents(records, settings)
 
 
 def read_documents(records: Records, settings: DataSettings) -> Corpus:
-    """A document from each row.
+    """Return a corpus with a document for each record.
 
     In DSI's layout, which is known by its name for the id, a document may recur, and a row may
     hold a query for the document with its id.
@@ -89,10 +91,11 @@ def read_documents(records: Records, settings: DataSettings) -> Corpus:
         id_ = as_id(row.get("id", number), place)
         title = as_text(row.get("title"), "title", place)
         text = as_text(row["text"], "text", place)
-        if prefix := is_dsi and DSI_PREFIX.match(text):
+        prefix = DSI_PREFIX.match(text) if is_dsi else None
+        if prefix:
             text = text[prefix.end() :]
         whole = with_title(title, text)
-        if prefix and prefix[1]:
+        if prefix and prefix[1]:  # "question:" or "query:"
             corpus.add_query(f"q{number}", text, place)
             judgments.append((f"q{number}", id_, 1, place))
         elif not is_dsi or corpus.documents.get(id_) != whole:
@@ -119,16 +122,20 @@ def read_text_files(source: Path, settings: DataSettings) -> Corpus:
     """
     root = source if source.is_dir() else source.parent
     corpus = Corpus(in_markdown=settings.markdown)
+    paths = files_under(source) if source.is_dir() else [source]
     others = []
-    for path in files_under(source) if source.is_dir() else [source]:
+    for path in paths:
         name = unpacked(path.relative_to(root))
         if suffix_of(path) not in TEXT_SUFFIXES:
             others.append(str(path))
             continue
         text = read_data_text(path, settings.encoding, MOST_DOCUMENT_BYTES)
-        title, text = split_front_matter(text) if settings.markdown else ("", text)
-        heading = HEADING.match(text)
-        title = title or (heading[1] if heading else re.sub("[_-]", " ", name.stem))
+        title = ""
+        if settings.markdown:
+            title, text = split_front_matter(text)
+        if not title:
+            heading = HEADING.match(text)
+            title = heading[1] if heading else re.sub("[_-]", " ", name.stem)
         corpus.add_document(name.as_posix(), text, f"{path}, line 1", title)
     if others and corpus.documents.keys() <= {"README.md"}:
         raise UserError(

@@ -1,4 +1,4 @@
-"""Embeddings or SIDs that a user brings, with a row for each document."""
+"""Read the embeddings or SIDs that a user brings, with a row for each document."""
 
 import io
 import re
@@ -45,19 +45,21 @@ def read_embeddings(name: str, documents: Sequence[str], encoding: str | None = 
             f"{path} has the shape {table.shape}, and the corpus {len(documents)} documents. "
             "Give one row for each."
         )
-    if len(bad := np.flatnonzero(~np.isfinite(table).all(1))):
+    bad = np.flatnonzero(~np.isfinite(table).all(1))
+    if len(bad):
         raise UserError(f"{path}: the row of {documents[bad[0]]!r} is not finite. Embed it again.")
     return table
 
 
 def _check_row_order(path: Path, ids: Sequence[str]) -> None:
-    """Refuses rows without ids where the documents have more than one natural order."""
+    """Refuse rows without ids if the documents have more than one natural order."""
     remedy = "Give a table of id and embedding."
     if len(ids) > 1 and all(id_.lower().endswith(TEXT_SUFFIXES) for id_ in ids):
         raise UserError(f"{path}: files have no one order, so its rows could be anyone's. {remedy}")
     numbers = [int(match[1]) for id_ in ids if (match := re.fullmatch(r"\D*(\d+)", id_))]
     first = 0 if 0 in numbers else 1
-    if numbers != sorted(numbers) == list(range(first, first + len(ids))):
+    are_consecutive = sorted(numbers) == list(range(first, first + len(ids)))
+    if are_consecutive and numbers != sorted(numbers):
         raise UserError(
             f"{path}: its rows could be in the order in which the ids are listed "
             f"({', '.join(ids[:4])}, …), or in that of their numbers. {remedy}"
@@ -65,6 +67,7 @@ def _check_row_order(path: Path, ids: Sequence[str]) -> None:
 
 
 def _vectors(path: Path, encoding: str | None) -> dict[str, Any]:
+    """Return each id's embedding from a table, unchecked."""
     vectors = {}
     for place, row in select(read_records(path, encoding, EMBEDDING_COLUMNS), EMBEDDING_COLUMNS):
         if (id_ := as_id(row["id"], place)) in vectors:
@@ -85,8 +88,8 @@ def read_sids(name: str, documents: Sequence[str], encoding: str | None = None) 
         _codes(sid, f"{path}: {document!r} has the SID {sid!r:.60}", len(index))
         for document, sid in zip(documents, _in_order(index, documents, path), strict=True)
     ]
-    levels = max(map(len, sids))
-    padding = max(map(max, sids)) + 1
+    levels = max(len(sid) for sid in sids)
+    padding = max(max(sid) for sid in sids) + 1
     return np.array([sid + [padding] * (levels - len(sid)) for sid in sids])
 
 
@@ -101,6 +104,7 @@ def read_index(path: Path, encoding: str | None) -> dict[str, Any]:
 
 
 def _codes(sid: Any, described: str, documents: int) -> list[int]:
+    """Return one SID's codes as numbers, or raise a `UserError` that begins with `described`."""
     if isinstance(sid, str):
         sid = re.findall(r"<[^<>]*>", sid)
     parts = list(map(str, sid)) if isinstance(sid, list) else []
@@ -126,6 +130,7 @@ def _codes(sid: Any, described: str, documents: int) -> list[int]:
 
 
 def _in_order(rows: Mapping[str, Any], documents: Sequence[str], path: Path) -> list[Any]:
+    """Return the row of each of `documents`, refusing a file that lacks any."""
     keys = respelt(documents, rows).values()
     if missing := [key for key in keys if key not in rows]:
         raise UserError(

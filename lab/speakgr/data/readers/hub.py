@@ -1,4 +1,4 @@
-"""Corpora that are downloaded by their names."""
+"""Download corpora by their names."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from speakgr.utils.sequences import grouped
 
 
 def _paragraphs(rows: Iterable[Cells], name: str) -> Corpus:
-    """The hub gives SQuAD's data as a row for each question."""
+    """Return a corpus from SQuAD data as the hub gives it, with a row for each question."""
     questions = grouped(((row.get("title", name), row["context"]), row) for row in rows)
     articles = [
         {"title": title, "paragraphs": [{"context": context, "qas": asked}]}
@@ -30,6 +30,8 @@ def _paragraphs(rows: Iterable[Cells], name: str) -> Corpus:
 
 @dataclass(frozen=True)
 class Named:
+    """This describes a dataset that `data.source` can name: where it is, and how large."""
+
     repository: str
     # For a dry run, which must not download anything. The documents are as published.
     gigabytes: float
@@ -51,13 +53,17 @@ WHOLE = {"xquad": ("xquad.en", "validation"), "squad": ("plain_text", "train+val
 
 
 def kept_cut(name: str) -> Path:
+    """Return the folder in which our subset of a large dataset is cached."""
     from datasets.config import HF_DATASETS_CACHE
 
     return Path(HF_DATASETS_CACHE, "speakgr", name)
 
 
 def load_named(name: str) -> Corpus:
-    """A large dataset is streamed once, and its cut kept as a BEIR folder."""
+    """Return one of the `NAMED` corpora, downloading it if need be.
+
+    A large dataset is streamed once, and its subset is cached as a BEIR folder.
+    """
     if name in WHOLE:
         repository = NAMED[name].repository
         local = "xquad/xquad.en.json" if name == "xquad" else f"a copy of {repository}"
@@ -77,7 +83,10 @@ def load_named(name: str) -> Corpus:
 
 
 def load_any(source: str, settings: DataSettings) -> Corpus:
-    """`hf:owner/name`, then optionally `:subset` and `:split`: rows of documents, or SQuAD's."""
+    """Return the corpus `hf:owner/name`, which may be followed by `:subset` and `:split`.
+
+    Its rows are documents, or questions in SQuAD's layout.
+    """
     repository, subset, split, *_ = [*source.removeprefix(PREFIX).split(":"), "", ""]
     rows = download(repository, subset or None, split or "train", "the name (data.source)")
     first, records = peek(numbered(f"{source}, row", rows))

@@ -1,4 +1,4 @@
-"""Who took which items, in what order, and what those items are."""
+"""Read which items each user took, in what order, and what those items are."""
 
 import logging
 import re
@@ -43,6 +43,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Interactions:
+    """This holds the users' histories, and the catalogue of their items."""
+
     histories: dict[str, list[str]]  # user -> items, oldest first
     catalogue: Corpus  # an item is a document
     index: str | None  # the file of SIDs to use, if any
@@ -51,6 +53,7 @@ class Interactions:
 def read_interactions(
     data: DataSettings, recommend: RecommendSettings, sids: SidSettings
 ) -> Interactions:
+    """Return the histories in `data.source`, with the items' text and any file of their SIDs."""
     if data.max_documents:
         raise UserError(
             "data.max_documents cannot cut histories. Set recommend.test_users instead."
@@ -59,6 +62,7 @@ def read_interactions(
     name = unpacked(path).name
 
     def beside(own: str, other: str) -> str | None:
+        """Return the histories' sibling file, whose suffix is `other` in place of `own`, if any."""
         found = or_packed(path.with_name(name.removesuffix(own) + other))
         return str(found) if name.endswith(own) and found.is_file() else None
 
@@ -84,7 +88,8 @@ def read_interactions(
         )
     catalogue = _read_items(records, needs_text=not index)
     spelling = respelt(steps.places, catalogue.documents)
-    if unknown := [item for item in spelling if spelling[item] not in catalogue.documents]:
+    unknown = [item for item in spelling if spelling[item] not in catalogue.documents]
+    if unknown:
         raise UserError(
             f"{steps.places[unknown[0]]}: the item {unknown[0]!r} is not in {items or index}, "
             f"which lacks {len(unknown)} in all. Add them there, or remove their events."
@@ -101,6 +106,7 @@ def read_interactions(
 
 
 def read_histories(path: Path, encoding: str | None = None) -> Steps:
+    """Return the histories in a JSON object by user, or in a table of events."""
     is_by_user = unpacked(path).name.endswith(HISTORIES_SUFFIX)
     steps = _read_by_user(path, encoding) if is_by_user else _read_table(path, encoding)
     if not steps.histories:
@@ -109,6 +115,7 @@ def read_histories(path: Path, encoding: str | None = None) -> Steps:
 
 
 def _find_histories(source: str) -> Path:
+    """Return the one file of histories that `source` is, or that it holds."""
     path = SAMPLE_FOLDER / "shop" if source == "sample-shop" else locate(source)
     found = [path] if path else []
     if path and path.is_dir():
@@ -125,6 +132,7 @@ def _find_histories(source: str) -> Path:
 
 
 def _read_by_user(path: Path, encoding: str | None) -> Steps:
+    """Read a JSON object that maps each user to a list of items."""
     content = read_whole_json(path, encoding)
     remedy = 'Write it as {"user": [first item, second, …]}.'
     if not isinstance(content, dict):
@@ -167,7 +175,8 @@ def _read_spaced(path: Path, encoding: str | None) -> Steps:
     """Read lines of a user and one item, as in SASRec's files, or of a user and all their items."""
     split = ((place, SPACED.findall(line)) for place, line in read_lines(path, encoding))
     lines = [(place, words) for place, words in split if words]
-    if lines and len(lines[0][1]) == 2 and USER.find(lines[0][1][:1]):
+    first_words = lines[0][1] if lines else []
+    if len(first_words) == 2 and USER.find(first_words[:1]):  # a header
         del lines[0]
     has_pairs = len({words[0] for _, words in lines}) < len(lines)  # since a user recurs
     steps = Steps()
@@ -182,18 +191,23 @@ def _read_spaced(path: Path, encoding: str | None) -> Steps:
 
 
 def _read_items(records: Records, *, needs_text: bool) -> Corpus:
-    """A description stands in for a missing title only: scraped ones are often mostly markup."""
+    """Return a corpus with a document for each item: its title, brand and categories.
+
+    A description is used only if the title is missing, since scraped ones are often mostly markup.
+    """
     catalogue = Corpus()
     bare = []
     for place, row in select(records, ITEM_COLUMNS):
-        title, brand, categories, text = (
-            as_words(row.get(name), name, place) for name in list(ITEM_COLUMNS)[1:]
-        )
+        title = as_words(row.get("title"), "title", place)
+        brand = as_words(row.get("brand"), "brand", place)
+        categories = as_words(row.get("categories"), "categories", place)
+        text = as_words(row.get("text"), "text", place)
         whole = ". ".join(filter(None, [title or text, brand, categories]))
         id_ = as_id(row["id"], place)
         if catalogue.documents.get(id_) != (whole or id_):  # Amazon's files repeat some lines
             catalogue.add_document(id_, whole or id_, place, title)
-            bare += [] if whole else [place]
+            if not whole:
+                bare.append(place)
     if needs_text and bare:
         if len(bare) >= len(catalogue.documents):
             raise UserError(f"{bare[0]}: no item has any text. {ITEM_COLUMNS['title'].remedy}")

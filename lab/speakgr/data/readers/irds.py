@@ -1,4 +1,4 @@
-"""A dataset of ir_datasets, by its name."""
+"""Read a dataset of ir_datasets by its name."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ PREFIX = "irds:"
 
 
 def _load(source: str) -> Any:
+    """Return the dataset that `irds:NAME` names, without reading its entries."""
     import ir_datasets
 
     name = source.removeprefix(PREFIX)
@@ -26,7 +27,7 @@ def _load(source: str) -> Any:
 
 
 def entries(source: str, kind: str) -> Records:
-    """Its `docs`, `queries` or `qrels`, as named tuples."""
+    """Yield (place, named tuple) for each of a dataset's `docs`, `queries` or `qrels`."""
     dataset = _load(source)
     try:
         yield from numbered(f"{source}, {kind}", getattr(dataset, f"{kind}_iter")())
@@ -39,7 +40,10 @@ def entries(source: str, kind: str) -> Records:
 
 
 def read_irds(source: str, settings: DataSettings) -> Corpus:
-    """Its queries are for testing, unless its name has `train` or `dev` as a part."""
+    """Return the corpus `irds:NAME`, with its queries and judgments if it has both.
+
+    The queries are for testing, unless a part of the name, such as `train` or `dev`, names a split.
+    """
     dataset = _load(source)
     if not dataset.has_docs():
         raise UserError(f"data.source: {source} has no documents. Name one of its parts.")
@@ -60,11 +64,15 @@ def read_irds(source: str, settings: DataSettings) -> Corpus:
 
 
 def _text(entry: Any) -> Any:
+    """Return a query's default text, or else its second field."""
     return entry.default_text() if hasattr(entry, "default_text") else entry[1]
 
 
 def _fields(document: Any, text_column: str | None) -> Cells:
-    """The dataset chooses the text, unless the user has. It often begins with the title."""
+    """Return a document's fields, with the dataset's default text unless the user chose a column.
+
+    The default text often begins with the title, which is removed from it.
+    """
     if text_column or not hasattr(document, "default_text"):
         return document._asdict()
     title = getattr(document, "title", None) or ""

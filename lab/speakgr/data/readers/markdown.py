@@ -1,4 +1,4 @@
-"""A Markdown file's front matter and sections."""
+"""Find a Markdown file's front matter and sections."""
 
 import re
 from itertools import accumulate, pairwise
@@ -16,7 +16,7 @@ MarkdownSection = tuple[str, int, int]  # its heading, and its bounds in charact
 
 
 def split_front_matter(text: str) -> tuple[str, str]:
-    """The title that YAML front matter gives, if any, and the text that follows it.
+    """Return the title that YAML front matter gives, if any, and the text that follows it.
 
     Prose between two rules is no front matter, and stays.
     """
@@ -28,16 +28,23 @@ def split_front_matter(text: str) -> tuple[str, str]:
         title = yaml.load(titles[0], yaml.BaseLoader)  # in which 1984 and "no" stay text
     except (yaml.YAMLError, RecursionError):
         title = None
-    # People write `title: Part 1: Setup`, which is not the text that they mean to YAML.
-    return " ".join((title if isinstance(title, str) else titles[0]).split()), text[block.end() :]
+    # People write `title: Part 1: Setup`, which YAML does not read as a string.
+    if not isinstance(title, str):
+        title = titles[0]
+    return " ".join(title.split()), text[block.end() :]
 
 
 def sections(text: str, title: str) -> list[MarkdownSection]:
-    """A heading with nothing under it joins the next section. What precedes any has the title."""
+    """Return the heading, start and end of each section of a Markdown text.
+
+    A heading with nothing under it joins the next section. Text before the first heading has
+    `title` as its heading.
+    """
     starts = [0, *accumulate(map(len, re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", text)))]
     found = []
     heading = title
-    start = body = 0  # of the section, and of what follows its heading
+    start = 0  # where the section begins
+    body = 0  # where the text under its heading begins
     for token, content in pairwise(MarkdownIt().disable("inline").parse(text)):
         if token.type == "heading_open" and token.level == 0 and token.map:
             first, after = (starts[line] for line in token.map)
@@ -52,5 +59,8 @@ def sections(text: str, title: str) -> list[MarkdownSection]:
 
 
 def without_markup(text: str) -> str:
-    """On one line. A passage may begin within a block, so this is no job for a parser."""
+    """Return the text on one line, without Markdown's markup.
+
+    A passage may begin in the middle of a block, so a parser cannot do this.
+    """
     return " ".join(MARKUP.sub("", text).split()) or text

@@ -1,4 +1,4 @@
-"""NQ-open: 2,655 Natural Questions, each with the Wikipedia passage that answers it.
+"""Read NQ-open: 2,655 Natural Questions, each with the Wikipedia passage that answers it.
 
 The questions are by Kwiatkowski et al. (2019), and this cut is by Liu et al. (2023).
 """

@@ -1,4 +1,4 @@
-"""Where data is looked for: at a path, under SPEAKGR_DATA, and on the hub."""
+"""Look for data at a path, under SPEAKGR_DATA, and on the hub."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +12,7 @@ HIDDEN = (".", "~$")  # Word and Excel keep a file of the second kind beside one
 
 
 def find_file(name: str, setting: str) -> Path:
+    """Return the file `name`, or raise a `UserError` that names `setting`."""
     path = locate(name)
     if path is None or not path.is_file():
         raise UserError(f"{setting}: {name} does not exist, or is not a file. Check the path.")
@@ -19,13 +20,13 @@ def find_file(name: str, setting: str) -> Path:
 
 
 def or_packed(path: Path) -> Path:
-    """`path`, or else a compressed file that stands in its place."""
+    """Return `path`, or a compressed file in its place if only that exists."""
     others = (path.with_name(path.name + suffix) for suffix in ("", *PACKED))
     return next(filter(Path.exists, others), path)
 
 
 def files_under(folder: Path, pattern: str = "**/*") -> list[Path]:
-    """Its files, by default at any depth, in the same order everywhere, and without hidden ones."""
+    """Return a folder's files, by default at any depth, sorted and without hidden ones."""
     return [
         path
         for path in sorted(folder.glob(pattern), key=Path.as_posix)
@@ -35,7 +36,10 @@ def files_under(folder: Path, pattern: str = "**/*") -> list[Path]:
 
 
 def beginning(path: Path) -> str:
-    """The ASCII of a file's start, to tell its format by. Its reader will report any fault."""
+    """Return the ASCII characters at a file's start, to tell its format by.
+
+    An unreadable file gives an empty string, and its reader will say what is wrong.
+    """
     from xopen import xopen
 
     with suppress(Exception), xopen(path, "rb", threads=0) as file:
@@ -59,7 +63,7 @@ def fetching(repository: str, remedy: str) -> Iterator[str]:
 
 
 def download(repository: str, subset: str | None, split: str, remedy: str) -> Any:
-    """The rows of a dataset."""
+    """Return the rows of a dataset, from a local copy or from the hub."""
     import datasets
 
     with fetching(repository, remedy) as source:

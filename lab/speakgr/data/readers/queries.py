@@ -1,4 +1,4 @@
-"""Queries and judgments from files of their own."""
+"""Read queries and judgments from files of their own."""
 
 import csv
 from contextlib import suppress
@@ -67,7 +67,9 @@ def query_records(path: Path, encoding: str | None) -> Records:
     if trec.kind_of(path) == "topics":
         return trec.read_topics(path, encoding)
     try:
-        return peek(read_records(path, encoding, QUERY_COLUMNS, ID_AND_TEXT))[1]
+        # Peeking reads the header now, so that a missing one is caught here.
+        _, records = peek(read_records(path, encoding, QUERY_COLUMNS, ID_AND_TEXT))
+        return records
     except NoHeaderError:
         if suffix_of(path) != ".txt" or "\t" in beginning(path):
             raise
@@ -85,14 +87,16 @@ def add_queries(records: Records, corpus: Corpus, query_ids: str) -> None:
     unsplit = None
     for number, (place, row) in enumerate(select(iter(listed), QUERY_COLUMNS), start=1):
         text = as_text(row["text"], "text", place)
-        if prefix := "text_id" in row and DSI_PREFIX.match(text):
+        prefix = DSI_PREFIX.match(text) if "text_id" in row else None
+        if prefix:
             text = text[prefix.end() :]
         split = as_text(row.get("split"), "split", place).lower()
         if split and split not in SPLIT_NAMES:
             raise UserError(f"{place}: the split is {split!r}. Write train, dev or test.")
         id_ = as_id(row.get("id", f"q{number}"), place)
         is_named_by_text = "id" not in row and "relevance" in row and "document" in row
-        if (key := (is_named_by_text or id_, text, split)) not in ids:
+        key = (None if is_named_by_text else id_, text, split)  # the same in all of a query's rows
+        if key not in ids:
             ids[key] = str(len(ids) + 1) if query_ids == "by_position" else id_
             corpus.add_query(ids[key], text, place)
             if split:
@@ -111,9 +115,14 @@ def add_queries(records: Records, corpus: Corpus, query_ids: str) -> None:
 
 
 def _refuse_unread_grades(records: list[tuple[str, Cells]]) -> None:
-    """A pair without a grade is relevant, which is a guess if another column could be the grade."""
+    """Refuse a table with no relevance column, if another column could hold the grades.
+
+    A pair without a grade counts as relevant, which would then be a guess.
+    """
     place, first = records[0]
-    for key in [] if RELEVANCE.find(first) else first:
+    if RELEVANCE.find(first):
+        return
+    for key in first:
         if key and not any(column.find([key]) for column in QUERY_COLUMNS.values()):
             values = {_number(record.get(key)) for _, record in records}
             if len(values) > 1 and all(value is not None and value <= 1 for value in values):
@@ -142,7 +151,7 @@ def judgment_records(path: Path, encoding: str | None) -> Records:
 
 
 def _is_by_query(content: Any) -> bool:
-    """Whether this is an object of objects, in which no key is a column's name."""
+    """Return whether this is an object of objects, in which no key names a query column."""
     return isinstance(content, dict) and all(
         isinstance(grades, dict) and not JUDGMENT_COLUMNS["query"].find([query, *grades])
         for query, grades in content.items()
@@ -162,12 +171,12 @@ def _qrels(path: Path, encoding: str | None) -> Records:
                 "number, in that order, separated by tabs."
             )
         query, *_, document, relevance = map(str.strip, cells)
-        if row or _number(relevance) is not None or any(map(str.isdecimal, query + document)):
+        if row > 0 or _number(relevance) is not None or any(map(str.isdecimal, query + document)):
             yield place, {"query": query, "document": document, "relevance": relevance}
 
 
 def add_judgments(records: Records, corpus: Corpus, query_ids: str) -> list[str]:
-    """Add them to `corpus`, and return the queries that they judge."""
+    """Add the judgments in `records` to `corpus`, and return the queries that they judge."""
     written = [
         (as_id(row["query"], place), as_id(row["document"], place), _grade(row, place), place)
         for place, row in select(records, JUDGMENT_COLUMNS)
@@ -216,6 +225,7 @@ def _count_from_one(ids: set[str]) -> bool:
 
 
 def _grade(row: Cells, place: str) -> int:
+    """Return a row's relevance as a whole number. A row without one is relevant."""
     grade = _number(row.get("relevance", 1))
     if grade is None or grade % 1:
         raise UserError(
@@ -226,6 +236,7 @@ def _grade(row: Cells, place: str) -> int:
 
 
 def _number(value: object) -> float | None:
+    """Return a cell as a number, where words such as "yes" and "no" are 1 and 0, or else None."""
     with suppress(ValueError):
         return float(str(value).replace("−", "-"))
     return VERDICTS.get(str(value).lower())

@@ -1,4 +1,4 @@
-"""Records from a file of any of the formats, and their cells as ids, texts and lists."""
+"""Read records from a file of any format, and their cells as ids, texts and lists."""
 
 import ast
 import json
@@ -26,20 +26,20 @@ ARRAY = re.compile(r"\barray\((\[.*?\])(?:,\s*dtype=[^)]*)?\)", re.DOTALL)
 
 
 def numbered(name: str, records: Iterable[Any]) -> Records:
-    """Each record after its place: `name 1`, `name 2` and so on."""
+    """Yield (place, record) for each record, where the places are `name 1`, `name 2` and so on."""
     for number, record in enumerate(records, start=1):
         yield f"{name} {number}", record
 
 
 def peek(records: Records) -> tuple[dict[Any, Any], Records]:
-    """The first record, and all the records."""
+    """Return the first record, and an iterator that still yields all the records."""
     for place, first in records:
         return first if isinstance(first, dict) else {}, chain([(place, first)], records)
     return {}, records
 
 
 def as_id(value: Any, place: str) -> str:
-    """Ids are strings; a whole number counts as its digits, though pandas may write it as 1.0."""
+    """Return a cell as an id. A whole number gives its digits, even if pandas wrote it as 1.0."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)
     if type(value) not in (str, int):
@@ -48,6 +48,7 @@ def as_id(value: Any, place: str) -> str:
 
 
 def as_text(value: Any, name: str, place: str) -> str:
+    """Return a string or whole number as text, and an empty cell as an empty string."""
     if value is None or value != value:  # pandas writes NaN for nothing
         return ""
     if type(value) not in (str, int):
@@ -56,23 +57,26 @@ def as_text(value: Any, name: str, place: str) -> str:
 
 
 def as_words(value: Any, name: str, place: str) -> str:
-    """More lenient: a list is joined by commas, and a number or truth value is written out."""
+    """Return a cell as text, more leniently than `as_text`.
+
+    A list is joined by commas, and a number or truth value is written out.
+    """
     if isinstance(value, list):
         return ", ".join(filter(None, (as_words(part, name, place) for part in value)))
-    if isinstance(value, float | bool) and value == value:
+    if isinstance(value, float | bool) and value == value:  # NaN is an empty cell
         return str(value)
     return checked_text(name, as_text(value, name, place), place)
 
 
 def parsed(cell: Any) -> Any:
-    """The list or object in a CSV's cell, as JSON, Python or NumPy writes it; or else the cell."""
+    """Return the list or object that JSON, Python or NumPy wrote in a cell, or else the cell."""
     if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
         return cell
     with suppress(*NOT_A_LITERAL):
         return json.loads(cell)
     with suppress(*NOT_A_LITERAL):
         found = ast.literal_eval(ARRAY.sub(r"\1", cell.strip()))
-        if isinstance(found, list) and list(map(type, found)) == [str]:
+        if isinstance(found, list) and len(found) == 1 and isinstance(found[0], str):
             # NumPy writes ['a' 'b'], which Python takes for ['ab'].
             return [ast.literal_eval(match[0]) for match in STRING.finditer(cell)]
         return found
@@ -80,14 +84,17 @@ def parsed(cell: Any) -> Any:
 
 
 def as_several(cell: Any) -> list[Any]:
-    """A cell that holds no list is the one entry, unless it is empty."""
+    """Return a cell as a list. A cell that holds no list is its one entry, unless it is empty."""
     if isinstance(found := parsed(cell), list):
         return found
     return [] if cell in (None, "") else [cell]
 
 
 def as_answers(cell: Any) -> list[str]:
-    """The texts of one answer, a list, SQuAD's list of objects, or the hub's object of lists."""
+    """Return the texts of the answers in a cell.
+
+    It may hold one answer, a list of them, SQuAD's list of objects, or the hub's object of lists.
+    """
     found = parsed(cell)
     if isinstance(found, dict) and "text" in found:
         return as_answers(found["text"])
@@ -99,7 +106,7 @@ def as_answers(cell: Any) -> list[str]:
 
 
 def filled(value: Any, name: str, place: str) -> str:
-    """One piece of text, which may not be empty."""
+    """Return a cell as one text, refusing a list or an empty cell."""
     if isinstance(value, list):
         raise UserError(f"{place}: the {name} is {value!r:.40}. Write it as one string.")
     if not (text := as_words(value, name, place)):
@@ -124,6 +131,7 @@ def read_records(
 
 
 def begins_as_json(path: Path) -> bool:
+    """Return whether a file begins as a JSON object or list does."""
     return beginning(path).startswith(("{", "["))
 
 
@@ -136,7 +144,7 @@ def read_whole_json(path: Path, encoding: str | None) -> Any:
 
 
 def json_records(content: Any, path: Path, columns: Columns) -> Records:
-    """The records of a JSON file.
+    """Yield (place, record) for each record in the content of a JSON file.
 
     It holds one record; a list of them, alone or as the one list in an object; an object of them
     by id; or an object of columns, as pandas writes by default.
@@ -149,7 +157,8 @@ def json_records(content: Any, path: Path, columns: Columns) -> Records:
         elif len(lists) == 1 and all(isinstance(record, dict) for record in lists[0]):
             content = lists[0]
         elif not lists:
-            if is_by_column := not simple and count_known(columns, content):
+            is_by_column = not simple and count_known(columns, content) > 0
+            if is_by_column:
                 labels = next(iter(content.values()))
                 content = {at: {name: content[name].get(at) for name in content} for at in labels}
             for id_, value in content.items():
@@ -178,6 +187,7 @@ def _read_literals(path: Path, encoding: str | None) -> Records:
 
 
 def _read_parquet(path: Path) -> Records:
+    """Yield (place, row) for each row of a Parquet file."""
     from pyarrow import ArrowInvalid, BufferReader
     from pyarrow.parquet import ParquetFile
 

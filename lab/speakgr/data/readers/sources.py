@@ -40,16 +40,19 @@ log = logging.getLogger(__name__)
 
 
 def _local(source: str) -> Path | None:
+    """Return the path of a source that is on this machine, or None."""
     if source == "sample":
         return SAMPLE_FOLDER / "corpus.json"
     return locate(LOCAL_COPIES.get(source, source))
 
 
 def named_to_fetch(source: str) -> hub.Named | None:
-    """The dataset that loading `source` would download, if any."""
+    """Return the named dataset that loading `source` would download, if any."""
     if source == "xquad-small":
         whole = named_to_fetch("xquad")
-        return whole and replace(whole, documents=XQUAD_SMALL_DOCUMENTS, queries=whole.queries // 3)
+        if whole is None:
+            return None
+        return replace(whole, documents=XQUAD_SMALL_DOCUMENTS, queries=whole.queries // 3)
     named = hub.NAMED.get(source)
     if named is None or _local(source) or locate(named.repository) or hub.kept_cut(source).exists():
         return None
@@ -57,12 +60,16 @@ def named_to_fetch(source: str) -> hub.Named | None:
 
 
 def load_corpus(source: str, settings: DataSettings | None = None) -> Corpus:
-    """`settings` may name columns, and files of queries and judgments."""
+    """Return the corpus that `source` names.
+
+    `settings` may name its columns, and files of queries and judgments.
+    """
     settings = settings or DataSettings()
     corpus = _read(source, settings)
     if not corpus.documents:
         raise UserError(f"{source} holds no documents. Give {FORMATS}; see docs/data.md.")
-    if (named := hub.NAMED.get(source)) and not is_near(len(corpus.documents), named.documents):
+    named = hub.NAMED.get(source)
+    if named and not is_near(len(corpus.documents), named.documents):
         log.warning(
             "%s has %d documents here, and %d as published, so its results are not comparable.",
             source,
@@ -93,6 +100,7 @@ def with_queries(corpus: Corpus, settings: DataSettings) -> Corpus:
 
 
 def _read(source: str, settings: DataSettings) -> Corpus:
+    """Read a source with the reader that its name or path calls for."""
     if source == "xquad-small":
         return _read("xquad", settings).first(XQUAD_SMALL_DOCUMENTS)
     if source.startswith(irds.PREFIX):
@@ -112,10 +120,12 @@ def _read(source: str, settings: DataSettings) -> Corpus:
 
 
 def _read_path(path: Path, settings: DataSettings) -> Corpus:
+    """Read a file or folder with the reader that its format calls for."""
     suffix = suffix_of(path)
     if path.is_dir() and or_packed(path / CORPUS_FILE).exists():
         return read_beir(path, settings)
-    kinds = {file: trec.kind_of(file) for file in (files_under(path) if path.is_dir() else [path])}
+    files = files_under(path) if path.is_dir() else [path]
+    kinds = {file: trec.kind_of(file) for file in files}
     if "documents" in kinds.values():
         return _read_trec(kinds, settings)
     if path.is_file() and suffix != ".json" and is_table(path, settings):

@@ -1,4 +1,4 @@
-"""MiniOneRec's table, which has a row for each step: a window of history, and the next item."""
+"""Read MiniOneRec's table, whose rows each hold a window of history and the next item."""
 
 import logging
 import re
@@ -24,13 +24,15 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Steps:
+    """This holds the histories in a file, and any titles and SIDs that it gives the items."""
+
     histories: dict[str, list[str]] = field(default_factory=dict)  # user -> items, oldest first
     places: dict[str, str] = field(default_factory=dict)  # where each item first occurs
     titles: dict[str, Any] = field(default_factory=dict)
     sids: dict[str, str] = field(default_factory=dict)
 
     def add(self, user: str, items: list[Any], place: str) -> None:
-        """The user's next items."""
+        """Append items to a user's history."""
         history = self.histories.setdefault(user, [])
         for item in items:
             history.append(as_id(item, place))
@@ -38,6 +40,7 @@ class Steps:
 
 
 def read_steps(records: Records) -> Steps:
+    """Return each user's whole history, joined from the windows in the rows."""
     steps = Steps()
     windows: dict[str, list[list[str]]] = {}
     for place, row in select(records, STEP_COLUMNS):
@@ -48,7 +51,8 @@ def read_steps(records: Records) -> Steps:
             continue
         for item in items:
             steps.places.setdefault(item, place)
-        titles, sids = (_window(row, name, place, len(items)) for name in ("title", "sid"))
+        titles = _window(row, "title", place, len(items))
+        sids = _window(row, "sid", place, len(items))
         steps.titles.update(zip(items, titles, strict=False))
         steps.sids.update(zip(items, map(str, sids), strict=False))
     broken = []
@@ -67,9 +71,11 @@ def read_steps(records: Records) -> Steps:
 
 
 def _window(row: Cells, name: str, place: str, length: int | None = None) -> list[Any]:
+    """Return a row's `id`, `title` or `sid` for each earlier item, and then for the next one."""
     if name not in row or f"history_{name}" not in row:
         return []
-    earlier = parsed(cell := row[f"history_{name}"] or [])
+    cell = row[f"history_{name}"] or []
+    earlier = parsed(cell)
     if not isinstance(earlier, list) or length not in (None, len(earlier) + 1):
         raise UserError(
             f"{place}: history_item_{name} is {cell!r:.40}. Write a list, with an entry for each "
@@ -79,7 +85,10 @@ def _window(row: Cells, name: str, place: str, length: int | None = None) -> lis
 
 
 def _join(windows: list[list[str]]) -> list[str]:
-    """The history that all the windows were cut from, or nothing. They may come in any order."""
+    """Return the history that all the windows were cut from, or [] if they do not join.
+
+    The windows may come in any order.
+    """
     items, *rest = sorted(windows, key=len)
     while rest:
         for window in rest:

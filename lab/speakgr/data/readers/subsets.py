@@ -1,4 +1,4 @@
-"""The subsets of MS MARCO and Natural Questions that papers on generative retrieval use."""
+"""Build the subsets of MS MARCO and Natural Questions that generative retrieval papers use."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -23,7 +23,10 @@ VALIDATION_QUERIES = 1000  # neither dataset has any to spare, so they come from
 
 
 def cut_ms300k() -> Corpus:
-    """The documents that answer a training query, and the dev queries that one of them answers."""
+    """Return MS300K: the documents that answer a training query, and the queries judged on them.
+
+    The dev queries among those are the test set.
+    """
     corpus = Corpus(given_splits=defaultdict(list))
     wanted = {qrel.doc_id for _, qrel in entries(f"{MS_MARCO}/train", "qrels")}
     for _, page in entries(f"{MS_MARCO}/train", "docs"):
@@ -42,7 +45,10 @@ def cut_ms300k() -> Corpus:
 
 
 def cut_nq320k(folder: Path) -> Corpus:
-    """As NCI (arXiv 2206.02743) has it: titles that BERT would spell alike are one article."""
+    """Return NQ320K, keeping the downloaded pieces in `folder`.
+
+    As in NCI (arXiv 2206.02743), titles that BERT would spell alike are one article.
+    """
     corpus = Corpus(given_splits=defaultdict(list))
     titles: dict[tuple[str, ...], str] = {}
     for part, split in [("train", "train"), ("validation", "test")]:
@@ -58,7 +64,7 @@ def cut_nq320k(folder: Path) -> Corpus:
 
 
 def _stream_nq(part: str, folder: Path) -> list[Path]:
-    """For each file of the dataset, one of what we need."""
+    """Stream one split, and return a local file of the fields that we need for each shard."""
     import datasets
 
     def write(index: int) -> None:
@@ -74,13 +80,14 @@ def _stream_nq(part: str, folder: Path) -> list[Path]:
 
 
 def _nq_row(row: Cells) -> list[str]:
+    """Return a row's id, question, title and article text."""
     title = row["document"]["title"]
     text = " ".join([title, *_article(**row["document"]["tokens"])])
     return [row["id"], row["question"]["text"], title, text]
 
 
 def _article(token: list[str], is_html: list[bool], **_: Any) -> Iterable[str]:
-    """A page's words from its first paragraph on, less the two lists of its footer."""
+    """Return a page's words from its first paragraph on, without the two lists of its footer."""
     start = token.index("<P>") if "<P>" in token else 0
     lists = [at for at in range(start, len(token)) if token[at] == "</Ul>"]
     end = min(lists[-2:], default=len(token))
@@ -88,7 +95,7 @@ def _article(token: list[str], is_html: list[bool], **_: Any) -> Iterable[str]:
 
 
 def _with_validation(corpus: Corpus) -> Corpus:
-    """Spread evenly over training's, whatever order those come in."""
+    """Move evenly spaced training queries into a validation split, and return the corpus."""
     train = corpus.given_splits["train"]
     every = max(len(train) // VALIDATION_QUERIES, 10)
     corpus.given_splits["validation"] = train[every - 1 :: every]

@@ -1,4 +1,4 @@
-"""When each event took place, from whichever columns say so."""
+"""Read when each event took place, from whichever columns say so."""
 
 import math
 import re
@@ -9,11 +9,11 @@ from typing import Any
 from speakgr.data.readers.columns import Cells, Column
 from speakgr.errors import UserError
 
-DEEDS = ("event", "order", "purchase", "review", "invoice", "transaction", "visit")
+EVENT_KINDS = ("event", "order", "purchase", "review", "invoice", "transaction", "visit")
 TIME_COLUMNS = {
     "time": Column("time", "time_of_day", "clock", "event_time"),
     "timestamp": Column("timestamp", "unix_review_time"),
-    "date": Column("date", "datetime", *(f"{deed}_date" for deed in DEEDS), "created_at"),
+    "date": Column("date", "datetime", *(f"{kind}_date" for kind in EVENT_KINDS), "created_at"),
     "hour": Column("hour", "hour_of_day"),
     **{name: Column(name) for name in ("year", "month", "day", "minute", "second")},
 }
@@ -21,11 +21,11 @@ MOST_IN_A_DAY = 3e8  # above 235959999, and below the seconds from 1970 to 1980
 CLOCK = re.compile(r"\d\d?(:\d\d|(\.\d\d)? ?[ap]\.?m|h\d\d)", re.IGNORECASE)
 UNORDERED_DATE = re.compile(r"(?:[A-Za-z]+\W+)?(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d?)\b")
 CLASHES = {"date": ("ms", "number"), "s": ("ms",), "ms": ("date", "s"), "number": ("date",)}
-PlacedRows = Sequence[tuple[str, Cells]]  # each after its place
+PlacedRows = Sequence[tuple[str, Cells]]  # (place, row)
 
 
 def time_columns(first: dict[Any, Any]) -> dict[str, Column]:
-    """The usual names, and others where the first row shows that they complete a time."""
+    """Return the usual time columns, and any others that complete a time in the first row."""
     cells = {str(key): str(value).strip() for key, value in first.items()}
     columns = dict(TIME_COLUMNS)
 
@@ -34,7 +34,7 @@ def time_columns(first: dict[Any, Any]) -> dict[str, Column]:
 
     if not values("time", "timestamp", "hour"):
         clocks = [key for key in cells if "time" in key.lower() and CLOCK.match(cells[key])]
-        columns["time"] = Column(*(f"{deed}_time" for deed in DEEDS), *clocks)
+        columns["time"] = Column(*(f"{kind}_time" for kind in EVENT_KINDS), *clocks)
     has_clock = bool(values("hour"))
     if times := values("time"):  # or it could be a count, or hold its own date
         has_clock = bool(CLOCK.match(times[0]) or re.fullmatch(r"\d{3,4}", times[0]))
@@ -45,11 +45,15 @@ def time_columns(first: dict[Any, Any]) -> dict[str, Column]:
 
 
 def read_moments(rows: PlacedRows) -> list[tuple[float, ...]]:
-    """For each row, a key that sorts by time. A time of day counts only within its date."""
+    """Return a key for each row that sorts by time. A time of day counts only within its date."""
     names = {name for _, row in rows for name in row}
     clock = "timestamp" if "time" not in names and {"timestamp", "date"} <= names else "time"
-    dates = sorted(names & {"timestamp", "date"} - {clock})[-1:]  # a timestamp, if there are both
-    if "day" in names and not dates:
+    dates: list[str] = []
+    if "timestamp" in names and clock != "timestamp":
+        dates = ["timestamp"]
+    elif "date" in names:
+        dates = ["date"]
+    elif "day" in names:
         dates = [name for name in ("year", "month", "day") if name in names]
     times = _column(rows, clock, has_date=bool(dates)) if clock in names else []
     if times and (not dates or max(times) > MOST_IN_A_DAY):
@@ -58,11 +62,13 @@ def read_moments(rows: PlacedRows) -> list[tuple[float, ...]]:
         raise UserError(f"{rows[0][0]}: found no time. Name a column time, timestamp or date.")
     finer = [name for name in ("hour", "minute", "second") if name in names]
     columns = [_column(rows, name, has_date=name in finer) for name in dates + finer]
-    return list(zip(*columns, *filter(None, [times]), strict=True))
+    if times:
+        columns.append(times)
+    return list(zip(*columns, strict=True))
 
 
 def _column(rows: PlacedRows, name: str, *, has_date: bool) -> list[float]:
-    """Numbers as they are, and anything else in seconds from 1970."""
+    """Return a column's values: numbers as they are, and anything else in seconds from 1970."""
     texts = [str(row.get(name, "")).strip() for _, row in rows]
     if has_date and name not in ("minute", "second"):
         halves = (row.get("half") or "" for _, row in rows)
@@ -70,7 +76,11 @@ def _column(rows: PlacedRows, name: str, *, has_date: bool) -> list[float]:
     numbers = list(map(_number, texts))
     if None in numbers:  # beside dates, 20240302 is one too
         numbers = [None if n and 19e6 < n < 21e6 else n for n in numbers]
-    places = {t: row[0] for t, row, n in zip(texts, rows, numbers, strict=True) if n is None}
+    places = {
+        text: place
+        for text, (place, _), number in zip(texts, rows, numbers, strict=True)
+        if number is None
+    }
     if not has_date and (clock := next(filter(CLOCK.match, places), None)):
         raise UserError(f"{places[clock]}: the time {clock!r} has no date. Add a column date.")
     seconds = _seconds(places, name) if places else {}
@@ -79,6 +89,7 @@ def _column(rows: PlacedRows, name: str, *, has_date: bool) -> list[float]:
 
 
 def _number(text: str) -> float | None:
+    """Return the finite number that a text spells, or None."""
     if "," in text:  # a decimal comma, where it cannot part thousands
         text = re.sub(r"^(\d{4,}|0),", r"\1.", text)
     with suppress(ValueError):
@@ -88,7 +99,7 @@ def _number(text: str) -> float | None:
 
 
 def _check_units(rows: PlacedRows, name: str, numbers: list[float | None]) -> None:
-    """One user's times must be comparable. Seconds from 1970 are, with dates."""
+    """Refuse a user's times if their units differ. Seconds from 1970 may be mixed with dates."""
     seen: dict[tuple[str, str], str] = {}
     for (place, row), number in zip(rows, numbers, strict=True):
         digits = len(str(int(number or 0)))
@@ -103,22 +114,32 @@ def _check_units(rows: PlacedRows, name: str, numbers: list[float | None]) -> No
 
 
 def _seconds(places: dict[str, str], name: str) -> dict[str, float]:
-    """01/02/2024 is read in each way that suits the whole column, and all must give one order."""
+    """Return the seconds from 1970 of each text in `places`.
+
+    A date such as 01/02/2024 is read in each way that suits the whole column, and all those
+    readings must put the events in one order.
+    """
     import pandas as pd
 
     readings = []
-    for order in ("mdy", "dmy", "ymd") if any(map(UNORDERED_DATE.match, places)) else ("",):
+    is_ambiguous = any(UNORDERED_DATE.match(text) for text in places)
+    orders = ["mdy", "dmy", "ymd"] if is_ambiguous else [""]
+    for order in orders:
         texts = [_year_first(text, order) for text in places]
         moments = pd.to_datetime(texts, format="mixed", utc=True, errors="coerce").as_unit("us")
         readings.append(pd.Series(moments.asi8 / 1e6, list(places)).where(moments.year > 1))
     best = max(readings, key=pd.Series.count)
-    if len(bad := best.index[best.isna()]):
+    bad = best.index[best.isna()]
+    if len(bad):
         raise UserError(
             f"{places[bad[0]]}: the {name} is {bad[0]!r:.40}. Write a number, or a date as "
             "2024-03-01 14:30."
         )
     for other in readings:
-        if not other.hasnans and len(moved := best.index[best.rank() != other.rank()]):
+        if other.hasnans:  # this reading does not suit the whole column
+            continue
+        moved = best.index[best.rank() != other.rank()]
+        if len(moved):
             raise UserError(
                 f"{places[moved[0]]}: {moved[0]!r} does not show which number is the day, and the "
                 "order of events depends on it. Write dates as 2024-03-01."
@@ -127,6 +148,10 @@ def _seconds(places: dict[str, str], name: str) -> dict[str, float]:
 
 
 def _year_first(text: str, order: str) -> str:
+    """Rewrite a date whose parts are in `order`, such as "dmy", to begin with year-month-day.
+
+    A bare time of day is put on 1970-01-01. The result is empty if the day would have four digits.
+    """
     text = re.sub(r"([AP])\.M\.?", r"\1M", text)  # or the M is taken for a time zone
     text = re.sub(r"(:\d\d:\d\d),(?=\d)", r"\1.", text)  # pandas 2 drops what follows the comma
     if CLOCK.match(text):
@@ -134,5 +159,9 @@ def _year_first(text: str, order: str) -> str:
     if not (match := UNORDERED_DATE.match(text)):
         return text
     year, month, day = (match[order.index(part) + 1] for part in "ymd")
-    century = "" if len(year) == 4 else "19" if int(year) > 68 else "20"
-    return f"{century}{year:0>2}-{month:0>2}-{day:0>2}{text[match.end() :]}" if len(day) < 3 else ""
+    if len(day) > 2:
+        return ""
+    if len(year) < 4:
+        century = "19" if int(year) > 68 else "20"
+        year = f"{century}{year:0>2}"
+    return f"{year}-{month:0>2}-{day:0>2}{text[match.end() :]}"

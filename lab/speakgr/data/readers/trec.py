@@ -1,4 +1,4 @@
-"""TREC's markup, in either case, with nested tags and with fields that are never closed.
+"""Read TREC's markup, in either case, with nested tags and with fields that are never closed.
 
 ir_datasets' parser takes only capitals at the start of a line, so we call lxml, as it does.
 """
@@ -40,6 +40,7 @@ LABEL = re.compile(r"^(Number|Topic|Description) ?: ?", re.IGNORECASE)
 
 
 def kind_of(path: Path) -> str | None:
+    """Return whether a file holds TREC's `documents`, `topics` or `judgments`, or else None."""
     start = beginning(path)
     return next((kind for kind in STARTS if re.match(STARTS[kind], start, re.IGNORECASE)), None)
 
@@ -62,7 +63,7 @@ def read_topics(path: Path, encoding: str | None) -> Records:
 def _entries(
     path: Path, encoding: str | None, entry: str, tags: dict[str, str]
 ) -> Iterator[tuple[str, dict[str, str]]]:
-    """Yield the words of each entry's fields, after its place."""
+    """Yield (place, words by field) for each entry, whose tag matches the pattern `entry`."""
     from lxml import etree
 
     # HTML has rules of its own for <title>, <head> and <body>, so the parser sees <x-title>.
@@ -88,14 +89,15 @@ def _entries(
 
 
 def _words(events: Iterator[tuple[str, Any]], fields: dict[str, str]) -> dict[str, str]:
-    """Words belong to the innermost field that is open, or else to `rest`."""
+    """Return each field's words. A word belongs to the innermost open field, or else to `rest`."""
     parts = defaultdict[str, list[str]](list)
     around = ["rest"]
     for event, element in events:
         if event == "start":
             around.append(fields.get(element.tag, around[-1]))
+            text = element.text
         else:
             around.pop()
-        text = element.text if event == "start" else element.tail
+            text = element.tail
         parts[around[-1]] += ["" if element.tag in INLINE else " ", text or ""]
     return defaultdict(str, {field: " ".join("".join(own).split()) for field, own in parts.items()})
