@@ -25,7 +25,10 @@ NOT_DRAWN = (
 def run_figures(
     results: "Results", names: plots.ByMethod = None, colours: plots.ByMethod = None
 ) -> dict[str, tuple[go.Figure, "DataFrame"]]:
-    """Return each figure with its numbers: the trade-off, and a curve for each recorded key."""
+    """Return each figure with its numbers: the trade-off, and a curve for each recorded key.
+
+    Runs with no ranking score have no trade-off.
+    """
     grid = results.grid()
     figures = {}
     if measure := MAIN_MEASURE.get(results.runs[0].task):
@@ -33,9 +36,10 @@ def run_figures(
         seeds = ["seeds"] if "seeds" in table else []
         columns = ["method", *grid.varied, *seeds, *plots.with_intervals(measure, "fkl")]
         table = table.reindex(columns=columns).dropna(subset=measure)
-        title = "On the test set"
-        figure = plots.trade_off(table, measure, title=title, names=names, colours=colours)
-        figures["trade_off"] = figure, table
+        if not table.empty:
+            title = "On the test set"
+            figure = plots.trade_off(table, measure, title=title, names=names, colours=colours)
+            figures["trade_off"] = figure, table
 
     steps = plots.by_variant(results.curves())
     numbers = steps.select_dtypes("number").columns

@@ -1,4 +1,4 @@
-"""`report.html`: one page that works offline, drawn from a run's result files alone."""
+"""Write `report.html`, one page that works offline, from a run's result files alone."""
 
 from pathlib import Path
 from typing import Any
@@ -45,7 +45,8 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
     ranking = ranking_columns(config.task, rows)
     is_scored = bool(present(ranking, rows))
     queries = {part: len(ids) for part, ids in splits.items()}
-    queries |= next((row["queries"] for row in rows if "queries" in row), {})  # those scored
+    # Where a row says how many queries were scored, that count replaces the split's.
+    queries |= next((row["queries"] for row in rows if "queries" in row), {})
     tables = {
         "Test queries and test text": results_table(rows, ranking | DRIFT, intervals=True),
         "Paired with SFT at the same training settings": results_table(
@@ -55,12 +56,14 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
             rows, ranking, "unreranked", intervals=True
         ),
         "Drift on text of another kind": results_table(rows, DRIFT, "other_text"),
-        "Validation queries and tuning text: choose settings here": results_table(
+        "Validation queries and validation text: choose settings here": results_table(
             rows, ranking | DRIFT, "validation"
         ),
         "Cost; the time leaves out drift probes and checkpoints": results_table(rows, COST),
     }
-    trade_off, *curves = (figure_html(figure) for figure, _ in run_figures(results).values())
+    figures = {name: figure_html(figure) for name, (figure, _) in run_figures(results).items()}
+    trade_off = figures.pop("trade_off", None)  # a run with no retrieval score has none
+    distinct_machines = {str(machine): machine for machine in machines if machine}
     page = PAGES.get_template("report.html").render(
         manifest=manifest,
         config=config,
@@ -72,10 +75,10 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
         colours=plots.method_colours(trained),
         rates=[{"method": name, "rate": main_rate(opened.settings(name))} for name in trained],
         tables={caption: marked(table, opened.folder) for caption, table in tables.items()},
-        trade_off=trade_off if is_scored else None,
-        curves=curves,
+        trade_off=trade_off,
+        curves=list(figures.values()),
         speech={name: opened.read(f"{name}/{SAMPLES_FILE}", has=0) for name in ["base", *trained]},
-        machines={str(machine): machine for machine in machines if machine}.values(),
+        machines=distinct_machines.values(),
         plotly=get_plotlyjs(),
     )
     path = Path(destination or opened.folder / REPORT_FILE)
@@ -84,6 +87,7 @@ def write_report(run: str | Path, destination: str | Path | None = None) -> Path
 
 
 def figure_html(figure: go.Figure | dict[str, Any]) -> str:
+    """Return a figure's HTML, for a page that loads plotly.js itself."""
     return to_html(
         figure,
         plots.CONFIG,

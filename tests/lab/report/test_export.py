@@ -359,3 +359,17 @@ def test_a_collapse_in_perplexity_is_drawn_on_a_log_scale(smoke_run, tmp_path, d
     axis = drawn["perplexity.svg"].layout.yaxis
     assert axis.type == "log" and axis.range[0] < math.log10(earlier[0]["perplexity"])
     assert 6 < axis.range[1] < 7
+
+
+def test_a_run_with_no_retrieval_score_exports_its_drift_and_no_trade_off(tmp_path, drawn):
+    documents = [{"id": str(day), "text": f"Bin {day} is emptied weekly."} for day in range(8)]
+    write_jsonl(tmp_path / "documents.jsonl", documents)
+    settings = {"data.source": str(tmp_path / "documents.jsonl"), "train.steps": [1, 1, 0]}
+    sft = run(load_config("smoke", settings), tmp_path / "run", ["sft"])[-1]
+    assert sft["mrr@10"] is None
+
+    out = tmp_path / "paper"
+    assert main(["export", str(tmp_path / "run"), "--out", str(out)]) == 0
+    assert float(read_csv(out / "results.csv")[-1]["fkl"]) == sft["fkl"]
+    assert "fkl.svg" in drawn and "trade_off.svg" not in drawn
+    assert not (out / "trade_off.csv").exists()
