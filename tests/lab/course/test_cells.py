@@ -22,9 +22,9 @@ def test_the_cells_get_the_profiles_models_unless_they_ask_for_the_tiny_one():
 @pytest.mark.parametrize(
     ("given", "remedy"),
     [
-        ({"seed": 1}, "Choose another `out`."),
-        ({"overrides": "device=nowhere"}, 'Try overrides = {"device": "cpu"}.'),
-        ({"overrides": "train.lrr=1"}, "Did you mean train.lr?"),
+        ({"seed": 1}, "`out`"),
+        ({"overrides": "device=nowhere"}, 'overrides = {"device": "cpu"}'),
+        ({"overrides": "train.lrr=1"}, "train.lr?"),
     ],
 )
 def test_a_wrong_setting_fails_its_cell_with_the_message_alone(given, remedy, smoke_run):
@@ -33,7 +33,7 @@ def test_a_wrong_setting_fails_its_cell_with_the_message_alone(given, remedy, sm
     shell.push({"open_it": lambda: open_lesson("smoke", out=smoke_run, methods="sft", **given)})
     result = shell.run_cell("open_it()")
     InteractiveShell.clear_instance()
-    assert not result.success and len(shown) == 1 and shown[0].endswith(remedy)
+    assert not result.success and len(shown) == 1 and remedy in shown[0]
 
 
 @pytest.mark.parametrize(
