@@ -1,7 +1,8 @@
-"""For `speakgr.course.check`: each `my_…` gives the cases for the reader's function of its name.
+"""Hold the cases on which `speakgr.course.check` tries a reader's functions.
 
-A slip is the value that a likely mistake gives, under the hint for that mistake. A case's own
-hint is for any other wrong answer, so it says what the case tests and blames nothing.
+Each `my_…` returns the cases for the reader's function of the same name. A slip is the value that
+a likely mistake gives, stored under the hint for that mistake. A case's own hint is for any other
+wrong answer, so it only says what the case tests.
 """
 
 import math
@@ -19,17 +20,19 @@ from speakgr.measure.mechanism import shared_mass
 
 
 def _logits(*shape: int) -> Tensor:
+    """Return random logits that are the same each time for a given shape."""
     return 2 * torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
 
 
 def my_collision_rate() -> list[Case]:
+    """Return the cases for the fraction of documents whose SID an earlier document has."""
     distinct = [(0, 1), (1, 0), (1, 1)]
     shared = [(0, 1)] * 4 + [(2, 2)] * 2 + [(1, 2)]
-    unique = {"That is the share of distinct SIDs. Take it from 1.": 1}
+    unique = {"That is the fraction of distinct SIDs. Take it from 1.": 1}
     slips = {
         "The first document to take a SID is no collision.": 6 / 7,
         "Count the documents that collide, not the SIDs that they share.": 2 / 7,
-        "Return a share of the documents, not a count.": 4,
+        "Return a fraction of the documents, not a count.": 4,
         "Divide by the number of documents, not of distinct SIDs.": 4 / 3,
     }
     return [
@@ -39,11 +42,13 @@ def my_collision_rate() -> list[Case]:
 
 
 def my_level_loss() -> list[Case]:
+    """Return the cases for the retrieval loss of one SID, averaged over its levels."""
     one = _logits(1, 4)
     three = _logits(3, 12)
     sid = torch.tensor([1, 3, 0])
     first = retrieval_loss(one[None], torch.tensor([[2]]))
-    total = retrieval_loss(three.view(3, 3, 4).diagonal().T[None], sid[None])
+    own_blocks = three.view(3, 3, 4).diagonal().T  # (levels, codes): each level's own columns
+    total = retrieval_loss(own_blocks[None], sid[None])
     of_one = {
         "The loss is minus the log-probability.": -first,
         "Take the logarithm of the probability.": -(-first).exp(),
@@ -62,6 +67,7 @@ def my_level_loss() -> list[Case]:
 
 
 def my_perplexity() -> list[Case]:
+    """Return the cases for the perplexity of target tokens under some logits."""
     logits = _logits(5, 7)
     targets = torch.tensor([0, 3, 3, 6, 1])
     losses = F.cross_entropy(logits, targets, reduction="none")
@@ -79,6 +85,8 @@ def my_perplexity() -> list[Case]:
 
 
 def my_speak_loss() -> list[Case]:
+    """Return the cases for the forward KL over the text tokens, averaged over positions."""
+
     def case(teacher: Tensor, student: Tensor, hint: str) -> Case:
         kl = forward_kl(teacher, student[:, :6])
         p = teacher.log_softmax(1)
@@ -108,6 +116,8 @@ def my_speak_loss() -> list[Case]:
 
 
 def my_next_weight() -> list[Case]:
+    """Return the cases for one update of λ by the adaptive controller."""
+
     def case(weight: float, kl: float, *hints: Any) -> Case:
         return Case((weight, kl, 2.0), Controller(2.0, weight=weight).update(kl), *hints)
 
@@ -132,6 +142,7 @@ def my_next_weight() -> list[Case]:
 
 
 def my_shared_mass() -> list[Case]:
+    """Return the cases for the probability mass that a teacher and a student share."""
     teacher = _logits(4, 6)
     student = _logits(5, 6)[:4]
     mass = shared_mass(teacher, student).mean()
@@ -153,6 +164,7 @@ def my_shared_mass() -> list[Case]:
 
 
 def my_f1() -> list[Case]:
+    """Return the cases for the F1 of an answer's words against the right ones."""
     slips = {
         "That is the precision alone.": 2 / 3,
         "That is the recall alone.": 1,
@@ -170,11 +182,12 @@ def my_f1() -> list[Case]:
 
 
 def my_sign_dissimilarity() -> list[Case]:
+    """Return the cases for the fraction of weights whose sign has flipped."""
     signed = torch.tensor([[9.0, -1, -2, 3, -4], [1, 1, -5, -1, -1]])  # now, and at first
     from_zero = torch.tensor([[-1.0, 2, 1, 3, -4], [1, 1, 1, 0, 0]])
     slips = {
-        "Return a share of the weights, not a count.": 2,
-        "That is the share that kept their sign.": 3 / 5,
+        "Return a fraction of the weights, not a count.": 2,
+        "That is the fraction that kept their sign.": 3 / 5,
         "A negative weight can flip too.": 1 / 5,
     }
     zeros = {
@@ -188,6 +201,7 @@ def my_sign_dissimilarity() -> list[Case]:
 
 
 def my_ndcg() -> list[Case]:
+    """Return the cases for NDCG@10 with one right item."""
     ranking = list("abcdefghijk")
     slips = {
         "The logarithm is to base 2.": 1 / math.log(4),
@@ -204,6 +218,7 @@ def my_ndcg() -> list[Case]:
 
 
 def my_preference_loss() -> list[Case]:
+    """Return the cases for the preference loss of a right and a wrong answer."""
     right, wrong = torch.tensor([-1.0, -21.0])
     loss = preference_loss(right, wrong, 0.1)
     slips = {
@@ -220,16 +235,16 @@ def my_preference_loss() -> list[Case]:
 
 
 def my_movement() -> list[Case]:
+    """Return the cases for how far a change of weights moves a layer's output."""
     change = torch.tensor([[1.0, 0], [2, 1]])
     inputs = torch.tensor([[1.0, 1], [3, 0], [0, 2]])
     moment = inputs.T @ inputs / 3
     answer = (10 + 45 + 4) / 3  # the mean of ‖D·x‖²
+    transposed = change.T @ moment @ change
     slips = {
         "That is the size of the change alone. Weigh it by the inputs.": 6,
         "Take the trace, not the sum of every entry.": (change @ moment @ change.T).sum(),
-        "C belongs to the inputs, which are the columns of D.": (
-            change.T @ moment @ change
-        ).trace(),
+        "C belongs to the inputs, which are the columns of D.": transposed.trace(),
     }
     unused = torch.tensor([[0.0, 5], [0, 7]]), torch.tensor([[4.0, 0], [0, 0]])
     return [

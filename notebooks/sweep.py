@@ -22,13 +22,18 @@ VERSION = re.compile(r"_(\d+)(?=[+@]|$)")  # the 2 of MyLoss_2, which is MyLoss 
 parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
 add = parser.add_argument
 add("--methods", help="as for `speakgr run` (default: sft, and speakgr at each of --weights)")
-add("--weights", type=float, nargs="+", default=[0.1, 0.3, 1.0], help="λ")
-add("--profile", default="course")
-add("--seeds", nargs="+", default=["0", "1", "2"])
-add("--notebooks", nargs="+", default=["04"], help="06 adds the mechanism, and 09 takes histories")
+add("--weights", type=float, nargs="+", default=[0.1, 0.3, 1.0], help="the values of λ to try")
+add("--profile", default="course", help="the notebooks' profile (default: course)")
+add("--seeds", nargs="+", default=["0", "1", "2"], help="the seeds to run (default: 0 1 2)")
+add(
+    "--notebooks",
+    nargs="+",
+    default=["04"],
+    help="the notebooks to execute (default: 04); 06 adds the mechanism, and 09 takes histories",
+)
 add("--against", default="", help="the method to pair the others with (default: their SFT)")
-add("--columns", default="", help="those of the LaTeX table, as in mrr@10,fkl,shared_mass")
-add("--out", type=Path, help="default: runs/sweep-PROFILE")
+add("--columns", default="", help="the LaTeX table's columns, as in mrr@10,fkl,shared_mass")
+add("--out", type=Path, help="the folder to write to (default: runs/sweep-PROFILE)")
 given, others = parser.parse_known_args()
 if "09" in given.notebooks and not any(word.startswith("--data") for word in others):
     parser.error("notebook 09 needs histories. Add --data sample-shop, or your own.")
@@ -72,8 +77,8 @@ for column in split_methods(given.columns):
     if not heading(shown_column(column)):
         parser.error(f"--columns: {column!r} is none of the metrics, such as mrr@10 or fkl.")
 
-# `seed` moves the pseudo-queries, the batches and the samples. Splits and SIDs have seeds of
-# their own, which stay put. Methods are variants in one folder, so they share each seed's batches.
+# `seed` changes the pseudo-queries, the batches and the samples. The splits and the SIDs have
+# their own seeds, which stay fixed. A seed's methods train in one folder, on the same batches.
 for seed, folder in folders.items():
     own = ["--profile", given.profile, "--methods", methods, "--seed", seed, "--out", folder]
     speakgr("notebooks", *given.notebooks, *own, *others)

@@ -1,4 +1,4 @@
-"""Results as tables of text, for the terminal, the report and the docs alike."""
+"""Lay results out as tables of text, for the terminal, the report and the docs alike."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -14,7 +14,7 @@ Table = list[list[str]]  # the first row is the header
 
 SMOKE_WARNING = (
     "This run used a tiny model with random weights. It shows that the code works; "
-    "its figures and its text mean nothing."
+    "its metrics and its text mean nothing."
 )
 NEVER_MERGED = " (never merged)"
 MAIN_MEASURE = {"retrieval": "mrr@10", "recommendation": "ndcg@10"}
@@ -118,7 +118,7 @@ def frame_table(frame: "DataFrame") -> Table:
 
 
 def marked(table: Table, *folders: Path) -> Table:
-    """Mark each method in `table` that could have merged in these runs, and never did.
+    """Mark each method in `table` that could have merged weights in these runs, and never did.
 
     Such a method is plain fine-tuning under another name.
     """
@@ -169,7 +169,11 @@ def benchmarks_table(board: dict[str, Any]) -> Table:
     rows = board["rows"]
     trained = rows[1:]  # the first is the base model's
     scored = {name for row in trained or rows for name in row["scores"]}
-    chance = {b["name"]: f"{b['chance']:.3f}" for b in board["benchmarks"] if b["name"] in scored}
+    chance = {
+        benchmark["name"]: f"{benchmark['chance']:.3f}"
+        for benchmark in board["benchmarks"]
+        if benchmark["name"] in scored
+    }
     table = [["Method", *chance, *AVERAGE.values()], ["chance", *chance.values(), "–", "–"]]
     for row in rows:
         scores = [_benchmark_cell(row["scores"].get(name)) for name in chance]

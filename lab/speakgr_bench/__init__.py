@@ -1,1 +1,1 @@
-"""`speakgr bench`: our paths beside the stock way, on the same model and inputs."""
+"""Compare our code with stock code on the same model and inputs, for `speakgr bench`."""

@@ -1,4 +1,4 @@
-"""What ORBIT's check costs, and what caching a frozen model's states saves."""
+"""Measure what ORBIT's check costs, and what caching a frozen model's hidden states saves."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +18,7 @@ from speakgr_bench.steps import Students
 
 
 def compare_sign_checks(inputs: Inputs) -> list[Finding]:
+    """Time ORBIT's count of flipped signs against the plain way, and log its cost per step."""
     pair = Students(inputs)
     weights = list(shared_weights(pair.ours.model))  # views, which follow the training
     originals = list(shared_weights(inputs.teacher))
@@ -27,8 +28,10 @@ def compare_sign_checks(inputs: Inputs) -> list[Finding]:
         "ours": lambda _: signs.dissimilarity(weights),
         "stock": lambda _: stock.sign_dissimilarity(weights, originals),
     }
-    _, ours, theirs = (work(0) for work in works.values())
-    require_same("The share of flipped signs, in millionths", 1e6 * ours, 1e6 * theirs)
+    pair.our_step(0)  # so that some signs have flipped
+    ours = works["ours"](0)
+    theirs = works["stock"](0)
+    require_same("The fraction of flipped signs, in millionths", 1e6 * ours, 1e6 * theirs)
     times = interleave(works, inputs.teacher.device)
     check = np.median(times["ours"])
     whole = np.median(times["step"])
@@ -39,11 +42,15 @@ def compare_sign_checks(inputs: Inputs) -> list[Finding]:
 
 
 def compare_caching(inputs: Inputs) -> list[Finding]:
-    """The supervised stage on the sample's exam. Our time includes building the cache."""
+    """Time a correction's supervised stage on the sample's exam, with and without the cache.
+
+    The time with the cache includes building it.
+    """
     base = inputs.teacher
     config = with_overrides(inputs.config, {"correct.dpo_steps": 0})
     encode = partial(encode_answer, question_template(inputs.template.tokenizer, config))
-    right = [encode(p.question, p.answers[0]) for p in read_pairs("sample") if p.part == "trained"]
+    pairs = [pair for pair in read_pairs("sample") if pair.part == "trained"]
+    right = [encode(pair.question, pair.answers[0]) for pair in pairs]
 
     def losses(cache: bool, epochs: int) -> list[float]:
         own = with_overrides(config, {"correct.epochs": epochs})
@@ -54,4 +61,5 @@ def compare_caching(inputs: Inputs) -> list[Finding]:
     require_same("A correction's losses", losses(True, 1), losses(False, 1), bfloat16=base.autocast)
     works = {"ours": lambda _: losses(True, epochs), "stock": lambda _: losses(False, epochs)}
     times = interleave(works, base.device, repeats=1)  # each is itself 80 steps
-    return [Finding(f"correction, {epochs} epochs, against no cache (s)", *times.values())]
+    name = f"correction, {epochs} epochs, against no cache (s)"
+    return [Finding(name, times["ours"], times["stock"])]

@@ -1,4 +1,4 @@
-"""How a comparison is timed, weighed and checked."""
+"""Measure the time and memory of two ways to do a job, and check that their results agree."""
 
 import logging
 import os
@@ -17,22 +17,30 @@ from speakgr.config import Config, SidSettings
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler would announce each start and stop
 REPEATS = 5
-SMOKE_DIVISOR = 32  # of every size, so that the tiny model's bench is a quick check
+SMOKE_DIVISOR = 32  # divides every size for the tiny model, whose bench is a quick check
 PAPER_SIDS = SidSettings(embedder="hashed", levels=5, codes=256)
 log = logging.getLogger("speakgr.bench")
 
 
 @dataclass(frozen=True)
 class Finding:
+    """Hold one measurement of our code and of the stock code."""
+
     name: str  # ends with the unit
-    ours: Any  # one figure, or one for each round
+    ours: Any  # one number, or one for each round
     stock: Any
     _: KW_ONLY
     is_cost: bool = False  # both are ours, and the ratio is what the first costs over the second
 
     def record(self) -> dict[str, Any]:
-        """Medians, and their ratio: how many times better ours is. The rounds' ratios bound it."""
-        above, below = (self.ours, self.stock) if self.is_cost else (self.stock, self.ours)
+        """Return both medians and their ratio, which says how many times better ours is.
+
+        `low` and `high` are the least and the greatest ratio in any one round.
+        """
+        if self.is_cost:
+            above, below = self.ours, self.stock
+        else:
+            above, below = self.stock, self.ours
         ratios = np.divide(above, below)
         return {
             "name": self.name,
@@ -45,27 +53,34 @@ class Finding:
 
 
 def scaled(size: int, config: Config) -> int:
+    """Return a problem's size, which is made smaller for the tiny model."""
     return size // SMOKE_DIVISOR if config.model.name == "tiny" else size
 
 
 def random_sids(count: int, shape: SidSettings = PAPER_SIDS) -> torch.Tensor:
-    """Any codes take the same time."""
+    """Return random SIDs, (count, levels). The codes' values do not affect the time."""
     generator = torch.Generator().manual_seed(0)
     return torch.randint(shape.codes, (count, shape.levels), generator=generator)
 
 
 def in_turn(items: Sequence[Any], count: int, first: int) -> list[Any]:
-    """`count` items from position `first` on, beginning again at the end."""
+    """Return `count` items from position `first` on, wrapping around at the end."""
     return list(islice(cycle(items), first, first + count))
 
 
 def require_same(
     name: str, ours: Any, stock: Any, *, bfloat16: bool = False, exact: bool = False
 ) -> None:
-    """A path that gives another answer is never timed."""
-    tolerance = 0 if exact else 0.05 if bfloat16 else 1e-3
+    """Raise an `AssertionError` unless two results agree, so that wrong code is never timed."""
+    if exact:
+        tolerance = 0.0
+    elif bfloat16:
+        tolerance = 0.05
+    else:
+        tolerance = 1e-3
     torch.testing.assert_close(
-        *(torch.as_tensor(answer).cpu().double() for answer in (ours, stock)),
+        torch.as_tensor(ours).cpu().double(),
+        torch.as_tensor(stock).cpu().double(),
         rtol=tolerance,
         atol=tolerance / 100,
         msg=lambda difference: f"{name}: our answer is not the stock way's. {difference}",
@@ -75,9 +90,10 @@ def require_same(
 def interleave(
     works: Mapping[str, Callable[[int], object]], device: torch.device, repeats: int | None = None
 ) -> dict[str, np.ndarray]:
-    """Each work's seconds by round. They take turns, so that a slow spell hits them alike.
+    """Time each function in several rounds, and return its seconds in each.
 
-    A work is given the number of the round, from 1; round 0 is the caller's, to check and warm.
+    They take turns, so that a slow spell of the machine affects them alike. Each is given the
+    round's number, from 1. Round 0 is left to the caller, to check results and warm up.
     """
     rounds = [
         {name: seconds(partial(work, number), device) for name, work in works.items()}
@@ -87,7 +103,7 @@ def interleave(
 
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
-    """The most tensor memory that `work` holds at once, counted by the allocator."""
+    """Return the most tensor memory that `work` holds at once, as the allocator counts it."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
@@ -102,7 +118,7 @@ def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
 
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The time that `work` takes, with whatever it queues on the device."""
+    """Return the time that `work` takes, including whatever it queues on the device."""
     wait = torch.get_device_module(device).synchronize
     wait()
     started = time.perf_counter()

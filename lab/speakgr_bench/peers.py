@@ -1,4 +1,4 @@
-"""Other people's tools at our work: TRL's two trainers, on one model."""
+"""Do our training steps with TRL's two trainers, for comparison."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -13,9 +13,10 @@ from speakgr_bench.stock import SAMPLING, retrieval_examples
 
 
 class Trl:
-    """Each trainer's own `training_step`, with gradient checkpointing off, since it only slows.
+    """Run the `training_step` of TRL's SFT and distillation trainers on one model.
 
-    Their losses are over the whole vocabulary, and distillation takes the sampling temperature.
+    Gradient checkpointing is off, since it would only slow them. Their losses are over the whole
+    vocabulary, and the distillation loss uses the sampling temperature.
     """
 
     def __init__(self, retriever: Retriever, config: Config, scratch: str) -> None:
@@ -55,16 +56,19 @@ class Trl:
 
     def tune(self, queries: Sequence[str], sids: Tensor, flat: bool) -> float:
         """Backpropagate the retrieval loss, and return it. `flat` puts the batch in one row."""
-        rows = [
-            {"input_ids": one.prompt + one.sample, "labels": [-100] * len(one.prompt) + one.sample}
-            for one in retrieval_examples(self.retriever, queries, sids)
-        ]
-        return self._backward(self.tuners[flat], self.tuners[flat].data_collator(rows))
+        rows = []
+        for example in retrieval_examples(self.retriever, queries, sids):
+            labels = [-100] * len(example.prompt) + example.sample  # the prompt has no loss
+            rows.append({"input_ids": example.prompt + example.sample, "labels": labels})
+        trainer = self.tuners[flat]
+        return self._backward(trainer, trainer.data_collator(rows))
 
     def distil(self, prompts: list[TokenIds]) -> None:
+        """Sample from the prompts, and backpropagate TRL's distillation loss on the samples."""
         texts = self.retriever.template.tokenizer.batch_decode(prompts)
         self._backward(self.distiller, [{"prompt": text} for text in texts])
 
     def _backward(self, trainer: Any, batch: Any) -> float:
+        """Backpropagate a trainer's loss on one batch, and return the loss."""
         trainer.current_gradient_accumulation_steps = 1
         return float(trainer.training_step(self.lm, batch, None))

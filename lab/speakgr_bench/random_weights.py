@@ -1,4 +1,4 @@
-"""A model of a real one's shape that needs no download, so that any machine can be timed."""
+"""Build a real model's architecture with random weights, to time it without downloading them."""
 
 import json
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from speakgr.utils.files import SAMPLE_FOLDER, read_text
 
 @contextmanager
 def with_random_weights(config: Config) -> Iterator[Config]:
+    """Yield settings that name a temporary, randomly initialised copy of their model."""
     architecture = read_architecture(config.model.name)
     torch.manual_seed(config.seed)
     with TemporaryDirectory() as folder:
@@ -26,7 +27,10 @@ def with_random_weights(config: Config) -> Iterator[Config]:
 
 
 def _tokenizer(size: int) -> PreTrainedTokenizerFast:
-    """Learnt from the sample, so that a word is about one token, and then filled up to `size`."""
+    """Train a tokenizer on the sample, and pad its vocabulary to `size` tokens.
+
+    A word of the sample is then about one token.
+    """
     texts = [read_text(SAMPLE_FOLDER / name) for name in ("corpus.json", "valid.txt")]
     learnt = tiny_tokenizer().train_new_from_iterator(texts, size, show_progress=False)
     description = json.loads(learnt.backend_tokenizer.to_str())

@@ -1,4 +1,4 @@
-"""Time and memory of everything that grows with the corpus, on synthetic documents."""
+"""Measure the time and memory of each stage that grows with the corpus, on synthetic documents."""
 
 import random
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ DOCUMENT_WORDS = 40
 
 
 def synthetic_documents(count: int) -> Texts:
-    """Each draws its words from one topic, so that the embeddings form clusters."""
+    """Generate documents that each draw their words from one topic, so that they form clusters."""
     rng = random.Random(0)
     documents = {}
     for number in range(count):
@@ -42,18 +42,25 @@ def synthetic_documents(count: int) -> Texts:
 
 
 def measure_scale() -> list[dict[str, Any]]:
-    """Each size runs in a new process, so that none inherits memory that another freed."""
+    """Return the time and memory of each stage at each of `SIZES`.
+
+    Each size runs in a new process, so that none inherits memory that another freed.
+    """
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         return [row for rows in pool.map(measure_stages, SIZES) for row in rows]
 
 
 def measure_stages(count: int) -> list[dict[str, Any]]:
-    """A stage's memory is how far it raises the process's resident memory."""
+    """Return the time and memory of each stage, for a corpus of `count` documents.
+
+    A stage's memory is how far it raises the process's resident memory.
+    """
     documents = synthetic_documents(count)
     rows = []
 
     @contextmanager
     def stage(name: str) -> Iterator[None]:
+        """Measure the `with` block, and add its row."""
         with watch_memory(torch.device("cpu")) as peak:
             before = peak()
             started = perf_counter()

@@ -1,4 +1,4 @@
-"""Beam search, and the trie that it follows, on random SIDs of the paper's shape."""
+"""Measure beam search and its trie, on random SIDs of the paper's shape."""
 
 import sys
 from dataclasses import replace
@@ -22,6 +22,7 @@ from speakgr_bench.gauges import (
 
 
 def compare_search(inputs: Inputs) -> list[Finding]:
+    """Time our beam search against that of `generate`, with 100 beams and with 10."""
     config = inputs.config.model_copy(update={"sids": PAPER_SIDS})
     retriever = replace(inputs, config=config).new_student()
     model = retriever.model
@@ -30,7 +31,10 @@ def compare_search(inputs: Inputs) -> list[Finding]:
     nested = stock.dict_trie(sids.tolist())
 
     def compare(beams: int, size: int, with_peer: bool = False) -> list[Finding]:
-        """`size` queries make a batch; the stock way copies a prompt for each beam."""
+        """Time batches of `size` queries. The stock search copies each prompt for every beam.
+
+        `with_peer` also times `generate` with `prefix_allowed_tokens_fn`.
+        """
         queries = partial(in_turn, inputs.collection.held_out_texts, size)
 
         def ours(number: int) -> list[list[float]]:
@@ -58,6 +62,7 @@ def compare_search(inputs: Inputs) -> list[Finding]:
 
 
 def compare_tries(inputs: Inputs) -> list[Finding]:
+    """Compare the memory of our flat trie with that of a trie of nested dicts."""
     sids = random_sids(scaled(1_000_000, inputs.config))
     flat = build_trie(sids)
     nested = stock.dict_trie(sids.tolist())
@@ -67,12 +72,19 @@ def compare_tries(inputs: Inputs) -> list[Finding]:
 
 
 def _documents(node: Any) -> list[int]:
+    """List the documents under a node of a dict trie, in the order of their SIDs."""
     if isinstance(node, list):
         return node
     return [document for code in sorted(node) for document in _documents(node[code])]
 
 
 def _bytes(node: Any) -> int:
-    """Codes cost nothing, since Python keeps one object for each small integer."""
-    below = map(sys.getsizeof, node) if isinstance(node, list) else map(_bytes, node.values())
-    return sys.getsizeof(node) + sum(below)
+    """Return the memory that a node of a dict trie takes, with everything under it.
+
+    Codes cost nothing, since Python keeps one object for each small integer.
+    """
+    if isinstance(node, list):
+        below = sum(sys.getsizeof(document) for document in node)
+    else:
+        below = sum(_bytes(child) for child in node.values())
+    return sys.getsizeof(node) + below

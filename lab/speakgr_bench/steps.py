@@ -1,4 +1,4 @@
-"""Training steps, and the KL's memory. Ours are the loop's own, on batches from a real plan."""
+"""Time the training loop's own steps on real batches, and measure the memory of the KL."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -44,14 +44,14 @@ ANY_STEP = Step(1, 2, "queries")
 
 
 class Students:
-    """Our student and the stock one, which start alike and then take the same steps.
+    """Hold our student and the stock one, which start alike and then take the same steps.
 
-    A step takes round `number`'s batch of a `kind`. One that `speaks` takes its speak loss on the
-    rollouts of our last draw.
+    A step trains on batch `number` of a `kind`, shuffled or grouped by length. If it `speaks`, it
+    adds the speak loss on the rollouts that `our_draw` last sampled.
     """
 
     def __init__(self, inputs: Inputs) -> None:
-        # A constant rate for all rows, as the stock optimiser has; it costs us the same.
+        # One constant learning rate for all weights, as in the stock optimiser. It costs the same.
         steady = {"warmup_steps": 0, "decay_share": 0, "sid_lr_scale": 1}
         config = with_overrides(inputs.config, {"train": steady, "pseudo_queries.model": None})
         self.train = config.train
@@ -72,15 +72,20 @@ class Students:
             self.batches = {"shuffled": _spread(plan), GROUPED: _spread(self._by_length(pool))}
 
     def _by_length(self, pool: list[Batch]) -> list[Batch]:
-        examples = [
-            one for batch in pool for one in zip(batch.queries, batch.documents, strict=True)
-        ]
+        """Regroup the batches' examples into batches of similar length."""
+        examples: list[tuple[str, int]] = []
+        for batch in pool:
+            examples += zip(batch.queries, batch.documents, strict=True)
         examples.sort(key=lambda example: len(self.ours.template.encode(example[0])))
-        groups = batched(examples, self.train.batch_size)
-        return [Batch("queries", [q for q, _ in group], [d for _, d in group]) for group in groups]
+        batches = []
+        for group in batched(examples, self.train.batch_size):
+            queries = [query for query, _ in group]
+            documents = [document for _, document in group]
+            batches.append(Batch("queries", queries, documents))
+        return batches
 
     def our_step(self, number: int, kind: str = "shuffled", speaks: bool = False) -> list[float]:
-        """Returns the loss and the gradient's norm."""
+        """Take one of our training steps, and return the loss and the gradient's norm."""
         self.method.pending = list(self.drawn)
         batch = self.batches[kind][number]
         state = self.state if speaks else replace(self.state, method=SFT())
@@ -88,6 +93,7 @@ class Students:
         return [record["loss"], record["grad_norm"]]
 
     def stock_step(self, number: int, kind: str = "shuffled", speaks: bool = False) -> list[float]:
+        """Take the same step with stock code, and return the loss and the gradient's norm."""
         batch = self.batches[kind][number]
         loss = stock.retrieval_loss(self.stock, batch.queries, self.sids[batch.documents])
         if speaks:
@@ -99,6 +105,7 @@ class Students:
         return [loss.item(), self.stock_update()]
 
     def stock_update(self) -> float:
+        """Step the stock optimiser, and return the gradient's norm before clipping."""
         norm = torch.nn.utils.clip_grad_norm_(
             self.stock.model.parameters(), self.train.max_grad_norm
         )
@@ -107,25 +114,29 @@ class Students:
         return norm.item()
 
     def our_draw(self, number: int, ahead: bool = True) -> None:
+        """Sample rollouts for `speak.rollout_every` steps if `ahead`, and otherwise for one."""
         first = number * self.speak.rollout_every
         updates = self.speak.rollout_every if ahead else 1
         self.drawn = self.method.sample_ahead(Step(first, first + updates, "queries"))
 
     def prompts(self, number: int) -> list[TokenIds]:
-        """Those with which our draw begins."""
+        """Return the prompts of the first step that `our_draw` samples for in this round."""
         count = self.speak.prompts
         return in_turn(self.context.prompts, count, number * self.speak.rollout_every * count)
 
     def stock_draw(self, number: int) -> None:
+        """Sample one step's rollouts with `generate`, and discard them."""
         stop = stop_ids(self.ours.model, self.context.tokenizer)
         stock.sample(self.stock.model, self.prompts(number), stop, self.speak)
 
 
 def _spread(batches: Sequence[Batch], count: int = REPEATS + 1) -> list[Batch]:
+    """Pick `count` evenly spaced batches, each from the middle of its stretch."""
     return [batches[(2 * index + 1) * len(batches) // (2 * count)] for index in range(count)]
 
 
 def compare_steps(inputs: Inputs) -> list[Finding]:
+    """Time our retrieval step and our SpeakGR step against the stock ones."""
     pair = Students(inputs)
     same = partial(require_same, bfloat16=inputs.teacher.autocast)
     same("A retrieval step", pair.our_step(0), pair.stock_step(0))
@@ -155,9 +166,8 @@ def compare_steps(inputs: Inputs) -> list[Finding]:
     ahead = times["our update"] + times["our draw ahead"] / pair.speak.rollout_every
     fresh = times["our update"] + times["our draw"]
     stock_speakgr = times["stock update"] + times["stock draw"]
-    log.info(
-        "Median seconds: %s.", ", ".join(f"{name} {np.median(t):.3g}" for name, t in times.items())
-    )
+    medians = [f"{name} {np.median(rounds):.3g}" for name, rounds in times.items()]
+    log.info("Median seconds: %s.", ", ".join(medians))
     return [
         Finding("retrieval step (s)", times["our shuffled"], times["stock shuffled"]),
         Finding("retrieval step, length-grouped (s)", times["our grouped"], times["stock grouped"]),
@@ -168,7 +178,10 @@ def compare_steps(inputs: Inputs) -> list[Finding]:
 
 
 def compare_with_trl(inputs: Inputs) -> list[Finding]:
-    """On batches grouped by length. TRL's time is that of the better of its two layouts."""
+    """Time our steps against TRL's, on batches that are grouped by length.
+
+    TRL's time is that of the faster of its two layouts, padded and padding-free.
+    """
     if not find_spec("trl"):
         log.warning(
             "TRL is not installed, so its rows are left out. To have them: pip install 'trl>=1.20'"
@@ -198,13 +211,16 @@ def compare_with_trl(inputs: Inputs) -> list[Finding]:
     times = interleave(works, inputs.teacher.device)
     best = min(times["padded"], times["flat"], key=np.median)
     ours = times["our update"] + times["our draw"] / pair.speak.rollout_every
+    # "distilling" includes a padded retrieval step, so put the faster layout's in its place.
+    their_speakgr = times["distilling"] - times["padded"] + best
     return [
         Finding("retrieval step, TRL (s)", times["ours"], best),
-        Finding("SpeakGR step, TRL (s)", ours, times["distilling"] - times["padded"] + best),
+        Finding("SpeakGR step, TRL (s)", ours, their_speakgr),
     ]
 
 
 def compare_kl(inputs: Inputs) -> list[Finding]:
+    """Compare the peak memory of our chunked KL with that of a dense one, gradients included."""
     positions = scaled(2048, inputs.config)
     tokens = scaled(151_936, inputs.config)
     hidden = inputs.teacher.hidden_size
@@ -215,20 +231,23 @@ def compare_kl(inputs: Inputs) -> list[Finding]:
     student = SidModel(lm, vocabulary).to(device)
     text = vocabulary.text_rows
     torch.manual_seed(0)
-    original, states = torch.randn(2, positions, hidden).to(device)
-    wanted = [states.requires_grad_(), lm.lm_head.weight]
+    teacher_states, states = torch.randn(2, positions, hidden).to(device)
+    with_gradients = [states.requires_grad_(), lm.lm_head.weight]
 
     def chunked() -> Tensor:
-        return kl_to(teacher, original)(partial(student.head, rows=text), states) / positions
+        summed_kl = kl_to(teacher, teacher_states)
+        return summed_kl(partial(student.head, rows=text), states) / positions
 
     def dense() -> Tensor:
-        return stock.dense_kl(teacher.lm.lm_head(original)[:, text], lm.lm_head(states)[:, text])
+        teacher_logits = teacher.lm.lm_head(teacher_states)[:, text]
+        return stock.dense_kl(teacher_logits, lm.lm_head(states)[:, text])
 
     answers = []
 
     def differentiate(loss: Callable[[], Tensor]) -> None:
+        """Compute a loss and its gradients, and note the loss and the gradients' norms."""
         value = loss()
-        gradients = torch.autograd.grad(value, wanted)
+        gradients = torch.autograd.grad(value, with_gradients)
         answers.append([value.item(), *(gradient.norm().item() for gradient in gradients)])
 
     peaks = [peak_bytes(partial(differentiate, loss), device) / 2**20 for loss in (chunked, dense)]

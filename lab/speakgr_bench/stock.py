@@ -1,4 +1,4 @@
-"""The stock way: the same losses and scores as ours, as one would write them with transformers."""
+"""Compute the same losses and scores as ours, as one would with stock transformers code."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -18,16 +18,22 @@ DictTrie = dict[int, Any]  # code -> the trie below it, or at the last level a l
 
 
 def _padded(sequences: Iterable[TokenIds], model: SidModel, side: str = "right") -> Tensor:
-    """With -1 as the padding."""
-    return pad_sequence(list(map(torch.tensor, sequences)), True, -1, side).to(model.device)
+    """Pad sequences with -1 into one tensor on the model's device, (sequences, longest)."""
+    tensors = [torch.tensor(sequence) for sequence in sequences]
+    padded = pad_sequence(tensors, batch_first=True, padding_value=-1, padding_side=side)
+    return padded.to(model.device)
 
 
 def _autocast(model: SidModel) -> torch.autocast:
+    """Return a context that computes in bfloat16 if our model does."""
     return torch.autocast(model.device.type, torch.bfloat16, enabled=model.autocast)
 
 
 def _logits(model: SidModel, examples: Sequence[Rollout]) -> Tensor:
-    """Full logits for a padded batch, then those that predict a `sample`: (tokens, all rows)."""
+    """Return the logits that predict the examples' samples, (sample tokens, vocabulary).
+
+    As stock code does, it first computes the logits at every position of the padded batch.
+    """
     ids = _padded((one.prompt + one.sample for one in examples), model)
     labels = _padded(([-1] * len(one.prompt) + one.sample for one in examples), model)
     with _autocast(model):
@@ -36,12 +42,16 @@ def _logits(model: SidModel, examples: Sequence[Rollout]) -> Tensor:
 
 
 def retrieval_examples(retriever: Retriever, queries: Sequence[str], sids: Tensor) -> list[Rollout]:
-    """Each query's tokens as a `prompt`, and its SID's as a `sample`."""
-    targets = map(retriever.model.vocabulary.sid_ids, sids.tolist())
-    return list(map(Rollout, map(retriever.template.encode, queries), targets))
+    """Return an example for each query, with its tokens as `prompt` and its SID's as `sample`."""
+    vocabulary = retriever.model.vocabulary
+    return [
+        Rollout(retriever.template.encode(query), vocabulary.sid_ids(sid))
+        for query, sid in zip(queries, sids.tolist(), strict=True)
+    ]
 
 
 def retrieval_loss(retriever: Retriever, queries: Sequence[str], sids: Tensor) -> Tensor:
+    """Return the mean cross-entropy of the SID tokens, each over its own level's codes."""
     model = retriever.model
     logits = _logits(model, retrieval_examples(retriever, queries, sids))
     own_level = logits.gather(1, model.vocabulary.level_rows.repeat(len(sids), 1).to(model.device))
@@ -49,18 +59,21 @@ def retrieval_loss(retriever: Retriever, queries: Sequence[str], sids: Tensor) -
 
 
 def dense_kl(teacher_logits: Tensor, student_logits: Tensor) -> Tensor:
+    """Return KL(teacher ‖ student), averaged over positions. Logits are (positions, tokens)."""
     student = student_logits.log_softmax(1)
     teacher = teacher_logits.log_softmax(1)
     return F.kl_div(student, teacher, reduction="batchmean", log_target=True)
 
 
 def speak_loss(student: SidModel, teacher: SidModel, rollouts: Sequence[Rollout]) -> Tensor:
+    """Return the forward KL over the text vocabulary, averaged over the sampled tokens."""
     text = teacher.vocabulary.text_rows
-    original = _logits(teacher, rollouts)  # frozen, so it builds no graph
-    return dense_kl(original[:, text], _logits(student, rollouts)[:, text])
+    teacher_logits = _logits(teacher, rollouts)  # frozen, so it builds no graph
+    return dense_kl(teacher_logits[:, text], _logits(student, rollouts)[:, text])
 
 
 def _generate(model: SidModel, prompts: Sequence[TokenIds], **options: Any) -> Any:
+    """Call the model's `generate` on left-padded prompts."""
     model.lm.generation_config = GenerationConfig(pad_token_id=0)  # the model's own may sample
     ids = _padded(prompts, model, "left")
     with _autocast(model):
@@ -72,7 +85,7 @@ def _generate(model: SidModel, prompts: Sequence[TokenIds], **options: Any) -> A
 def sample(
     model: SidModel, prompts: Sequence[TokenIds], stop: set[int], settings: SpeakSettings
 ) -> Tensor:
-    """The new tokens: (prompts, up to `max_tokens`)."""
+    """Sample text after each prompt, and return the new tokens, (prompts, up to `max_tokens`)."""
     rows = model.lm.get_output_embeddings().out_features
     ids = _generate(
         model,
@@ -87,6 +100,7 @@ def sample(
 
 
 def dict_trie(sids: Sequence[Sequence[int]]) -> DictTrie:
+    """Build a trie of nested dicts, whose leaves list the documents that have each SID."""
     root: DictTrie = {}
     for document, (*prefix, last) in enumerate(sids):
         node = root
@@ -103,36 +117,44 @@ def search(
     beams: int,
     by_prefix: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """SIDs (queries, beams, levels) and their scores (queries, beams), best first.
+    """Return SIDs (queries, beams, levels) and their scores (queries, beams), best first.
 
     `by_prefix` searches as LC-Rec and MiniOneRec do, by `prefix_allowed_tokens_fn`. Its scores are
     normalised over the whole vocabulary, so its SIDs need not be ours.
     """
     model = retriever.model
-    prompts = list(map(retriever.template.encode, queries))
+    prompts = [retriever.template.encode(query) for query in queries]
     rows = model.vocabulary.level_rows.to(model.device)
-    firsts = rows[:, 0].tolist()
+    firsts = rows[:, 0].tolist()  # the token id of each level's code 0
     length = max(map(len, prompts))
 
     def allowed(_: int, ids: Tensor) -> TokenIds:
+        """Return the tokens that can follow a beam's SID prefix in the trie."""
         node = trie
         begun = ids[length:].tolist()
         for token, first in zip(begun, firsts, strict=False):
             node = node.get(token - first, {})
-        return [firsts[len(begun)] + code for code in node] or [0]  # a beam that is already lost
+        if not node:  # the beam has left the trie, but `generate` still needs a token for it
+            return [0]
+        return [firsts[len(begun)] + code for code in node]
 
     def within_level(ids: Tensor, scores: Tensor) -> Tensor:
+        """Normalise the scores over the current level's codes, and mask every other token."""
         own = rows[ids.shape[1] - length]
-        return torch.full_like(scores, -torch.inf).index_copy_(
-            1, own, scores[:, own].log_softmax(1)
-        )
+        masked = torch.full_like(scores, -torch.inf)
+        return masked.index_copy_(1, own, scores[:, own].log_softmax(1))
 
-    # `generate` would apply its own constraint first, and the softmax must come before it.
-    exact = [within_level, PrefixConstrainedLogitsProcessor(allowed, beams)]
+    constraint: dict[str, Any]
+    if by_prefix:
+        constraint = {"prefix_allowed_tokens_fn": allowed}
+    else:
+        # `generate` would apply its own constraint first, and the softmax must come before it.
+        processors = [within_level, PrefixConstrainedLogitsProcessor(allowed, beams)]
+        constraint = {"logits_processor": processors}
     found = _generate(
         model,
         prompts,
-        **{"prefix_allowed_tokens_fn": allowed} if by_prefix else {"logits_processor": exact},
+        **constraint,
         num_beams=beams,
         num_return_sequences=beams,
         max_new_tokens=len(rows),
@@ -145,7 +167,9 @@ def search(
 
 
 def sign_dissimilarity(weights: Iterable[Tensor], originals: Iterable[Tensor]) -> float:
-    flipped = signed = 0
+    """Return the fraction of the initially nonzero weights whose sign has changed."""
+    flipped = 0
+    signed = 0
     for now, first in zip(weights, originals, strict=True):
         has_sign = first != 0
         flipped += int(((now.sign() != first.sign()) & has_sign).count_nonzero())

@@ -1,8 +1,7 @@
-"""Which comparisons there are."""
+"""List the bench's comparisons, and run those that are asked for."""
 
 import gc
 from collections.abc import Collection
-from contextlib import nullcontext
 
 from speakgr.config import Config
 from speakgr.errors import UserError
@@ -28,15 +27,20 @@ PARTS = {
 def bench(
     config: Config, parts: Collection[str] = PARTS, *, random_weights: bool = False
 ) -> list[Finding]:
+    """Run these `parts` on the model and data of `config`, and return their findings."""
     if unknown := [part for part in parts if part not in PARTS]:
         raise UserError(f"The bench has no part {unknown[0]!r}. Choose from {', '.join(PARTS)}.")
     if config.task != "retrieval":
         raise UserError(f"task: the bench times retrieval, not {config.task}. Give other --data.")
-    with with_random_weights(config) if random_weights else nullcontext(config) as loadable:
-        inputs = read_inputs(loadable)
+    if random_weights:
+        with with_random_weights(config) as random_config:
+            inputs = read_inputs(random_config)
+    else:
+        inputs = read_inputs(config)
     described = describe_hardware(inputs.teacher.device)
     hardware = ", ".join(f"{name} {value}" for name, value in described.items())
-    log.info("%s%s; %s.", config.model.name, ", with random weights" * random_weights, hardware)
+    remark = ", with random weights" if random_weights else ""
+    log.info("%s%s; %s.", config.model.name, remark, hardware)
     findings = []
     for part in parts:
         gc.collect()

@@ -1,4 +1,4 @@
-"""The `speakgr` command."""
+"""This package is the `speakgr` command."""
 
 from speakgr.cli.arguments import main
 

@@ -1,4 +1,4 @@
-"""What each `speakgr` command does. Heavy imports wait until the arguments have been checked."""
+"""Carry out the `speakgr` commands. Slow imports wait until the arguments have been checked."""
 
 import argparse
 import os
@@ -24,19 +24,24 @@ from speakgr.runs.folder import BENCHMARKS_FILE, CHANGES_FILE, REPORT_FILE, SPLI
 from speakgr.tables import markdown
 from speakgr.utils.files import read_json
 
-SCRIPTS = ("reverse_kl.py", "sweep.py")  # which a copy of the course needs
+SCRIPTS = ("reverse_kl.py", "sweep.py")  # copied along with the whole course
 
 
 def _overrides(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The file, then the options that name a setting, then `--set`."""
+    """Gather the settings that the command line gives.
+
+    `--set` overrides options such as `--seed`, and those override the `--config` file.
+    """
     given = vars(arguments)
     overrides = read_toml(arguments.config) if arguments.config else {}
     overrides |= named_settings(given.get("data"), given.get("model"), given.get("seed"))
-    overrides |= {"device": arguments.device} if given.get("device") else {}
+    if given.get("device"):
+        overrides["device"] = arguments.device
     return overrides | parse_assignments(arguments.set)
 
 
 def notebooks(arguments: argparse.Namespace) -> None:
+    """Execute the notebooks, or only copy them if `--copy` is given."""
     from speakgr.headless import runner
 
     parameters = _parameters(arguments)
@@ -51,17 +56,26 @@ def notebooks(arguments: argparse.Namespace) -> None:
 
 
 def _parameters(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Only those that were given, so that each notebook keeps its other defaults."""
+    """Return the notebook parameters that were given. A notebook keeps its other defaults."""
     names = ("profile", "data", "model", "seed", "out", "methods")
-    parameters = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    given = vars(arguments)
+    parameters = {name: given[name] for name in names if given[name] is not None}
     parameters |= {name: read_parameter(text) for name, text in arguments.parameter}
-    named = named_settings(arguments.data, arguments.model, arguments.seed).items()
-    overrides = dict(pair for pair in _overrides(arguments).items() if pair not in named)
+    # The data, model and seed are parameters of their own, so they need no override.
+    named = named_settings(arguments.data, arguments.model, arguments.seed)
+    overrides = {
+        key: value
+        for key, value in _overrides(arguments).items()
+        if (key, value) not in named.items()
+    }
     overrides |= read_overrides(parameters.get("overrides"))
-    return parameters | ({"overrides": overrides} if overrides else {})
+    if overrides:
+        parameters["overrides"] = overrides
+    return parameters
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Train and evaluate the methods, and print their validation and test tables."""
     config = load_config(arguments.profile, _overrides(arguments))
     out = arguments.out or default_folder(config)
     if arguments.dry_run:
@@ -88,6 +102,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def bench(arguments: argparse.Namespace) -> None:
+    """Measure our speed and memory, and print the results."""
     config = load_config(arguments.profile, _overrides(arguments))
     from speakgr_bench import scale, suite
 
@@ -104,6 +119,7 @@ def bench(arguments: argparse.Namespace) -> None:
 
 
 def inspect(arguments: argparse.Namespace) -> None:
+    """Print a dataset's counts and its first documents or items, as JSON."""
     config = load_config(overrides=_overrides(arguments))
     settings = config.data
     counts: dict[str, Any]
@@ -114,29 +130,31 @@ def inspect(arguments: argparse.Namespace) -> None:
         counts = {
             "users": len(found.histories),
             "items": len(found.catalogue.documents),
-            "events": sum(map(len, found.histories.values())),
+            "events": sum(len(history) for history in found.histories.values()),
             "index": found.index,
             "first_items": _first(found.catalogue),
         }
     else:
         corpus = load_corpus(settings.source, settings)
-        if corpus.given_splits.keys() - {"train"}:
-            split_queries(corpus, settings.split_seed)  # which warns of test queries in training
+        if any(part != "train" for part in corpus.given_splits):
+            split_queries(corpus, settings.split_seed)  # to warn of test queries in training
         counts = {
             "documents": len(corpus.documents),
             "passages": len(cut_passages(corpus, settings.passage_words, settings.passage_overlap)),
             "queries": len(corpus.queries),
-            "judgments": sum(map(len, corpus.judgments.values())),
+            "judgments": sum(len(judged) for judged in corpus.judgments.values()),
             "first_documents": _first(corpus),
         }
     print_json(counts)
 
 
 def _first(corpus: Corpus) -> list[dict[str, str]]:
+    """Return the id and text of the first three documents."""
     return [{"id": id_, "text": text} for id_, text in islice(corpus.documents.items(), 3)]
 
 
 def answers(arguments: argparse.Namespace) -> None:
+    """Score each method's answers to the test questions, and print the table."""
     from speakgr.exam import measure_answers
 
     rows = measure_answers(arguments.run, arguments.methods, arguments.device)
@@ -144,6 +162,7 @@ def answers(arguments: argparse.Namespace) -> None:
 
 
 def benchmarks(arguments: argparse.Namespace) -> None:
+    """Score each method on the benchmarks, and print the scores and the standings."""
     from speakgr.benchmarking import measure_benchmarks
 
     board = measure_benchmarks(
@@ -158,20 +177,26 @@ def benchmarks(arguments: argparse.Namespace) -> None:
     # The standings weigh retrieval against language, so a method without a score has none.
     rows = RunFolder(arguments.run).rows
     ranked = [name for name, row in rows.items() if row.get("mrr@10") is not None]
-    if measured := [row["method"] for row in board["rows"] if row["method"] in ranked]:
+    measured = [row["method"] for row in board["rows"] if row["method"] in ranked]
+    if measured:
         table = tables.standings_table(standings(arguments.run, measured, board))
         print(f"\n{markdown(tables.marked(table, arguments.run))}")
         print(PEER_RULE)
 
 
 def _print_board(board: dict[str, Any], *folders: Path) -> None:
+    """Print the base model's benchmark scores beside chance, and then every method's."""
     scores = tables.marked(tables.benchmarks_table(board), *folders)
     print(f"{markdown(tables.chance_table(board))}\n\n{markdown(scores)}")
     if not any(benchmark["counts"] for benchmark in board["benchmarks"]):
-        print("The base model is clearly above chance on none. To score the others, add --all.")
+        print(
+            "The base model is clearly above chance on none of the benchmarks. "
+            "To score the other models on them anyway, add --all."
+        )
 
 
 def correct(arguments: argparse.Namespace) -> None:
+    """Train corrections of a frozen model, and print what they fixed and broke."""
     config = load_config(arguments.profile, _overrides(arguments) | {"task": "correction"})
     out = arguments.out or default_folder(config)
     from speakgr.correcting import experiment
@@ -191,6 +216,7 @@ def correct(arguments: argparse.Namespace) -> None:
 
 
 def add(arguments: argparse.Namespace) -> None:
+    """Add documents to a run, in a new folder, and print the scores before and after."""
     overrides = _overrides(arguments)
     parent = arguments.run.resolve()
     out = arguments.out or Path(os.path.relpath(parent.with_name(f"{parent.name}-added")))
@@ -207,6 +233,7 @@ def add(arguments: argparse.Namespace) -> None:
 
 
 def remove(arguments: argparse.Namespace) -> None:
+    """Erase documents from a run, and say what the weights may still hold of them."""
     from speakgr.stored import remove_documents
 
     remove_documents(arguments.run, arguments.ids)
@@ -219,6 +246,7 @@ def remove(arguments: argparse.Namespace) -> None:
 
 
 def export(arguments: argparse.Namespace) -> None:
+    """Write the tables and figures of some runs."""
     from speakgr.report.export import write_export
 
     written = write_export(
@@ -230,6 +258,7 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 def drift(arguments: argparse.Namespace) -> None:
+    """Measure how far a fine-tuned model has drifted from its base model, and print it."""
     from speakgr.foreign import measure_drift
 
     found = measure_drift(arguments.base, arguments.tuned, arguments.text, arguments.device)
@@ -249,4 +278,5 @@ def _warn_if_tiny(config: Config) -> None:
 
 
 def is_first_process() -> bool:
+    """Tell whether this process is the one that prints. Under torchrun, that is rank 0."""
     return os.environ.get("RANK", "0") == "0"  # torchrun sets it

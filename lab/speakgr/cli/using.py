@@ -1,4 +1,4 @@
-"""The commands that put a trained run to use: `search`, `recommend`, `ask` and `chat`."""
+"""Carry out the commands that use a trained run: `search`, `recommend`, `ask` and `chat`."""
 
 import argparse
 import io
@@ -23,12 +23,14 @@ log = logging.getLogger(__name__)
 
 
 def _load(arguments: argparse.Namespace) -> Any:
+    """Load the run and the method that the arguments name."""
     from speakgr.serving import load_run
 
     return load_run(arguments.run, arguments.method, arguments.device)
 
 
 def search(arguments: argparse.Namespace) -> None:
+    """Print the documents found for one query, or a ranking and scores for a file of queries."""
     if (arguments.query is None) == (arguments.queries is None):
         raise UserError("Give a query, or --queries FILE, and not both.")
     if arguments.queries is None:
@@ -55,6 +57,7 @@ def search(arguments: argparse.Namespace) -> None:
 
 
 def recommend(arguments: argparse.Namespace) -> None:
+    """Print the items recommended for one history, or a ranking for a file of histories."""
     if bool(arguments.items) == bool(arguments.histories):
         raise UserError("Give a history's items, or --histories FILE, and not both.")
     if arguments.histories and arguments.user:
@@ -80,6 +83,7 @@ def recommend(arguments: argparse.Namespace) -> None:
 
 
 def _print_ranking(results: list[Any], as_json: bool) -> None:
+    """Print one ranking, as a numbered list or as JSON."""
     if as_json:
         print_json(results)
         return
@@ -88,6 +92,7 @@ def _print_ranking(results: list[Any], as_json: bool) -> None:
 
 
 def _print_rankings(results: dict[str, list[Any]], name: str, as_json: bool, **more: Any) -> None:
+    """Print many rankings, as a TREC run called `name` or as JSON. Only the JSON holds `more`."""
     from speakgr.measure.retrieval import trec_run
 
     if as_json:
@@ -98,6 +103,7 @@ def _print_rankings(results: dict[str, list[Any]], name: str, as_json: bool, **m
 
 
 def ask(arguments: argparse.Namespace) -> None:
+    """Print the answer to a question, and the passage that it was read from."""
     answer = _load(arguments).ask(arguments.question)
     if arguments.json:
         print_json(answer)
@@ -108,17 +114,22 @@ def ask(arguments: argparse.Namespace) -> None:
 
 
 def chat(arguments: argparse.Namespace) -> None:
-    """A turn that is refused does not end the conversation, but the command then fails."""
+    """Reply to each line of input.
+
+    A refused turn does not end the conversation. If the input is not a terminal, the command then
+    fails at its end.
+    """
     from speakgr.serving import load_chat
 
     conversation = load_chat(arguments.run, arguments.method, arguments.device)
+    reply_to = _reply_in_json if arguments.json else _reply_in_words
     refused = []
     for number, line in enumerate(_typed_lines(), start=1):
         if not line.strip():
             conversation.reset()
             continue
         try:
-            (_reply_in_json if arguments.json else _reply_in_words)(conversation, line.strip())
+            reply_to(conversation, line.strip())
         except UserError as error:
             refused.append(f"Line {number}: {error}")
             record = {"text": "", "searched": False, "sources": [], "error": str(error)}
@@ -128,6 +139,7 @@ def chat(arguments: argparse.Namespace) -> None:
 
 
 def _typed_lines() -> Iterator[str]:
+    """Yield the lines of standard input, with a greeting and a prompt on a terminal."""
     if isinstance(sys.stdin, io.TextIOWrapper):  # so that only the line with bad bytes is refused
         sys.stdin.reconfigure(errors="surrogateescape")
     if not sys.stdin.isatty():
@@ -142,23 +154,31 @@ def _typed_lines() -> Iterator[str]:
 
 
 def _reply_in_json(conversation: Any, turn: str) -> None:
+    """Print the reply to one turn as a line of JSON, with its sources' ids."""
     reply = conversation.say(turn)
     sources = [source.id for source in reply.sources]
     print(json.dumps(vars(reply) | {"sources": sources}), flush=True)
 
 
 def _reply_in_words(conversation: Any, turn: str) -> None:
+    """Print the reply to one turn as it is written, and then its sources."""
+
     def show(piece: str) -> None:
-        print("\n".join(map(_printable, piece.split("\n"))), end="", flush=True)
+        lines = [_printable(line) for line in piece.split("\n")]
+        print("\n".join(lines), end="", flush=True)
 
     reply = conversation.say(turn, show)
-    print("", *map(_citation, reply.sources), "", sep="\n", flush=True)
+    print()  # ends the reply's last line
+    for source in reply.sources:
+        print(_citation(source))
+    print(flush=True)
 
 
 def _citation(source: Any) -> str:
+    """Name a source's document, and the place of its passage in it."""
     return f"Source: {_printable(source.id)}, characters {source.start}–{source.end}"
 
 
 def _printable(text: str) -> str:
-    """A terminal would obey control characters."""
+    """Escape the control characters in a text, since a terminal would obey them."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)

@@ -1,4 +1,4 @@
-"""What the notebooks call. Reading a recorded run here imports no model code."""
+"""The notebooks import their helpers from here. Reading a recorded run imports no model code."""
 
 from speakgr.course import figures, views
 from speakgr.course.cells import Setup as cell_setup

@@ -1,4 +1,4 @@
-"""What the cells that write the method out need: a notebook's parameters, and earlier lessons."""
+"""Set up the cells in which a notebook writes the method out, and recall earlier lessons' code."""
 
 import atexit
 import shutil
@@ -24,12 +24,12 @@ if TYPE_CHECKING:
     from speakgr.model import SidModel
     from speakgr.utils.templates import Tokenizer
 
-MEAN_POOLED = "sentence-transformers/all-MiniLM-L6-v2"  # as notebook 01 pools
+MEAN_POOLED = "sentence-transformers/all-MiniLM-L6-v2"  # notebook 01 mean-pools it by hand
 QUERIES = ["Who makes honey?", "What do wasps eat?", "Why are there tides?", "How is glass made?"]
 
 
 class Setup:
-    """The profile's model and device."""
+    """Hold the settings, model name and device that a notebook's parameters choose."""
 
     def __init__(
         self, profile: str = "course", model: str | None = None, overrides: Overrides = None
@@ -44,16 +44,23 @@ class Setup:
 
     @property
     def embedder(self) -> str:
-        """A name for transformers and for sentence-transformers."""
+        """Return an embedder's name that both transformers and sentence-transformers can load.
+
+        It is a tiny random encoder if the model is tiny, or the settings name another embedder.
+        """
         is_real = self.model != "tiny" and self.config.sids.embedder == MEAN_POOLED
         return MEAN_POOLED if is_real else _tiny_encoder()
 
     @property
     def documents(self) -> list[str]:
+        """Return the texts of the sample corpus."""
         return list(load_corpus("sample").documents.values())
 
     def curves(self, **histories: Sequence[Mapping[str, float]]) -> go.Figure:
-        """Each history has a record for every step. Each key of the records gets a panel."""
+        """Plot training histories, which are given by method name and have a record for each step.
+
+        Each key of the records gets a panel.
+        """
         steps = pd.DataFrame(
             {"method": method, "step": step, **record}
             for method, history in histories.items()
@@ -66,7 +73,10 @@ class Setup:
 def four_queries(
     teacher: "SidModel", tokenizer: "Tokenizer"
 ) -> tuple["SidModel", Callable[[], Tensor]]:
-    """A new student, and a function that gives its retrieval loss on notebook 02's four queries."""
+    """Return a new student, and a function that computes its retrieval loss on four queries.
+
+    They are the queries of notebook 02, and the loss is the mean over their SID tokens.
+    """
     from speakgr.model import make_template, new_retriever
 
     template = make_template(tokenizer, "Query: {query}\n")
@@ -78,7 +88,7 @@ def four_queries(
 
 
 def adam(student: "SidModel", lr: float) -> Callable[[Tensor], None]:
-    """A function that takes one of notebook 02's steps against the loss that it is given."""
+    """Return a function that takes one AdamW step on the loss it is given, as in notebook 02."""
     optimiser = torch.optim.AdamW(student.parameters(), lr, weight_decay=0, fused=True)
 
     def update(loss: Tensor) -> None:
@@ -92,7 +102,7 @@ def adam(student: "SidModel", lr: float) -> Callable[[Tensor], None]:
 
 @cache
 def _tiny_encoder() -> str:
-    """The folder of the tiny model without its head, which lasts as long as the process."""
+    """Save the tiny model without its head, and return a folder that lasts until Python exits."""
     from speakgr.model.pretrained import load_pretrained
 
     folder = tempfile.mkdtemp()

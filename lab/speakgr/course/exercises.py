@@ -18,10 +18,13 @@ from speakgr.headless.folder import notebooks_folder
 
 @dataclass(frozen=True)
 class Case:
+    """Hold one test of an exercise: its arguments, the right answer, and hints for wrong ones."""
+
     arguments: tuple[Any, ...]
     answer: float | Tensor
-    hint: str  # for a wrong answer that is none of the slips
-    slips: dict[str, float | Tensor] = field(default_factory=dict)  # hint -> what that slip gives
+    hint: str  # for a wrong answer that none of the slips gives
+    # The value that each likely mistake gives, under the hint for that mistake.
+    slips: dict[str, float | Tensor] = field(default_factory=dict)
 
 
 def check(attempt: Callable[..., Any]) -> None:
@@ -34,6 +37,7 @@ def check(attempt: Callable[..., Any]) -> None:
 
 
 def _verdict(attempt: Callable[..., Any], cases: list[Case]) -> str:
+    """Try `attempt` on each case, and describe the first failure, or say that all pass."""
     for number, case in enumerate(cases, start=1):
         try:
             given = attempt(*deepcopy(case.arguments))
@@ -44,7 +48,8 @@ def _verdict(attempt: Callable[..., Any], cases: list[Case]) -> str:
             return "Not answered yet: the function returns nothing."
         if not isinstance(given, Real | Tensor):
             return f"Not yet: it returns a {type(given).__name__}, and should return a number."
-        if (count := torch.as_tensor(given).numel()) != 1:
+        count = torch.as_tensor(given).numel()
+        if count != 1:
             return f"Not yet: it returns {count} numbers, and should return one."
         equals = partial(math.isclose, given, rel_tol=1e-5, abs_tol=1e-6)
         if not equals(case.answer):

@@ -1,4 +1,4 @@
-"""What the notebooks' figures share. A figure that one notebook alone shows is made in its cell."""
+"""Draw the figures that several notebooks show. One that a single notebook shows is in its cell."""
 
 from collections.abc import Sequence
 
@@ -17,22 +17,30 @@ INTERRUPTED = "Interrupted. Run the cell again: the training of a run goes on wh
 
 
 def use_style() -> None:
-    """Our template and axis labels, figures that fit the screen, and an interrupt in one line."""
+    """Apply our plot template and axis labels, and make figures fit the screen.
+
+    In a notebook, an interrupt then prints one line in place of a traceback.
+    """
     px.defaults.template = plots.TEMPLATE
     px.defaults.labels = plots.LABELS
     px.defaults.height = plots.HEIGHT
-    if (shell := get_ipython()) and shell.display_formatter:
+    shell = get_ipython()
+    if shell and shell.display_formatter:
         shell.display_formatter.ipython_display_formatter.for_type(go.Figure, _show)
         shell.set_custom_exc((KeyboardInterrupt,), lambda *_, **__: print(INTERRUPTED))
 
 
 def _show(figure: go.Figure) -> None:
+    """Display a figure with the script that fits it to the screen."""
     plotly.io.show(figure, config=plots.CONFIG)
     display_html(f"<script>{plots.FIT}</script>", raw=True)
 
 
 def curves(run: Run, *keys: str, beside: Run | None = None) -> go.Figure:
-    """Each key of `run.curves()` by step. The same methods of the run `beside` are dotted."""
+    """Plot these columns of `run.curves()` against the step, with a panel for each.
+
+    The same methods of the run `beside` are drawn with dotted lines.
+    """
     steps = run.curves()
     if beside and beside.folder != run.folder:
         others = beside.curves().assign(dotted=beside.title.lower())
@@ -44,7 +52,10 @@ def curves(run: Run, *keys: str, beside: Run | None = None) -> go.Figure:
 
 
 def bars(run: Run, keys: Sequence[str], across: str, up: str) -> go.Figure:
-    """Each method's test figures under these keys, with intervals. The last two name the axes."""
+    """Draw a bar with its interval for each method and each test metric in `keys`.
+
+    `across` and `up` are the titles of the x axis and the y axis.
+    """
     table = run.table()
     parts = [
         table[["method"]].assign(

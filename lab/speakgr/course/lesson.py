@@ -1,4 +1,4 @@
-"""From a notebook's parameters to a finished run, and the figures that stand beside it."""
+"""Turn a notebook's parameters into a finished run, and open the results to compare it with."""
 
 import logging
 from collections.abc import Sequence
@@ -36,7 +36,11 @@ def open_lesson(
     recorded: str = "course",
     task: str = "retrieval",
 ) -> Run:
-    """Do whatever the run folder lacks for `methods`. The `reference` profile reads `recorded`."""
+    """Train whichever of `methods` the run folder still lacks, and return the run.
+
+    The `reference` profile trains nothing, and opens the recorded run named `recorded`.
+    `needs_training=False` allows `methods` to be empty. Data for another `task` is refused.
+    """
     data = str(data) if isinstance(data, Path) else data
     requests = split_methods(methods)
     if needs_training and not requests:
@@ -56,8 +60,9 @@ def open_lesson(
 
     if requests and config.data.source not in SAMPLES and not read_task(config)[0].splits.test:
         raise UserError(
-            f"data: the notebooks compare retrieval scores, and {config.data.source} has no query "
-            "and no sentence to spare for one. Set data.queries, or train with `speakgr run`."
+            f"data: the notebooks compare retrieval scores, and {config.data.source} has no test "
+            "queries and no sentences that could be held out in their place. "
+            "Set data.queries, or train with `speakgr run`."
         )
     hide_progress_bars()
     if config.model.name == "tiny":
@@ -69,20 +74,24 @@ def open_lesson(
         )
     folder = lesson_folder(config, out)
     names = row_names(requests, config, folder)
-    plain = [name for name in names if kind_of(name) == "sft"]
-    # Snapshots are slow, and the close ones are for watching SFT forget.
-    if plain != names and not all((folder / name / MEASURES_FILE).exists() for name in plain):
-        run(_with_snapshots(config, slice(None)), folder, plain)
-    run(
-        _with_snapshots(config, slice(None) if plain == names else slice(2, None, 3)),
-        folder,
-        requests,
-    )
+    sft_names = [name for name in names if kind_of(name) == "sft"]
+    # Snapshots are slow. SFT takes them all, so that the reader can watch it forget, and the
+    # other methods take every third.
+    all_snapshots = _with_snapshots(config, slice(None))
+    if sft_names == names:
+        run(all_snapshots, folder, requests)
+    else:
+        if not all((folder / name / MEASURES_FILE).exists() for name in sft_names):
+            run(all_snapshots, folder, sft_names)
+        run(_with_snapshots(config, slice(2, None, 3)), folder, requests)
     return Run(folder, "Your run", names, live=True)
 
 
 def _with_snapshots(config: Config, kept: slice) -> Config:
-    """With the last step's too, where it is known, or its model would be loaded again for that."""
+    """Return the settings with only the `kept` slice of their snapshot steps.
+
+    The last step is added where it is known, or its model would be loaded again for a snapshot.
+    """
     steps = config.evaluation.snapshots
     last = [sum(config.train.steps)] if steps and config.train.steps else []
     return with_overrides(config, {"evaluation.snapshots": sorted({*steps[kept], *last})})
@@ -97,7 +106,10 @@ def open_shop(
     methods: Methods = "",
     overrides: Overrides = None,
 ) -> Run:
-    """`open_lesson` for recommendation. With no `data` it is the sample shop, beside `out`."""
+    """Train or open a recommendation run, as `open_lesson` does for retrieval.
+
+    With no `data` it uses the sample shop, in a folder beside `out`.
+    """
     if profile == REFERENCE:
         return open_lesson(profile, data, model, seed, out, methods, overrides, recorded="shop")
     settings = {"task": "recommendation", "evaluation.snapshots": []} | read_overrides(overrides)
@@ -117,10 +129,14 @@ def open_exam(
     methods: Methods = "crn",
     overrides: Overrides = None,
 ) -> Run:
-    """`open_lesson` for correction. With no `data` it is the sample's exam, beside `out`."""
+    """Train or open a correction run, as `open_lesson` does for retrieval.
+
+    With no `data` it uses the sample's exam, in a folder beside `out`.
+    """
     # One command gives its settings to every notebook, and `train` is for the others.
-    own = {k: v for k, v in read_overrides(overrides).items() if not k.startswith("train.")}
-    config = lesson_config(profile, data, model, seed, own)
+    given = read_overrides(overrides)
+    settings = {key: value for key, value in given.items() if not key.startswith("train.")}
+    config = lesson_config(profile, data, model, seed, settings)
     if profile == REFERENCE:
         return reference_run("exam", methods)
 
@@ -134,7 +150,7 @@ def open_exam(
 
 
 def lesson_folder(config: Config, out: str | Path | None, beside: str = "") -> Path:
-    """Where a notebook's run lies. The path is relative if `out` is, since messages show it.
+    """Return a notebook's run folder. The path is relative if `out` is, since messages show it.
 
     A folder holds one task, so another task's sample gets a neighbour, named by `beside`.
     """
@@ -148,32 +164,35 @@ def lesson_folder(config: Config, out: str | Path | None, beside: str = "") -> P
             places.append(".." / default.parent / given)
     if beside:
         places = [place.parent / f"{place.name}-{beside}" for place in places]
-    return next((place for place in places if (place / MANIFEST_FILE).exists()), places[-1])
+    for place in places:
+        if (place / MANIFEST_FILE).exists():
+            return place
+    return places[-1]  # where a new run goes
 
 
 def reference_run(name: str = "course", methods: Methods | None = None) -> Run:
-    """One of the runs in `data/reference`, with all its methods or with those named."""
+    """Open one of the runs in `data/reference`, with all its methods or with those named."""
     root = bundled("reference")
     names = sorted(path.parent.relative_to(root).as_posix() for path in root.rglob(MANIFEST_FILE))
     if name not in names:
         raise UserError(f"There is no reference run {name!r}. Choose from {', '.join(names)}.")
     folder = root / name
-    held = RunFolder(folder).finished
-    wanted = held if methods is None else split_methods(methods)
-    if missing := [method for method in wanted if method not in held]:
+    finished = RunFolder(folder).finished
+    wanted = finished if methods is None else split_methods(methods)
+    if missing := [method for method in wanted if method not in finished]:
         first = missing[0] if isinstance(missing[0], str) else "method of your own"
         raise UserError(
             f"methods: the reference run {name} has no {first}. Choose from "
-            f"{', '.join(held)}, or train it under another profile."
+            f"{', '.join(finished)}, or train it under another profile."
         )
     return Run(folder, "Our reference run" if name == "course" else f"Our run “{name}”", wanted)
 
 
 def notes() -> Path:
-    """A folder of text files that stands in for a reader's own."""
+    """Return a folder of text files that stands in for a reader's own."""
     return bundled("sample") / "notes"
 
 
 def paper() -> dict[str, Any]:
-    """What the paper reports. We have reproduced none of it."""
+    """Return the results that the paper reports. We have reproduced none of them."""
     return read_json(bundled("reference") / "paper.json")

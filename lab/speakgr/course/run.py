@@ -1,4 +1,4 @@
-"""A run folder as the notebooks see it: the reader's own, or one of our recorded ones."""
+"""Show a run folder to the notebooks, whether it is the reader's own or a recorded one of ours."""
 
 import math
 from functools import cached_property, partial
@@ -36,33 +36,41 @@ ITEMS = 100  # of each benchmark
 
 
 def benchmark_files(config: Config) -> list[str]:
-    """The sample goes with the sample's own benchmarks, and other data with the default ones."""
+    """Choose a run's benchmarks: the sample's for the sample corpus or the tiny model.
+
+    Other runs get an empty list, which stands for the default benchmarks.
+    """
     return ["sample"] if config.data.source == "sample" or config.model.name == "tiny" else []
 
 
 def hide_progress_bars() -> None:
-    """Those that transformers shows each time it loads or saves a model."""
+    """Turn off the progress bars that transformers shows when it loads or saves a model."""
     from transformers.utils.logging import disable_progress_bar
 
     disable_progress_bar()
 
 
 def _stacked(tables: dict[Any, Any], *names: str) -> pd.DataFrame:
-    """The tables one under another. `names` are for their keys, and then for a row's number."""
-    return pd.concat(
-        map(pd.DataFrame, tables.values()), keys=list(tables), names=names
-    ).reset_index()
+    """Stack tables into one data frame.
+
+    `names` name the new columns: those that hold each table's key, and then a row's number.
+    """
+    frames = [pd.DataFrame(table) for table in tables.values()]
+    return pd.concat(frames, keys=list(tables), names=names).reset_index()
 
 
 class Run(RunFolder):
-    """Shows `methods` alone. `title` says whose figures these are, wherever they are shown."""
+    """Present a run folder with only some of its methods.
+
+    `title` says whose results these are, wherever they are shown.
+    """
 
     def __init__(self, folder: Path, title: str, methods: list[str], live: bool = False) -> None:
         super().__init__(folder)
         self.title = title
         self.methods = methods
-        self.live = live  # has weights, and so can answer what was not recorded
-        self._recorders: dict[frozenset[str], Recorder] = {}  # by the documents that they lack
+        self.live = live  # whether it has weights, and so can compute what was not recorded
+        self._recorders: dict[frozenset[str], Recorder] = {}  # by the ids of removed documents
 
     def __repr__(self) -> str:
         model = model_name(self.config.model.name)
@@ -70,29 +78,33 @@ class Run(RunFolder):
         if self.task == "correction":
             return f"{self.title}: {model}, {data}"
         things = "items" if self.config.recommends else "documents"
-        recipe = f"{self.title}: {model}, {len(self.sids)} {things} ({data})"
-        if rates := [main_rate(self.settings(method)) for method in self.methods]:
-            recipe += f", learning rate {min(rates):g}"
-            recipe += f" to {max(rates):g}" if max(rates) > min(rates) else ""
-        return recipe
+        description = f"{self.title}: {model}, {len(self.sids)} {things} ({data})"
+        learning_rates = [main_rate(self.settings(method)) for method in self.methods]
+        if learning_rates:
+            description += f", learning rate {min(learning_rates):g}"
+            if max(learning_rates) > min(learning_rates):
+                description += f" to {max(learning_rates):g}"
+        return description
 
     @property
     def colours(self) -> dict[str, str]:
+        """Return the colour of the base model and of each method, for figures."""
         return method_colours(["base", *self.methods])
 
     @property
     def rows(self) -> dict[str, Row]:
+        """Return the results of the baselines and these methods, by name."""
         rows = super().rows
         names = [*BASELINES.get(self.task, ["base"]), *self.methods]
         return {name: rows[name] for name in names if name in rows}
 
     def table(self) -> pd.DataFrame:
-        """The test table of `open_run`, for the baselines and these methods."""
+        """Return the test table of `open_run`, for the baselines and these methods."""
         table = runs.open_run(self.folder).table().set_index("method")
         return table.loc[list(self.rows)].reset_index()
 
     def curves(self) -> pd.DataFrame:
-        """A row for each method and step, with the figures of that step's snapshot."""
+        """Return a row for each method and step, with the metrics of that step's snapshot."""
         has_snapshots = self.config.evaluation.snapshots and self.task != "correction"
         records = []
         for method in self.methods:
@@ -104,24 +116,33 @@ class Run(RunFolder):
         )
 
     def mechanism(self) -> pd.DataFrame:
-        """A row for each method: its excess loss on test text, split in two, and what it shares."""
+        """Return a row for each method with the metrics of `MECHANISM`, measured if need be.
+
+        They include the two parts of its excess loss on test text, and the probability mass that
+        it shares with the base model.
+        """
         for method in self.methods:
             self.recorded("mechanism", method)
         table = self.table().reindex(columns=["method", *MECHANISM])
         return table[table["method"].isin(self.methods)]
 
     def layers(self) -> pd.DataFrame:
-        """A row for each method, choice of `positions` and `layer`: `drift` (1 − cosine), `cka`,
-        and the `longest` state's norm in the teacher and in the student."""
-        columns = {
-            (method, positions): own
-            for method in self.methods
-            for positions, own in self.recorded("mechanism", method)["layers"].items()
-        }
+        """Return a row for each method, choice of `positions` and `layer`.
+
+        The columns are `drift` (1 − cosine), `cka`, and the norm of the longest hidden state in
+        the teacher and in the student.
+        """
+        columns = {}
+        for method in self.methods:
+            for positions, by_layer in self.recorded("mechanism", method)["layers"].items():
+                columns[method, positions] = by_layer
         return _stacked(columns, "method", "positions", "layer")
 
     def positions(self, layer: int) -> pd.DataFrame:
-        """A row for each method and each first `position` of a block: `drift`, `teacher_norm`."""
+        """Return a layer's `drift` and `teacher_norm` at the first positions of a block of text.
+
+        There is a row for each method and `position`.
+        """
         columns = {}
         for method in self.methods:
             by_layer = self.recorded("mechanism", method)["by_position"]
@@ -129,15 +150,20 @@ class Run(RunFolder):
         return _stacked(columns, "method", "position")
 
     def spectrum(self) -> pd.DataFrame:
-        """A row for each method and band of directions: its `energy`, `change` and `effect`."""
-        return _stacked({m: self.recorded("spectrum", m) for m in self.methods}, "method", "band")
+        """Return the `energy`, `change` and `effect` of each method in each band of directions."""
+        spectra = {method: self.recorded("spectrum", method) for method in self.methods}
+        return _stacked(spectra, "method", "band")
 
     @cached_property
     def answers(self) -> list[Row]:
-        """The rows of `speakgr answers`, scored now if need be; none if there are no answers."""
+        """Return the rows of `speakgr answers`, which are scored now if need be.
+
+        The list is empty if no test query has a known answer.
+        """
         if not self.live:
             return self._own(self.read(ANSWERS_FILE)["rows"])
-        if not self.corpus.answers.keys() & set(self.read(SPLITS_FILE)["test"]):
+        test_queries = self.read(SPLITS_FILE)["test"]
+        if self.corpus.answers.keys().isdisjoint(test_queries):
             return []
         from speakgr.exam import measure_answers
 
@@ -145,7 +171,7 @@ class Run(RunFolder):
 
     @cached_property
     def benchmarks(self) -> dict[str, Any]:
-        """What `speakgr benchmarks` writes, scored now if need be."""
+        """Return what `speakgr benchmarks` writes, which is scored now if need be."""
         if not self.live:
             board = self.read(BENCHMARKS_FILE)
         else:
@@ -156,56 +182,75 @@ class Run(RunFolder):
         return board | {"rows": self._own(board["rows"])}
 
     def _own(self, rows: list[Row]) -> list[Row]:
+        """Keep the rows of the base model and of these methods."""
         return [row for row in rows if row["method"] in ["base", *self.methods]]
 
     @property
     def removed(self) -> frozenset[str]:
-        """The ids of the removed documents. All that follows is read afresh, and lacks them."""
+        """Return the ids of the documents that have been removed from the run.
+
+        The SIDs, corpus and queries are read afresh each time, and so never include them.
+        """
         return frozenset(read_removed(self.folder))
 
     @property
     def sids(self) -> dict[str, list[str]]:
+        """Return each passage's SID tokens, by the passage's id."""
         return self.read(SIDS_FILE)
 
     @property
     def corpus(self) -> Corpus:
-        """Each passage is a document. An exported run holds no text, so it reads its source."""
+        """Return the run's corpus, with each passage as a document.
+
+        An exported run holds no text, so its corpus is read from the source.
+        """
         if self.has(DOCUMENTS):
             return read_stored(self.folder).by_passage
         return load_corpus(self.config.data.source)
 
     @property
     def shown_queries(self) -> dict[str, str]:
-        """The ids, by text, of a few test queries from all over the corpus."""
+        """Return the ids of a few evenly spaced test queries, by their texts."""
         texts = self.corpus.queries
         test = self.read(SPLITS_FILE)["test"]
-        return {texts[id_]: id_ for id_ in test[:: math.ceil(len(test) / SHOWN_QUERIES) or 1]}
+        stride = max(math.ceil(len(test) / SHOWN_QUERIES), 1)
+        return {texts[id_]: id_ for id_ in test[::stride]}
 
     @property
     def queries(self) -> list[str]:
+        """Return the texts of the shown queries."""
         return list(self.shown_queries)
 
     @property
     def prompts(self) -> list[str]:
+        """Return the prompts for which each model has a stored sample."""
         return [sample["prompt"] for sample in self.read(f"base/{SAMPLES_FILE}")]
 
     def snapshots(self, method: str) -> dict[int, dict[str, Any]]:
-        """By step. The last step always has one, even if none was taken in training."""
-        taken = {r["step"]: r["snapshot"] for r in self.history(method) if "snapshot" in r}
+        """Return a method's snapshots by step.
+
+        The last step always has one, even if none was taken in training.
+        """
+        history = self.history(method)
+        taken = {record["step"]: record["snapshot"] for record in history if "snapshot" in record}
         last = self.rows[method]["steps"]
-        return taken if last in taken else taken | {last: self.recorded("snapshot", method)}
+        if last not in taken:
+            taken[last] = self.recorded("snapshot", method)
+        return taken
 
     def recorded(self, what: str, method: str) -> Any:
-        """What `Recorder`'s method of that name finds, computed once and then loaded."""
+        """Return the result of the `Recorder` method called `what`, computed once and stored."""
         if method not in ["base", *self.methods]:
             raise UserError(f"This run has no method {method!r}. Choose from {self.methods}.")
         name = f"{RECORDED_FOLDER}/{what}.json"
-        if (found := self.stored(method, name)) is not None:
+        found = self.stored(method, name)
+        if found is not None:
             return found
         return self.cached(method, name, partial(getattr(self.recorder, what), method))
 
     @property
     def recorder(self) -> "Recorder":
+        """Return the recorder that measures this run's models, or refuse if it has none."""
         if not self.live:
             raise UserError(
                 f"{self.title} has no model, so it answers only what was recorded. "

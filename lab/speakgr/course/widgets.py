@@ -1,4 +1,4 @@
-"""Controls around a plain function."""
+"""Put interactive controls around a plain function."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ LOOK = {"style": {"description_width": "7em"}, "layout": {"width": "min(100%, 50
 
 
 def explore(view: Callable[..., Any], *given: Any, **controls: Any) -> ipywidgets.VBox:
-    """Show `view(*given, **values)`, and again whenever a control moves.
+    """Show `view(*given, **values)`, and show it again whenever a control changes.
 
     A control is a widget, or a list: of numbers for a slider, or of strings for a menu.
     A view may return a tuple of things to show.
@@ -28,8 +28,9 @@ def explore(view: Callable[..., Any], *given: Any, **controls: Any) -> ipywidget
     output = ipywidgets.Output()
 
     def current(**changed: Any) -> Any:
+        """Call the view with the controls' values, except for those in `changed`."""
         values = {name: widget.value for name, widget in widgets.items()}
-        return view(*given, **values | changed)
+        return view(*given, **(values | changed))
 
     def redraw(change: Any) -> None:
         if str(change.new).strip():  # a box that has just been cleared asks nothing yet
@@ -37,8 +38,8 @@ def explore(view: Callable[..., Any], *given: Any, **controls: Any) -> ipywidget
                 output.clear_output(wait=True)
                 _display(current())
 
-    # Not `with output`, which would swallow an exception, and now and then hangs papermill.
-    # Nor `append_display_data`, which lets a plotly figure out of the widget.
+    # The first view is captured by hand. `with output` would swallow an exception, and sometimes
+    # hangs papermill. `append_display_data` would draw a plotly figure outside the widget.
     first = current()
     with capture_output(stdout=False, stderr=False) as captured:
         _display(first)
@@ -46,18 +47,21 @@ def explore(view: Callable[..., Any], *given: Any, **controls: Any) -> ipywidget
         {"output_type": "display_data", "data": shown.data, "metadata": shown.metadata}
         for shown in captured.outputs
     )
-    if os.environ.get(FOR_PAGES) and isinstance(first, go.Figure):
-        for name, widget in list(widgets.items())[:1]:
-            if isinstance(widget, ipywidgets.SelectionSlider):
-                figures = {label: current(**{name: label}) for label in widget.options}
-                display(_with_slider(first, widget, figures))
+    # A static page has no kernel, so it gets a figure for every value of the first control.
+    if os.environ.get(FOR_PAGES) and isinstance(first, go.Figure) and widgets:
+        name, widget = next(iter(widgets.items()))
+        if isinstance(widget, ipywidgets.SelectionSlider):
+            figures = {label: current(**{name: label}) for label in widget.options}
+            display(_with_slider(first, widget, figures))
     for widget in widgets.values():
         widget.observe(redraw, names="value")
     return ipywidgets.VBox([*widgets.values(), output])
 
 
 def _display(shown: Any) -> None:
-    for part in shown if isinstance(shown, tuple) else [shown]:
+    """Display what a view returned, which is one thing or a tuple of them."""
+    parts = shown if isinstance(shown, tuple) else (shown,)
+    for part in parts:
         if isinstance(part, go.Figure) and plotly.io.renderers.default == "colab":
             display_html(_framed(part), raw=True)
         else:
@@ -65,19 +69,23 @@ def _display(shown: Any) -> None:
 
 
 def _framed(figure: go.Figure) -> str:
-    """In an Output widget, Colab draws a figure before plotly.js has loaded, and so draws nothing.
+    """Return the HTML of a figure inside an iframe, for Colab.
 
-    A frame runs its scripts in order. See googlecolab/colabtools, issue 5889.
+    In an Output widget, Colab draws a figure before plotly.js has loaded, and so draws nothing.
+    An iframe runs its scripts in order. See googlecolab/colabtools, issue 5889.
     """
-    grow = "frameElement.height = document.body.scrollHeight + 20"
-    grow = f"new ResizeObserver(() => {grow}).observe(document.body);"
+    resize = "frameElement.height = document.body.scrollHeight + 20"
+    grow = f"new ResizeObserver(() => {resize}).observe(document.body);"
     body = figure.to_html(CONFIG, include_plotlyjs="cdn", full_html=False, post_script=[FIT, grow])
     page = escape(f"<!doctype html><body style='margin: 0'>{body}")
     return f'<iframe srcdoc="{page}" width="100%" height="480" style="border: 0"></iframe>'
 
 
 def _with_slider(figure: go.Figure, widget: Any, figures: dict[Any, go.Figure]) -> go.Figure:
-    """`figures` as plotly's frames, whose slider needs no kernel."""
+    """Return a copy of `figure` with plotly's own slider, which needs no kernel.
+
+    `figures` holds the figure for each value of the slider `widget`.
+    """
     jump = {"mode": "immediate", "frame": {"duration": 0}, "transition": {"duration": 0}}
     frames = []
     steps = []
@@ -93,12 +101,13 @@ def _with_slider(figure: go.Figure, widget: Any, figures: dict[Any, go.Figure]) 
 
 
 def slider(values: Sequence[float], start: float | None = None) -> ipywidgets.SelectionSlider:
+    """Return a slider over `values`, which begins at `start` or else at the first of them."""
     value = values[0] if start is None else start
     return ipywidgets.SelectionSlider(options=values, value=value, continuous_update=False, **LOOK)
 
 
 def text_box(suggestions: Sequence[str], *, free: bool) -> ipywidgets.ValueWidget:
-    """A box that takes any text on Enter if `free`; or else a menu of the suggestions."""
+    """Return a menu of the suggestions, or if `free`, a box that also takes any typed text."""
     settings = {"options": list(suggestions), "value": suggestions[0], **LOOK}
     if free:
         return ipywidgets.Combobox(continuous_update=False, **settings)
@@ -106,7 +115,7 @@ def text_box(suggestions: Sequence[str], *, free: bool) -> ipywidgets.ValueWidge
 
 
 def chat_box(conversation: Any) -> ipywidgets.VBox:
-    """For what `load_chat` gives. A reply appears as it is written."""
+    """Return a chat box for a conversation from `load_chat`. A reply appears as it is written."""
     page = ipywidgets.HTML()
     hint = "Say something, and press Enter"
     typed = ipywidgets.Text(placeholder=hint, continuous_update=False, **LOOK)
@@ -119,7 +128,8 @@ def chat_box(conversation: Any) -> ipywidgets.VBox:
         page.value = f"<div {plain}>{''.join(transcript)}</div>"
 
     def reply(change: Any) -> None:
-        if not (turn := change.new.strip()):
+        turn = change.new.strip()
+        if not turn:
             return
         typed.value = ""
         write(f"You: {turn}\nModel: ")
@@ -141,6 +151,7 @@ def chat_box(conversation: Any) -> ipywidgets.VBox:
 
 
 def _control(name: str, control: Any) -> ipywidgets.ValueWidget:
+    """Return a labelled widget. A list of strings becomes a menu, and one of numbers a slider."""
     if not isinstance(control, ipywidgets.Widget):
         values = list(control)
         control = text_box(values, free=False) if isinstance(values[0], str) else slider(values)

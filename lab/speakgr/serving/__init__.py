@@ -1,4 +1,4 @@
-"""Use a trained run."""
+"""Search, ask and chat with a trained run, or load its retriever."""
 
 from speakgr.serving.chatting import Conversation, Reply, load_chat
 from speakgr.serving.loading import TrainedRetriever, load_retriever

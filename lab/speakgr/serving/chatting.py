@@ -1,4 +1,4 @@
-"""One model in one conversation: it decides to search, reads what it finds, and cites it."""
+"""Chat with one model, which decides when to search, reads what it finds, and cites it."""
 
 import math
 import shlex
@@ -19,21 +19,25 @@ from speakgr.utils.spans import PARAGRAPH_WORDS, opening
 
 NOT_FOUND = "I could not find that in the documents."
 REPLY_TOKENS = 512
-RECALLED_WORDS = 30  # of each turn of the exchange that a search sees
-SURE = math.log(0.5)
+RECALLED_WORDS = 30  # a search sees this many words of each turn of an earlier exchange
+SURE = math.log(0.5)  # the log-probability above which the last passage is cited again
 
 
 @dataclass(frozen=True)
 class Reply:
+    """Hold the model's reply to one turn, and whether it searched for it."""
+
     text: str
     searched: bool
     sources: list[Found]  # the passage that it answered from, if any
 
 
 class Conversation(LoadedRun):
-    """`turns` holds what the user and the model have said, in turn.
+    """Hold a conversation with a run's chat model.
 
-    `method` is by default the run's first that has the switch.
+    `turns` holds what the user and the model have said, in turn. A passage whose reranker score
+    is below `threshold` counts as not found. `method` is by default the run's first that has a
+    search token.
     """
 
     def __init__(self, run: str | Path, method: str | None = None, device: str = "auto") -> None:
@@ -43,13 +47,14 @@ class Conversation(LoadedRun):
         with intact(path, "Give `speakgr run` again, to finish measuring the model."):
             saved = read_json(path)
             self.threshold = float(saved["not_found_below"])
-            self._depth = int(saved["reread"])
+            self._rerank_depth = int(saved["reread"])
         self.reset()
 
     def reset(self) -> None:
+        """Forget all earlier turns."""
         self.turns: list[str] = []
-        self._topic: Sequence[str] = ()  # the exchange that a follow-up would follow
-        self._cited: Found | None = None  # in that exchange
+        self._topic: Sequence[str] = ()  # the last exchange that began a new search
+        self._cited: Found | None = None  # the passage that was cited in it
 
     def say(
         self,
@@ -57,7 +62,7 @@ class Conversation(LoadedRun):
         on_text: Callable[[str], object] = lambda piece: None,
         max_tokens: int = REPLY_TOKENS,
     ) -> Reply:
-        """The model's reply to one more turn. `on_text` gets each piece of it as it is written."""
+        """Return the model's reply to a turn. `on_text` gets each piece of it as it is written."""
         check_text(text, "The turn")
         if max_tokens < 1:
             raise UserError(f"max_tokens is {max_tokens}. Give 1 or more.")
@@ -66,9 +71,13 @@ class Conversation(LoadedRun):
         room = model.context_tokens - max(max_tokens, model.vocabulary.levels + 1)
         query = self._fitted(text, self._topic, room)
         [searched] = would_search(model, [self._template.prompt(query)])
-        source, follows = self._look_up(query) if searched else (None, False)
-        pieces = iter([NOT_FOUND])
-        if source or not searched:
+        source: Found | None = None
+        is_follow_up = False
+        if searched:
+            source, is_follow_up = self._look_up(query)
+        if searched and not source:
+            pieces = iter([NOT_FOUND])
+        else:
             turn = self._with_passage(text, source.passage, room) if source else text
             prompt = self._template.prompt(self._fitted(turn, self.turns, room))
             pieces = stream(model, self._template.tokenizer, prompt, max_tokens)
@@ -77,16 +86,16 @@ class Conversation(LoadedRun):
             on_text(piece)
             said += piece
         self.turns += [text, said]
-        if searched and not follows:
+        if searched and not is_follow_up:
             self._topic = [opening(text, RECALLED_WORDS), opening(said, RECALLED_WORDS)]
             self._cited = source
         return Reply(said, searched, [source] if source else [])
 
     def _look_up(self, query: Turn) -> tuple[Found | None, bool]:
-        """The passage to answer from, if any, and whether the turn follows up on the last.
+        """Return the passage to answer from, if any, and whether the turn is a follow-up.
 
-        A follow-up says too little for rereading to judge. It is known by the model's being sure
-        of the passage that it has just cited.
+        A follow-up says too little for the reranker to judge. A turn counts as one if the model
+        gives over half of its probability to the passage that it has just cited.
         """
         self._follow_removals()
         [matches] = self._search.passages(self._retriever, [query], depth=1)
@@ -96,23 +105,30 @@ class Conversation(LoadedRun):
         last = self._cited
         if last and (first.id, first.start) == (last.id, last.start) and first.score > SURE:
             return first, True
-        [gains] = self._search.reread(self._retriever, [query], [matches], self._depth)
-        best = next(iter(gains))
-        return (self._found(best) if gains[best] >= self.threshold else None), False
+        [scores] = self._search.reread(self._retriever, [query], [matches], self._rerank_depth)
+        best = next(iter(scores))
+        if scores[best] >= self.threshold:
+            return self._found(best), False
+        return None, False
 
     def _fitted(self, text: str, earlier: Sequence[str], room: int) -> Turn:
-        """The turn, with as many of the latest exchanges as the context holds."""
+        """Return the turn with as many of the latest exchanges as fit in `room` tokens.
+
+        A turn that does not fit even alone is refused.
+        """
         encode_within(room, self._template.prompt, text, "The turn")
 
         def fits_from(start: int) -> bool:
             return len(self._template.prompt(Turn(text, earlier[start:]))) <= room
 
-        starts = range(0, len(earlier) + 1, 2)
-        start = 0 if fits_from(0) else starts[bisect_left(starts, True, key=fits_from)]
+        start = 0
+        if not fits_from(start):
+            starts = range(0, len(earlier) + 1, 2)  # an exchange is two turns
+            start = starts[bisect_left(starts, True, key=fits_from)]  # the first that fits
         return Turn(text, earlier[start:])
 
     def _with_passage(self, text: str, passage: str, room: int) -> str:
-        """The turn, after as much of the passage as the context holds."""
+        """Put the passage before the turn, halving it until both fit in `room` tokens."""
         words = PARAGRAPH_WORDS
         while True:
             turn = reading_turn(text, opening(passage, words))
@@ -122,15 +138,17 @@ class Conversation(LoadedRun):
 
 
 def _choose_method(run: RunFolder, method: str | None) -> str:
+    """Return a method that has a search token, or refuse and say how to train one."""
     run.require_task("retrieval")
-    for name in [run.choose_method(method)] if method else run.preferred:
+    candidates = [run.choose_method(method)] if method else run.preferred
+    for name in candidates:
         if "search_id" in run.read(f"{name}/{MODEL_FOLDER}/{DESCRIPTION_FILE}"):
             return name
     config = run.config
     options = ["--data", config.data.source, "--methods", "chat", "--profile", config.profile]
     command = shlex.join(["speakgr", "run", *options, "--out", str(run.folder)])
     remedy = f"`{command}`, and any other settings that made the run"
-    if run.has(ADDED_FILE):  # whose source is only the documents that were added
+    if run.has(ADDED_FILE):  # its data.source holds only the documents that were added
         remedy = "`speakgr run --methods chat`, on all the documents and into a new folder"
     where = f"{method} of {run.folder}" if method else run.folder
     raise UserError(f"{where} has no model that decides when to search. Train one with {remedy}.")

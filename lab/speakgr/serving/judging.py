@@ -1,4 +1,4 @@
-"""`speakgr search --queries`: rank for a file of queries, and score those that are judged."""
+"""Rank documents for a file of queries, and score the judged ones: `speakgr search --queries`."""
 
 import logging
 
@@ -24,8 +24,8 @@ def search_file(
 ) -> tuple[dict[str, list[Found]], JsonObject | None]:
     """Return what was found for each query id, and the mean scores if any query can be scored.
 
-    `settings` name the files. As in a run's own rows, a query that is a document does not find
-    it, and one that the run trained on is not scored, whatever the method.
+    `settings` name the files. As in a run's own results, a query that is itself a document does
+    not find that document, and a query that the run trained on is not scored, whatever the method.
     """
     check_k(k)
     stored = read_stored(run.folder)
@@ -39,16 +39,18 @@ def search_file(
     results = {id_: found[id_][:k] for id_ in ids}
 
     trained = _trained_on(opened, stored)
-    judged = list(filter(corpus.relevant, ids))
+    judged = [id_ for id_ in ids if corpus.relevant(id_)]
     untrained = [id_ for id_ in judged if wording(corpus.queries[id_]) not in trained]
-    if seen := len(judged) - len(untrained):
+    seen = len(judged) - len(untrained)
+    if seen:
         log.info(
             "%d of the %d judged queries trained the run, and are not scored.", seen, len(judged)
         )
     held_out = (id_ for id_ in stored.splits.held_out if has_pseudo_queries([id_]))
     sentences = {wording(stored.corpus.queries[id_]) for id_ in held_out}
     unseen = [id_ for id_ in untrained if wording(corpus.queries[id_]) not in sentences]
-    if quoted := len(untrained) - len(unseen):
+    quoted = len(untrained) - len(unseen)
+    if quoted:
         log.info(
             "%d of the judged queries are held-out text of the documents, which this search "
             "reads whole. They are not scored; the run's own table has their score.",
@@ -62,11 +64,16 @@ def search_file(
 
 
 def _trained_on(run: RunFolder, stored: Collection) -> set[str]:
-    """The wordings of its queries. Training skips a pseudo-query that repeats a held-out one."""
+    """Return the normalised texts of the queries and given pseudo-queries that a run trained on.
+
+    Training skips a pseudo-query that repeats a held-out query, so those are left out.
+    """
     texts = [stored.corpus.queries[id_] for id_ in stored.splits.train]
     texts += [text for text, _ in stored.given_pseudo_queries]
-    if (name := run.config.pseudo_queries.file) and not run.has(GIVEN_PSEUDO_QUERIES):
+    name = run.config.pseudo_queries.file
+    if name and not run.has(GIVEN_PSEUDO_QUERIES):
         path = find_file(name, "pseudo_queries.file")
         for _, record in read_jsonl(path, run.config.data.encoding):
             texts += record["queries"]
-    return set(map(wording, texts)) - set(map(wording, stored.held_out_texts))
+    held_out = {wording(text) for text in stored.held_out_texts}
+    return {wording(text) for text in texts} - held_out

@@ -15,7 +15,7 @@ from speakgr.stored import read_stored
 
 @dataclass(frozen=True)
 class TrainedRetriever(Retriever):
-    """A retriever together with the SID table of its run."""
+    """Hold a retriever together with the SID table of its run."""
 
     sids: Tensor  # (passages, levels), on the CPU
     documents: list[str]  # for each row of `sids`, the id of the document that it belongs to

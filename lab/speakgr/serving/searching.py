@@ -1,4 +1,4 @@
-"""A trained run put to use: it finds documents, and answers from them."""
+"""Find documents with a trained run, and answer questions from them."""
 
 import logging
 from collections.abc import Sequence
@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Found:
-    id: str  # the user's own
+    """Describe a document that a search found, and its best passage."""
+
+    id: str  # the document's id in the user's data
     score: float  # the log-probability of its best passage's SID, or else a baseline's own score
     snippet: str  # the beginning of that passage, on one line
     passage: str
@@ -38,30 +40,35 @@ class Found:
 
 @dataclass(frozen=True)
 class Answer:
+    """Hold the answer to a question, and the document that it was read from."""
+
     text: str
     source: Found
 
 
 def serving_config(run: RunFolder) -> Config:
-    """The run's settings, in float32 off CUDA, since most CPUs are very slow in bfloat16."""
+    """Return the run's settings, with float32 unless on CUDA, since bfloat16 slows most CPUs."""
     on_cuda = choose_device(run.config.device).type == "cuda"
     return run.config if on_cuda else with_overrides(run.config, {"model.bfloat16": False})
 
 
 def check_text(text: str, name: str) -> None:
-    if not text.strip() or text != text.encode(errors="replace").decode():
+    """Refuse a text that is blank or is not valid Unicode. `name` begins the message."""
+    is_unicode = text == text.encode(errors="replace").decode()  # a lone surrogate is not
+    if not text.strip() or not is_unicode:
         raise UserError(f"{name} is empty, or is not valid text. Type some words.")
 
 
 def check_k(k: int) -> None:
+    """Refuse a number of results that a search cannot give."""
     if not 1 <= k <= MOST_BEAMS:
         raise UserError(f"k is {k}. Ask for between 1 and {MOST_BEAMS} results.")
 
 
 class LoadedRun:
-    """Searches a run with one of its methods, or with `bm25` or `dense`.
+    """Search a run with one of its methods, or with `bm25` or `dense`.
 
-    The default is the newest version of the method that is most likely to speak.
+    The default is the newest version of the method that is likeliest to have kept its language.
     """
 
     def __init__(self, run: str | Path, method: str | None = None, device: str = "auto") -> None:
@@ -78,12 +85,13 @@ class LoadedRun:
 
     @property
     def documents(self) -> Texts:
-        """The text of each, by its id."""
+        """Return each document's text, by its id."""
         self._follow_removals()
         return self._search.collection.corpus.documents
 
     @property
     def _retriever(self) -> Retriever:
+        """Return the method's retriever, or refuse if the method is a baseline without a model."""
         if self._model is None:
             raise UserError(f"{self.method} has no model to read with. Choose a trained method.")
         return self._model
@@ -97,10 +105,10 @@ class LoadedRun:
     def search(
         self, query: str | Sequence[str], k: int = 10, reread: int = 0, own: Own = ()
     ) -> list[Found] | list[list[Found]]:
-        """The best `k` documents, best first; for a list of queries, a list of those.
+        """Return the best `k` documents, best first, or such a list for each of many queries.
 
-        With `reread`, the model reorders its best so many by reading them. `own` may name, for
-        each query, a document that it is not to find.
+        The model reranks the first `reread` documents by query likelihood. `own` may name, for
+        each query, a document to leave out of its results.
         """
         if isinstance(query, str):
             return self.search([query], k, reread)[0]
@@ -109,20 +117,23 @@ class LoadedRun:
         self._follow_removals()
         results = self._search.best(self._model or self.method, queries, max(k, reread), own)
         if reread:
-            gains = self._search.reread(self._retriever, queries, results, reread)
-            for found, reordered in zip(results, gains, strict=True):
-                found[:reread] = reordered
-        return [list(map(self._found, found[:k])) for found in results]
+            reranked = self._search.reread(self._retriever, queries, results, reread)
+            for matches, scores in zip(results, reranked, strict=True):
+                matches[:reread] = list(scores)  # its keys are the matches in their new order
+        return [[self._found(match) for match in matches[:k]] for matches in results]
 
     def ask(self, question: str) -> Answer:
-        """Answer from the best passage. There always is one, however little it has to say."""
-        reader = self._retriever.model, self._retriever.template.tokenizer
+        """Answer a question from the best passage, however little that has to do with it."""
+        model = self._retriever.model
+        tokenizer = self._retriever.template.tokenizer
         found = self.search(question, k=1)
         if not found:
             raise UserError(f"Every document of {self.folder} has been removed. Add some.")
-        return Answer(whole_answer(*reader, question, found[0].passage, ANSWER_TOKENS), found[0])
+        best = found[0]
+        return Answer(whole_answer(model, tokenizer, question, best.passage, ANSWER_TOKENS), best)
 
     def _check(self, queries: list[str], k: int, reread: int) -> None:
+        """Refuse a search whose numbers are out of range, or with an empty or overlong query."""
         check_k(k)
         if not 0 <= reread <= DEPTH:
             raise UserError(f"reread is {reread}. Give between 0 and {DEPTH} documents.")
@@ -134,10 +145,11 @@ class LoadedRun:
                 encode_within(room, self._retriever.template.encode, query, name)
 
     def _follow_removals(self) -> None:
-        """Even those that another process has made since the run was loaded."""
+        """Drop the removed documents from the index, even if another process removed them."""
         self._search.withdraw(read_removed(self._search.folder))
 
     def _found(self, match: Match) -> Found:
+        """Describe a match with its passage's text and place."""
         passage = self._search.collection.passages[match.row]
         text = self._search.texts[match.row]
         beginning = snippet(text, SNIPPET_CHARACTERS)

@@ -11,24 +11,28 @@ from speakgr.utils.templates import (
     Tokenizer,
 )
 
-LOOP_CHARACTERS = 60  # a sentence that ends with so many again is the start of a loop
+LOOP_CHARACTERS = 60  # the reply is looping if a sentence's last characters occurred before
 
 
 @torch.no_grad()
 def stream(
     model: SidModel, tokenizer: Tokenizer, prompt: TokenIds, max_tokens: int
 ) -> Iterator[str]:
-    """The greedy reply, piece by piece, until the model ends it or falls into a loop."""
+    """Yield the greedy reply piece by piece, until the model ends it or begins to repeat itself."""
     decoder = Decoder(model, "speak")
     stop = stop_ids(model, tokenizer)
     ids: TokenIds = []
     text = ""
     shown = 0
     logits = decoder.start([prompt])
-    while len(ids) < max_tokens and (token := int(logits.argmax())) not in stop:
+    while len(ids) < max_tokens:
+        token = int(logits.argmax())
+        if token in stop:
+            break
         ids.append(token)
         text = tokenizer.decode(ids, skip_special_tokens=True).strip()
-        if len(text) > shown and not text.endswith("\ufffd"):  # the start of a longer character
+        is_mid_character = text.endswith("\ufffd")  # a character may take several tokens
+        if len(text) > shown and not is_mid_character:
             yield text[shown:]
             shown = len(text)
         if text.endswith((".", "!", "?", "。")) and text.count(text[-LOOP_CHARACTERS:]) > 1:
