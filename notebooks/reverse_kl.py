@@ -1,4 +1,4 @@
-"""A method of your own: `speakgr run --methods notebooks/reverse_kl.py:ReverseKL`."""
+"""Train this example method with `speakgr run --methods notebooks/reverse_kl.py:ReverseKL`."""
 
 from torch import Tensor
 
@@ -6,8 +6,9 @@ from speakgr.methods import SpeakGR
 
 
 class ReverseKL(SpeakGR):
-    """KL(πθ ‖ π0), which lets the student drop a token that the teacher finds likely."""
+    """Minimise KL(πθ ‖ π0), which lets the student drop a token that the teacher finds likely."""
 
     def token_divergence(self, teacher_logits: Tensor, student_logits: Tensor) -> Tensor:
-        teacher, student = teacher_logits.log_softmax(-1), student_logits.log_softmax(-1)
+        teacher = teacher_logits.log_softmax(-1)
+        student = student_logits.log_softmax(-1)
         return (student.exp() * (student - teacher)).sum(-1)

@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.dry_run:
         from speakgr.experiment.dry_run import dry_run
 
-        print(dry_run(config, arguments.methods))
+        print(dry_run(config, arguments.methods, out))
         return
 
     from speakgr import experiment
