@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from speakgr.methods import BUILT_IN
+from speakgr import methods
 from speakgr.methods.batch import Batch
 from speakgr.methods.combined import Combined
 from speakgr.model.weights import shared_weights
@@ -16,6 +16,22 @@ from support import make_context, make_pair
 SIDS = torch.tensor([[0, 1, 2], [3, 2, 0], [1, 1, 3]])
 BATCH = Batch("queries", ["bees", "how tides turn", "glass"], [0, 1, 2])
 PROSE = "The tide comes in twice a day, and the moon is the cause of it. " * 20
+# The library's methods, by the names that the lab gives them.
+CLASSES = {
+    "sft": [methods.SFT],
+    "speakgr": [methods.SpeakGR],
+    "adaptive": [methods.Adaptive],
+    "replay": [methods.Replay],
+    "orbit": [methods.Orbit],
+    "soup": [methods.Soup],
+    "interpolate": [methods.Interpolate],
+    "weight_decay": [methods.WeightDecay],
+    "lora": [methods.Lora],
+    "orbit_lora": [methods.Orbit, methods.Lora],
+    "gated_lora": [methods.GatedLora],
+    "crn": [methods.Crn],
+    "nullspace": [methods.Nullspace],
+}
 
 
 def make_method(request):
@@ -23,7 +39,7 @@ def make_method(request):
     parts = []
     for piece in request if isinstance(request, tuple) else [request]:
         if isinstance(piece, str):
-            parts += [cls() for name in piece.split("+") for cls in BUILT_IN[name]]
+            parts += [cls() for name in piece.split("+") for cls in CLASSES[name]]
         else:
             parts.append(piece)
     return Combined(*parts) if len(parts) > 1 else parts[0]

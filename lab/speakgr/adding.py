@@ -31,6 +31,7 @@ from speakgr.experiment.inputs import (
 from speakgr.experiment.pipeline import Recipe, complete
 from speakgr.experiment.tasks import Task
 from speakgr.experiment.variants import resolve_variants, to_train
+from speakgr.measure import launching
 from speakgr.measure.intervals import bootstrap
 from speakgr.measure.retrieval import PerQuery, summarise
 from speakgr.methods import Method
@@ -38,6 +39,7 @@ from speakgr.methods.base import FOLDS_ADAPTER, MERGES
 from speakgr.model import Retriever
 from speakgr.model.vocabulary import token_tables
 from speakgr.runs import upgrade
+from speakgr.runs.added_sids import quantise_beside
 from speakgr.runs.erasing_words import Passages, erase_passages
 from speakgr.runs.folder import (
     ADDED_FILE,
@@ -52,9 +54,8 @@ from speakgr.runs.indexing import load_quantiser, without_held_out, write_index
 from speakgr.runs.models import open_embedder, open_model
 from speakgr.runs.paths import find_inputs, ways_to
 from speakgr.runs.search import Search
-from speakgr.sids import quantise, quantise_beside
+from speakgr.sids import quantise
 from speakgr.stored import ERASED, passages_to_erase, read_removed, read_stored, unerased, without
-from speakgr.utils import processes
 from speakgr.utils.files import JsonObject, write_json, write_tensors
 
 SOURCES_FILE = "sources.json"
@@ -280,7 +281,7 @@ def _reading_settings(parent: RunFolder, out: RunFolder) -> FlatSettings:
 
 def _settings(parent: RunFolder, documents: str, overrides: FlatSettings) -> Config:
     """Return the new run's config: the parent's, with a brief schedule and the `overrides`."""
-    processes.require_one("speakgr add")
+    launching.require_one("speakgr add")
     if frozen := [key for key in overrides if key in FROZEN]:
         raise UserError(
             f"{frozen[0]} is part of the trained model, and cannot change. Leave it out."

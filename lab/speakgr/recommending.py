@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speakgr.data.histories import as_query
+from speakgr.data.spans import snippet
 from speakgr.errors import UserError
 from speakgr.runs.folder import RunFolder
 from speakgr.runs.models import open_model
@@ -12,7 +13,6 @@ from speakgr.runs.recommender import as_recommender
 from speakgr.runs.search import Search
 from speakgr.serving.searching import SNIPPET_CHARACTERS, check_k, serving_config
 from speakgr.stored import read_stored
-from speakgr.utils.spans import snippet
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Semantic IDs: embeddings become codes through an RQ-VAE, and codes become tokens."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from string import ascii_lowercase
@@ -171,18 +170,20 @@ def quantise(latents: Tensor, codebooks: Tensor, *, unique: bool = False) -> Ten
     sids = torch.zeros(len(latents), levels, dtype=torch.long)
     prefixes = torch.zeros(len(latents), dtype=torch.long)  # numbers the distinct ones so far
     for level, codebook in enumerate(codebooks):
-        nearest = (_distances(chunk, codebook).argmin(1) for chunk in latents.split(CHUNK))
+        nearest = (squared_distances(chunk, codebook).argmin(1) for chunk in latents.split(CHUNK))
         sids[:, level] = torch.cat(list(nearest))
         if unique:
             room = min(codes ** (levels - level - 1), len(latents))
             for siblings in _crowded_prefixes(prefixes, prefixes * codes + sids[:, level], room):
-                sids[siblings, level] = _assign(_distances(latents[siblings], codebook), room)
+                sids[siblings, level] = _assign(
+                    squared_distances(latents[siblings], codebook), room
+                )
             prefixes = (prefixes * codes + sids[:, level]).unique(return_inverse=True)[1]
         latents = latents - codebook[sids[:, level]]
     return sids
 
 
-def _distances(latents: Tensor, codebook: Tensor) -> Tensor:
+def squared_distances(latents: Tensor, codebook: Tensor) -> Tensor:
     return torch.cdist(latents, codebook).square()
 
 
@@ -212,27 +213,6 @@ def _assign(distances: Tensor, room: int) -> Tensor:
             chosen[document] = code
             taken[code] += 1
     return torch.tensor(chosen)
-
-
-@torch.no_grad()
-def quantise_beside(latents: Tensor, codebooks: Tensor, taken: Tensor) -> Tensor:
-    """Distinct SIDs outside `taken` (any, levels): at each level, the nearest code with room."""
-    levels, codes, _ = codebooks.shape
-    distinct = set(map(tuple, taken.tolist()))
-    if len(distinct) + len(latents) > codes**levels:
-        raise ValueError(f"{len(latents)} more documents do not fit the {codes**levels} SIDs")
-    below = Counter(sid[:length] for sid in distinct for length in range(1, levels + 1))
-    sids = []
-    for residual in latents:
-        sid: tuple[int, ...] = ()
-        for level, codebook in enumerate(codebooks):
-            by_distance = _distances(residual[None], codebook)[0].argsort(stable=True).tolist()
-            room = codes ** (levels - level - 1)
-            sid = next((*sid, code) for code in by_distance if below[(*sid, code)] < room)
-            below[sid] += 1
-            residual = residual - codebook[sid[-1]]
-        sids.append(sid)
-    return torch.tensor(sids)
 
 
 @dataclass(frozen=True)

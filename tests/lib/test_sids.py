@@ -4,15 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speakgr import sids as sids_module
-from speakgr.sids import (
-    diagnose,
-    fit_quantiser,
-    from_tokens,
-    quantise,
-    quantise_beside,
-    revive_codes,
-    to_tokens,
-)
+from speakgr.sids import diagnose, fit_quantiser, from_tokens, quantise, revive_codes, to_tokens
 
 
 def sids_of(model, embeddings, **options):
@@ -117,11 +109,3 @@ def test_chunks_change_neither_sids_nor_diagnostics(monkeypatch):
         sids = quantise(model.encode(embeddings), model.codebooks, unique=True)
         found.append((sids.tolist(), diagnose(model, embeddings, sids).reconstruction_error))
     assert found[1] == (found[0][0], pytest.approx(found[0][1]))
-
-
-def test_new_documents_take_the_nearest_free_sids():
-    codebooks = torch.tensor([[[0.0], [10.0]], [[0.0], [1.0]]])
-    latents, taken = torch.tensor([[0.1], [0.1], [10.2]]), torch.tensor([[0, 0]])
-    assert quantise_beside(latents, codebooks, taken).tolist() == [[0, 1], [1, 0], [1, 1]]
-    with pytest.raises(ValueError, match="do not fit"):
-        quantise_beside(torch.zeros(4, 1), codebooks, taken)

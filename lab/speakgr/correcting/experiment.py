@@ -24,6 +24,7 @@ from speakgr.errors import UserError, intact
 from speakgr.experiment.reuse import as_made_before, begin_training, claim
 from speakgr.experiment.stopping import holding_signals
 from speakgr.experiment.variants import Variant, assigned, distinct
+from speakgr.measure import launching
 from speakgr.measure.answers import says
 from speakgr.measure.benchmarks import check_lengths, replies
 from speakgr.measure.intervals import mean_interval
@@ -31,6 +32,7 @@ from speakgr.methods import Method
 from speakgr.model import Retriever, Rollout, SidModel, adapter
 from speakgr.model.drift import DriftText, cut_blocks
 from speakgr.runs import upgrade
+from speakgr.runs.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.runs.folder import (
     ADAPTER_FOLDER,
     AGAIN,
@@ -46,8 +48,6 @@ from speakgr.runs.folder import (
 )
 from speakgr.runs.models import model_checksums, open_original
 from speakgr.runs.version import VERSION
-from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
-from speakgr.utils import processes
 from speakgr.utils.files import JsonObject, replacing
 from speakgr.utils.templates import Template
 
@@ -86,7 +86,7 @@ def correct(
 
     `data.source` names the questions and answers. Work that is already stored in `out` is reused.
     """
-    processes.require_one("speakgr correct")
+    launching.require_one("speakgr correct")
     _refuse_train_settings(config)
     run = RunFolder(out)
     config = as_made_before(with_overrides(config, {"task": "correction"}), run.folder)

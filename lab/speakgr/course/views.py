@@ -12,12 +12,12 @@ from IPython.display import HTML
 from speakgr import tables
 from speakgr.course.lesson import paper
 from speakgr.course.run import Run
+from speakgr.data.spans import snippet
 from speakgr.report import standings as report
 from speakgr.report.page import PAGES
 from speakgr.runs.folder import BENCHMARKS_FILE
 from speakgr.tables import Table
 from speakgr.utils.sequences import grouped
-from speakgr.utils.spans import snippet
 
 MACROS: Any = PAGES.get_template("views.html").module
 EXCERPT = 110  # characters

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from speakgr.data.passages import TERM, Passage
 from speakgr.data.readers.corpus import Corpus, Texts
+from speakgr.data.spans import SENTENCE_END
 from speakgr.data.splits import SENTENCE_PREFIX, wording
 from speakgr.utils.sequences import grouped
-from speakgr.utils.spans import SENTENCE_END, WORD
+from speakgr.utils.spans import WORD
 
 SPLITS = ("test", "validation")
 MOST_IN_A_SPLIT = 1000

@@ -10,8 +10,9 @@ import numpy as np
 
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.markdown import sections
+from speakgr.data.spans import PARAGRAPH_WORDS, PASSAGE_WORDS
 from speakgr.utils.sequences import grouped
-from speakgr.utils.spans import PARAGRAPH_WORDS, PASSAGE_WORDS, UNSPACED, WORD
+from speakgr.utils.spans import UNSPACED, WORD
 
 Ask = tuple[str, Sequence[str]]  # a query's text, and its answers
 TERM = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")

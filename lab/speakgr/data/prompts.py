@@ -10,6 +10,7 @@ from speakgr.data.readers.delimited import has_tabbed_header
 from speakgr.data.readers.places import find_file
 from speakgr.data.readers.records import SUFFIXES, as_text, as_words, read_records
 from speakgr.data.reading import read_lines, suffix_of
+from speakgr.data.spans import PASSAGE_WORDS, SENTENCE_END
 from speakgr.errors import UserError
 from speakgr.utils.prompts import (
     ANY_PASSAGE_QUESTIONS,
@@ -17,7 +18,7 @@ from speakgr.utils.prompts import (
     answer_prompt,
     reading_turn,
 )
-from speakgr.utils.spans import PASSAGE_WORDS, SENTENCE_END, opening, paragraphs
+from speakgr.utils.spans import opening, paragraphs
 from speakgr.utils.templates import TokenIds, Tokenizer, make_template
 
 PASSAGE_TASKS = (

@@ -14,9 +14,9 @@ from speakgr.data.readers.corpus import Corpus, required
 from speakgr.data.readers.places import find_file
 from speakgr.data.readers.records import as_id
 from speakgr.data.reading import read_jsonl
+from speakgr.data.spans import questions, spans
 from speakgr.data.writing import write_jsonl
 from speakgr.errors import UserError
-from speakgr.utils.spans import questions, spans
 
 Example = tuple[str, str]  # a query's text, and the id of the document that it should find
 

@@ -14,6 +14,7 @@ from speakgr.config import Config
 from speakgr.data.histories import from_query, in_one_stage, training_examples
 from speakgr.data.locating import locate
 from speakgr.data.readers.sources import named_to_fetch
+from speakgr.data.spans import PASSAGE_WORDS
 from speakgr.data.stages import STAGES, stage_steps
 from speakgr.errors import GATED, loading, refuse_missing_folder
 from speakgr.experiment.inputs import read_task
@@ -28,7 +29,7 @@ from speakgr.runs.indexing import size_sid_space
 from speakgr.runs.paths import BUILT_IN
 from speakgr.tables import Table, markdown
 from speakgr.utils.files import bundled, read_json
-from speakgr.utils.spans import PASSAGE_WORDS, WORD
+from speakgr.utils.spans import WORD
 
 TOKENS_PER_WORD = 1.4  # of English prose
 MARKUP_TOKENS = {False: 3, True: 15}  # around a query, without and with a chat turn

@@ -20,13 +20,13 @@ from speakgr.measure.distance import distances
 from speakgr.measure.machine import watch_memory
 from speakgr.methods.batch import Batch
 from speakgr.model import Retriever
-from speakgr.model.conversing import with_switch
-from speakgr.model.saving import save_retriever
 from speakgr.model.sharding import gathered
+from speakgr.runs.checkpoints import load_checkpoint, save_checkpoint
+from speakgr.runs.conversing import with_switch
 from speakgr.runs.folder import CHECKPOINT_FILE, HISTORY_FILE, MODEL_FOLDER, RunFolder
 from speakgr.runs.models import open_model
+from speakgr.runs.saving import save_retriever
 from speakgr.runs.search import Search
-from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import Record, TrainingState, start_training, train
 from speakgr.utils import processes
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from speakgr.data.splits import has_pseudo_queries
 from speakgr.model import Retriever
-from speakgr.model.conversing import chat_template, would_search
+from speakgr.runs.conversing import chat_template, would_search
 from speakgr.runs.search import Match, MatchesByQuery, Search
 from speakgr.utils.files import JsonObject
 from speakgr.utils.prompts import bundled_turns

@@ -22,10 +22,11 @@ from speakgr.config import (
 )
 from speakgr.data.checksums import checksum
 from speakgr.errors import UserError
+from speakgr.experiment.built_in import BUILT_IN
 from speakgr.experiment.method_file import MethodFile
 from speakgr.experiment.own_code import own_checksum
 from speakgr.experiment.tracking import require_tracker
-from speakgr.methods import BUILT_IN, Method
+from speakgr.methods import Method
 from speakgr.methods.combined import Combined, parts_of
 from speakgr.runs import identity, upgrade
 from speakgr.runs.folder import MANIFEST_FILE, METHOD_NAME, RunFolder, kind_of

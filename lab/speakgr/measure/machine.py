@@ -10,6 +10,7 @@ import torch
 
 from speakgr.config import Config
 from speakgr.errors import UserError, cause_of
+from speakgr.measure import launching
 from speakgr.utils import processes
 from speakgr.utils.files import JsonObject
 
@@ -22,7 +23,7 @@ def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        device = torch.zeros(1, device=processes.join(torch.device(name))).device
+        device = torch.zeros(1, device=launching.join(torch.device(name))).device
     except (RuntimeError, AssertionError, ImportError) as error:  # each backend has its own
         cause = cause_of(error)
         raise UserError(f"device: cannot use {name!r} ({cause}). Try --device cpu.") from error

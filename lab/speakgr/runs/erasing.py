@@ -13,10 +13,10 @@ from speakgr import correction
 from speakgr.config import Config
 from speakgr.errors import UserError
 from speakgr.model import adapter, load_original
-from speakgr.model.saving import load_retriever, record_checksums
 from speakgr.model.vocabulary import Vocabulary, token_tables
 from speakgr.runs.erasing_words import Passages, erase_passages, reset_unused_codes
 from speakgr.runs.folder import CHECKPOINT_FILE, DESCRIPTION_FILE, MODEL_FOLDER, RunFolder
+from speakgr.runs.saving import load_retriever, record_checksums
 from speakgr.utils.files import read_json, read_tensors, write_json, write_tensors
 
 LEAST_LIKENESS = 0.5  # the cosine from which a method's tensor counts as a copy of the embeddings

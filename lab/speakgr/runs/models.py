@@ -9,8 +9,8 @@ from speakgr.errors import UserError, refuse_missing_folder
 from speakgr.measure.machine import choose_device, in_bfloat16
 from speakgr.model import Retriever, SidModel, load_original
 from speakgr.model.embedding import Embedder, load_embedder
-from speakgr.model.saving import load_retriever
 from speakgr.runs.folder import MODEL_FOLDER, RunFolder
+from speakgr.runs.saving import load_retriever
 from speakgr.utils.templates import Tokenizer, make_template
 
 Speaker = tuple[SidModel, Tokenizer]

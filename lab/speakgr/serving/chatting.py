@@ -7,15 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from speakgr.data.spans import PARAGRAPH_WORDS
 from speakgr.data.tokens import encode_within
 from speakgr.errors import UserError, intact
-from speakgr.model.conversing import Turn, chat_template, would_search
+from speakgr.runs.conversing import Turn, chat_template, would_search
 from speakgr.runs.folder import ADDED_FILE, DESCRIPTION_FILE, MODEL_FOLDER, RunFolder
 from speakgr.serving.searching import Found, LoadedRun, check_text
 from speakgr.serving.streaming import stream
 from speakgr.utils.files import read_json
 from speakgr.utils.prompts import reading_turn
-from speakgr.utils.spans import PARAGRAPH_WORDS, opening
+from speakgr.utils.spans import opening
 
 NOT_FOUND = "I could not find that in the documents."
 REPLY_TOKENS = 512

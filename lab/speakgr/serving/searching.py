@@ -8,6 +8,7 @@ from typing import overload
 
 from speakgr.config import Config, with_overrides
 from speakgr.data.readers.corpus import Texts
+from speakgr.data.spans import snippet
 from speakgr.data.tokens import encode_within
 from speakgr.errors import UserError
 from speakgr.measure.generation import whole_answer
@@ -18,7 +19,6 @@ from speakgr.runs.folder import RunFolder
 from speakgr.runs.models import open_model
 from speakgr.runs.search import MOST_BEAMS, Match, Own, Search
 from speakgr.stored import read_removed, read_stored
-from speakgr.utils.spans import snippet
 
 SNIPPET_CHARACTERS = 200
 ANSWER_TOKENS = 256

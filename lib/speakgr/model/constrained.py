@@ -9,13 +9,13 @@ from torch import Tensor
 from transformers import LogitsProcessor
 
 from speakgr.errors import UserError, intact
-from speakgr.model.conversing import chat_template
 from speakgr.model.pretrained import load_tokenizer
-from speakgr.model.saving import DESCRIPTION_FILE, TABLE_FILE, saved_vocabulary
-from speakgr.model.vocabulary import Vocabulary
+from speakgr.model.vocabulary import DESCRIPTION_FILE, Vocabulary, saved_vocabulary
 from speakgr.sids import from_tokens
 from speakgr.utils.files import read_json
-from speakgr.utils.templates import HISTORY_TEMPLATE, TokenIds
+from speakgr.utils.templates import HISTORY_TEMPLATE, TokenIds, parse_template
+
+TABLE_FILE = "sids.json"
 
 
 class SidLogitsProcessor(LogitsProcessor):
@@ -61,7 +61,8 @@ class SidLogitsProcessor(LogitsProcessor):
             tokenizer = load_tokenizer(str(path))
             if tokenizer is None:
                 raise ValueError("there is no tokenizer beside it")
-        start = chat_template(tokenizer).closing[:-1] if vocabulary.switch else []
+            template = parse_template(tokenizer, saved["query_template"])
+        start = template.closing[:-1] if vocabulary.switch else []
         end = tokenizer.eos_token_id
         # These are what `generate` stops at.
         ends = read_json(path / "generation_config.json").get("eos_token_id") or [end]

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from speakgr.model.decoders import BeamDecoder, Decoder
 from torch import Tensor
 
 from speakgr.decoding import Trie, beam_search
-from speakgr.model.network import BeamDecoder, Decoder, SidModel
+from speakgr.model.network import SidModel
 from speakgr.model.packing import Tokens
 from speakgr.model.vocabulary import grow_vocabulary
 from speakgr.utils import processes

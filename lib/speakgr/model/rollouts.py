@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
+from speakgr.model.decoders import Decoder
 from torch import Tensor, nn
 
 from speakgr.losses import Divergence, chunked_kl, forward_kl
-from speakgr.model.network import Decoder, SidModel
+from speakgr.model.network import SidModel
 from speakgr.model.packing import Tokens
 from speakgr.utils import processes
 from speakgr.utils.templates import TokenIds, Tokenizer, turn_end

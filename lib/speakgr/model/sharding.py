@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard
-from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.distributed.tensor import DTensor
 
 from speakgr.model.network import SidModel
 from speakgr.utils import processes
@@ -50,19 +50,6 @@ def whole(tensor: Tensor) -> Tensor:
     """All of a tensor. Every process must ask; a sharded one is put together on the CPU."""
     tensor = tensor.detach()
     return tensor.full_tensor().cpu() if isinstance(tensor, DTensor) else tensor
-
-
-def on_first_whole(tensor: Tensor) -> Tensor:
-    """`whole`, for the process that writes. The others keep nothing of it."""
-    tensor = whole(tensor)
-    return tensor.contiguous() if processes.rank() == 0 else torch.empty(0)
-
-
-def shard_like(tensor: Tensor, weight: Tensor) -> Tensor:
-    """The reverse of `whole`, for a tensor of the weight's shape."""
-    if not isinstance(weight, DTensor) or tensor.shape != weight.shape:
-        return tensor
-    return distribute_tensor(tensor, weight.device_mesh, weight.placements, src_data_rank=None)
 
 
 @torch.no_grad()

@@ -9,7 +9,10 @@ from transformers import AddedToken, PreTrainedModel
 
 from speakgr.errors import UserError
 from speakgr.sids import sid_token
+from speakgr.utils.files import JsonObject
 from speakgr.utils.templates import TokenIds, Tokenizer
+
+DESCRIPTION_FILE = "retrieval.json"
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,17 @@ class Vocabulary:
 def base_vocabulary(lm: PreTrainedModel, tokenizer: Tokenizer) -> Vocabulary:
     """V_text is the ids that both the tokenizer and the embedding have."""
     return Vocabulary(min(len(tokenizer), len(token_tables(lm)[0])), first_sid=len(tokenizer))
+
+
+def saved_vocabulary(saved: JsonObject) -> Vocabulary:
+    return Vocabulary(
+        saved["text_vocab_size"],
+        saved["first_sid_id"],
+        saved["levels"],
+        saved["codes"],
+        users=saved.get("user_tokens", 0),
+        switch="search_id" in saved,
+    )
 
 
 def token_tables(lm: PreTrainedModel) -> list[Tensor]:

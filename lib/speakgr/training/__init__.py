@@ -1,1 +1,1 @@
-"""The training loop, its checkpoints, and its recovery when memory runs out."""
+"""The training loop, and its recovery when memory runs out."""

@@ -4,50 +4,21 @@ Every process runs the same code and makes these calls in the same order. Gradie
 averaged, so each process's loss is scaled to make their mean the loss of the whole batch.
 """
 
-import atexit
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 import torch.distributed as dist
-from accelerate import PartialState
 
 from speakgr.errors import UserError
 from speakgr.utils.sequences import Item
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
-PATIENCE = timedelta(days=2)  # the others wait while one indexes; torchrun ends them if it dies
 # Inside `repeatable`: the results of earlier attempts that are still to be given again, and all.
 _attempt: tuple[list[Any], list[Any]] | None = None
-
-
-def launched() -> int:
-    return int(os.environ.get("WORLD_SIZE", "1"))
-
-
-def require_one(command: str) -> None:
-    if launched() > 1:
-        raise UserError(f"{command} trains in one process. Start it without torchrun.")
-
-
-def join(device: torch.device) -> torch.device:
-    """Under torchrun, meet the other processes, and return the device that is this one's own."""
-    if launched() == 1:
-        return device
-    if device.index is not None:
-        raise UserError(
-            f"device: every process would use {device}. Give {device.type}, and choose the "
-            "cards with CUDA_VISIBLE_DEVICES."
-        )
-    backend = dist.get_default_backend_for_device(device)
-    state = PartialState(cpu=device.type == "cpu", backend=backend, timeout=PATIENCE)
-    atexit.register(state.destroy_process_group)  # or gloo's threads may abort a finished process
-    return state.device
 
 
 def count() -> int:

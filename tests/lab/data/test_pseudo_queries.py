@@ -9,9 +9,10 @@ from speakgr.config import PseudoQuerySettings
 from speakgr.data.doc2query import doc2query
 from speakgr.data.pseudo_queries import StoredExamples, cut_pseudo_queries, read_pseudo_queries
 from speakgr.data.readers.corpus import Corpus
+from speakgr.data.spans import spans
 from speakgr.errors import UserError
 from speakgr.model.pretrained import tiny_tokenizer
-from speakgr.utils.spans import opening, spans
+from speakgr.utils.spans import opening
 from support import write_records
 
 CORPUS = Corpus({"a": "one two three four five six", "7": "潮汐由月球引力引起"})

@@ -11,8 +11,8 @@ from speakgr.decoding import build_trie
 from speakgr.experiment import run
 from speakgr.measure.generation import answer
 from speakgr.model.pretrained import load_original
-from speakgr.model.saving import load_retriever
 from speakgr.runs.folder import RunFolder
+from speakgr.runs.saving import load_retriever
 from speakgr.runs.search import Search
 from speakgr.stored import read_stored
 from speakgr.utils.templates import make_template

@@ -14,7 +14,7 @@ from speakgr.config import load_config
 from speakgr.course import reference_run
 from speakgr.data.writing import write_jsonl
 from speakgr.experiment import run
-from speakgr.methods import BUILT_IN
+from speakgr.experiment.built_in import BUILT_IN
 from speakgr.report.colours import COLOURS, SPARE_COLOURS
 from speakgr.report.export import as_csv
 from speakgr.report.names import METHODS, display_name, heading, shown_column

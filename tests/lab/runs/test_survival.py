@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from speakgr.cli import main
-from speakgr.model.saving import record_checksums
+from speakgr.runs.saving import record_checksums
 from speakgr.utils.files import read_json
 from support import read_records, without_cost
 

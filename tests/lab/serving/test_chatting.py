@@ -106,7 +106,7 @@ def test_a_huge_turn_or_a_long_conversation_is_not_encoded_again_and_again(chat,
         read.append(len(text))
         return encode_text(tokenizer, text)
 
-    monkeypatch.setattr("speakgr.model.conversing.encode_text", counting)
+    monkeypatch.setattr("speakgr.runs.conversing.encode_text", counting)
     with pytest.raises(UserError, match="takes more than"):
         chat.say("word " * 2_000_000)
     assert sum(read) < 100_000

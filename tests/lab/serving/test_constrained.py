@@ -9,8 +9,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.model import SidLogitsProcessor
-from speakgr.model.conversing import would_search
-from speakgr.model.saving import load_retriever
+from speakgr.runs.conversing import would_search
+from speakgr.runs.saving import load_retriever
 from speakgr.sids import from_tokens
 from speakgr.stored import remove_documents
 from speakgr.utils.files import read_json, read_text, write_json

@@ -9,7 +9,7 @@ from speakgr.data.splits import NO_SCORE_NOTE, PSEUDO_NOTE
 from speakgr.errors import UserError
 from speakgr.exam import measure_answers
 from speakgr.measure.generation import ANSWER_TOKENS, answer
-from speakgr.model.saving import load_retriever
+from speakgr.runs.saving import load_retriever
 from speakgr.serving import load_run
 from speakgr.sids import from_tokens
 from speakgr.stored import remove_documents

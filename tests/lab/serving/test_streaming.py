@@ -2,7 +2,7 @@
 
 import torch
 
-from speakgr.model.conversing import with_switch
+from speakgr.runs.conversing import with_switch
 from speakgr.serving.streaming import stream
 from support import make_pair
 

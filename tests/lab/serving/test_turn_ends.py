@@ -9,8 +9,8 @@ from transformers import AddedToken, AutoModelForCausalLM
 from speakgr.measure.generation import answer, whole_answer
 from speakgr.model import SidModel, make_template, new_retriever, stop_ids
 from speakgr.model.pretrained import tiny_model, tiny_tokenizer
-from speakgr.model.saving import save_retriever
 from speakgr.model.vocabulary import base_vocabulary
+from speakgr.runs.saving import save_retriever
 from speakgr.serving.streaming import stream
 from speakgr.utils.templates import encode_text
 

@@ -8,19 +8,15 @@ from hypothesis import strategies as st
 
 from speakgr.methods import Step
 from speakgr.model.distance import InitialSigns
-from speakgr.model.saving import load_retriever, save_retriever
 from speakgr.model.weights import move_back, shared_weights
-from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from support import (
     ARCHITECTURES,
     disturb,
     make_context,
     make_pair,
     own_logits,
-    plain_sid_score,
-    without_cost,
 )
-from trainings import PROSE, SIDS, Training, flat, from_manual
+from trainings import PROSE, Training, flat, from_manual
 
 PAIR = make_pair()
 
@@ -112,48 +108,6 @@ def test_the_example_method_takes_the_reverse_kl():
         )
         terms.append((q * (q / p).log()).sum(1))
     torch.testing.assert_close(sum(method.loss(retriever.model, step)), torch.cat(terms).mean())
-
-
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("name", ["lora", "gated_lora", "crn"])
-def test_a_saved_adapter_retrieves_as_it_trained_and_a_gated_one_speaks_as_the_original(
-    name, architecture, tmp_path
-):
-    run = Training(name, architecture).take(6)
-    assert run.state.history[-1]["loss"] < run.state.history[0]["loss"] - 0.05
-    save_retriever(run.retriever, tmp_path / "model")
-    loaded, tokens = (
-        load_retriever(tmp_path / "model"),
-        run.retriever.teacher_force(["a"], SIDS[:1]),
-    )
-    spoken = run.teacher.pack([[5, 6, 7]], last=[3])
-    for _ in range(2):  # so that each mode follows the other
-        logits = loaded.model(tokens, "retrieve")
-        torch.testing.assert_close(logits, run.model(tokens, "retrieve"))
-        score = logits[0].log_softmax(1).gather(1, SIDS[0, :, None]).sum()
-        torch.testing.assert_close(score, plain_sid_score(loaded, "a", SIDS[0].tolist()))
-        is_original = torch.equal(loaded.model(spoken, "speak"), run.teacher(spoken, "speak"))
-        assert is_original == (name != "lora")
-
-
-@pytest.mark.parametrize(
-    ("name", "optimiser"),
-    [
-        *((name, "adamw") for name in ("soup", "replay", "orbit_lora", "gated_lora", "crn")),
-        ("nullspace+speakgr", "adamw"),
-        ("orbit", "adafactor"),
-    ],
-)
-def test_a_resumed_rival_ends_as_an_unbroken_one(name, optimiser, tmp_path):
-    settings = {"train": {"optimiser": optimiser}, "orbit": {"tau": 1e-3}, "soup": {"every": 2}}
-    path = tmp_path / "checkpoint.safetensors"
-    whole = Training(name, **settings).take(
-        5, lambda state: len(state.history) == 2 and save_checkpoint(state, path)
-    )
-    resumed = Training(name, **settings)
-    load_checkpoint(resumed.state, path)
-    assert without_cost(resumed.take(5).state.history) == without_cost(whole.state.history)
-    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["orbit", "gated_lora", "crn", "nullspace"])

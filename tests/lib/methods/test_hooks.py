@@ -9,10 +9,9 @@ import torch.nn.functional as F
 from speakgr.errors import UserError
 from speakgr.methods import Batch, Method, SpeakGR, Step
 from speakgr.model import Rollout
-from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import retrieval_losses, start_training
 from speakgr.utils import processes
-from support import disturb, gradient, make_context, make_pair, own_logits, plain_kl, without_cost
+from support import disturb, gradient, make_context, make_pair, own_logits, plain_kl
 from trainings import BATCH, SIDS, Training, from_manual, make_method
 
 Margin = from_manual("Margin")
@@ -194,14 +193,3 @@ def test_ewc_costs_nothing_at_the_teachers_weights_and_keeps_the_student_near_th
     drift = [plain_kl(run.teacher, run.model, ids).mean() for run in (held, plain)]
     assert drift[0] < 0.5 * drift[1]
     assert not any(weight.requires_grad for weight in held.teacher.parameters())
-
-
-@pytest.mark.parametrize("classes", [[EWC], [Margin, TeacherText, RandomWords]])
-def test_the_manuals_methods_resume_to_the_weights_of_an_unbroken_run(classes, tmp_path):
-    path = tmp_path / "checkpoint.safetensors"
-    whole = Training(tuple(cls() for cls in classes))
-    whole.take(5, lambda state: len(state.history) == 2 and save_checkpoint(state, path))
-    resumed = Training(tuple(cls() for cls in classes))
-    load_checkpoint(resumed.state, path)
-    assert without_cost(resumed.take(5).state.history) == without_cost(whole.state.history)
-    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)

@@ -4,7 +4,6 @@ import torch
 from speakgr.errors import UserError
 from speakgr.methods import Step
 from speakgr.model.spectrum import decompose, mlp_outputs, second_moments
-from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import retrieval_losses, start_training, take_step
 from support import disturb, make_pair, own_logits
 from trainings import BATCH, SIDS, Training
@@ -82,12 +81,3 @@ def test_the_drift_settles_near_its_budget():
         return run.state.history[-1]["budget_fkl"]
 
     assert [drift(0.001), drift(0.003)] == pytest.approx([0.001, 0.003], rel=0.25)
-
-
-def test_a_resumed_run_keeps_the_pull_that_its_budget_had_reached(tmp_path):
-    path = tmp_path / "checkpoint.safetensors"
-    whole, resumed = (Training("nullspace", nullspace={"budget": 1e-6}) for _ in range(2))
-    whole.take(9, lambda state: len(state.history) == 4 and save_checkpoint(state, path))
-    load_checkpoint(resumed.state, path)
-    assert torch.equal(resumed.take(9).change(), whole.change())
-    assert len({record.get("pull") for record in whole.state.history} - {None}) == 3

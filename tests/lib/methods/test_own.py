@@ -7,7 +7,6 @@ import torch
 
 from speakgr.errors import UserError
 from speakgr.methods import Batch, Method
-from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import retrieval_losses, start_training, train
 from support import gradient, make_context, make_pair
 from trainings import make_method
@@ -17,19 +16,11 @@ BATCH = Batch("queries", ["bees", "how tides turn", "glass"], [0, 1, 2])
 STEADY = {"warmup_steps": 0, "decay_share": 0, "sid_lr_scale": 1}
 
 
-def trained(request, steps, checkpoint=None, resume=False, **settings):
-    """With a `checkpoint`, it is saved after the second step, or else resumed from."""
+def trained(request, steps, **settings):
     teacher, retriever = make_pair()
     context = make_context(teacher, retriever, train=STEADY | settings, orbit={"tau": 0.01})
     state = start_training(make_method(request), context)
-    if resume:
-        load_checkpoint(state, checkpoint)
-
-    def save(state):
-        if checkpoint and len(state.history) == 2:
-            save_checkpoint(state, checkpoint)
-
-    train(state, retriever, SIDS, [BATCH] * steps, context.config.train, save)
+    train(state, retriever, SIDS, [BATCH] * steps, context.config.train)
     return state
 
 
@@ -61,24 +52,6 @@ def test_an_own_optimiser_steps_at_its_own_rate_on_gradients_changed_before_the_
     )
 
 
-def test_an_optimiser_that_counts_in_its_groups_resumes(tmp_path):
-    class Slowing(torch.optim.SGD):
-        def step(self):
-            for group in self.param_groups:
-                group["taken"] = group.get("taken", 0) + 1
-                group["lr"] /= group["taken"]
-            super().step()
-
-    class Mine(Method):
-        def make_optimiser(self, groups):
-            return Slowing(groups, lr=0.1, momentum=0.9)
-
-    whole = trained(Mine(), 4, tmp_path / "checkpoint")
-    assert torch.equal(
-        flat(trained(Mine(), 4, tmp_path / "checkpoint", resume=True).model), flat(whole.model)
-    )
-
-
 @pytest.mark.parametrize("size", [1, 8])
 def test_an_example_of_weight_two_counts_as_two_and_one_of_zero_as_none(size):
     _, retriever = make_pair()
@@ -103,10 +76,8 @@ def test_the_loop_trains_on_the_edited_batch():
 
 
 @pytest.mark.parametrize("name", ["lora+speakgr", "orbit+adaptive", "orbit+lora+speakgr"])
-def test_combined_methods_each_do_their_part_and_resume(name, tmp_path):
-    whole = trained(name, 5, tmp_path / "checkpoint")
-    resumed = trained(name, 5, tmp_path / "checkpoint", resume=True)
-    assert torch.equal(flat(resumed.model), flat(whole.model))
+def test_combined_methods_each_do_their_part(name):
+    whole = trained(name, 5)
     assert whole.history[-1]["speak_loss"] > 0
     assert any(record.get("merged") for record in whole.history) == ("orbit" in name)
     norms = (model.lm.model.norm.weight for model in (whole.model, make_pair()[0]))

@@ -5,7 +5,6 @@ from speakgr.controller import Controller
 from speakgr.errors import UserError
 from speakgr.methods import Adaptive, SpeakGR, Step
 from speakgr.model.rollouts import Rollout, speak_loss
-from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from support import (
     ARCHITECTURES,
     disturb,
@@ -14,9 +13,7 @@ from support import (
     make_pair,
     own_logits,
     plain_kl,
-    without_cost,
 )
-from trainings import Training
 
 ROLLOUTS = [Rollout([4, 5, 6], [7]), Rollout([9, 8], list(range(20, 27)))]  # 1 and 7 tokens
 
@@ -99,23 +96,6 @@ def test_the_weight_can_be_reset_once_at_stage_2():
     stages = ["documents", "pseudo_queries", "pseudo_queries"]
     weights = [take_step(method, student, i, stage)["lambda"] for i, stage in enumerate(stages)]
     assert weights == pytest.approx([0.1, 0.25, 0.305351], abs=1e-6)  # 0.25·e^0.2
-
-
-def test_a_controller_scaled_to_the_runs_length_stays_so_across_a_resume(tmp_path):
-    adaptive = {"reference_steps": 96, "alpha": 0.9, "eta": 0.05, "epsilon": 1e-6}
-    path = tmp_path / "checkpoint.safetensors"
-    whole, resumed = (Training("adaptive", adaptive=adaptive) for _ in range(2))
-    whole.take(6, lambda state: len(state.history) == 2 and save_checkpoint(state, path))
-    load_checkpoint(resumed.state, path)
-    resumed.take(6)
-
-    assert without_cost(resumed.state.history) == without_cost(whole.state.history)
-    controller = Controller(epsilon=1e-6, alpha=0.6561, eta=0.2)  # k = √(96 / 6) = 4
-    for record in resumed.state.history:
-        assert record["lambda"] == pytest.approx(controller.weight)
-        controller.update(record["speak_loss"])
-        assert record["smoothed_kl"] == pytest.approx(controller.smoothed_kl)
-    assert controller.weight > 0.11
 
 
 class MostUncertain(SpeakGR):

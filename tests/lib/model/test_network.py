@@ -3,10 +3,11 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from speakgr.model.decoders import BeamDecoder, Decoder
 
 from speakgr.errors import UserError
 from speakgr.model import network
-from speakgr.model.network import BeamDecoder, Decoder, SidModel
+from speakgr.model.network import SidModel
 from speakgr.model.packing import pack
 from support import ARCHITECTURES, gradient, make_pair, own_logits
 

@@ -1,18 +1,15 @@
 import itertools
-import json
 
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.model.network import SidModel
 from speakgr.model.pretrained import load_pretrained
 from speakgr.model.retriever import Retriever
-from speakgr.model.saving import load_retriever, save_retriever
-from support import ARCHITECTURES, disturb, make_pair, plain_sid_score
+from support import ARCHITECTURES, make_pair, plain_sid_score
 
 SIDS = list(itertools.product([0, 3], [1, 2], [0, 2]))
 TRIE = build_trie(torch.tensor(SIDS))
@@ -47,29 +44,6 @@ def test_a_short_query_scores_the_same_beside_a_long_one(architecture):
     assert_same_hits(retriever.search(QUERIES, TRIE, beams=3), alone)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("tied", [True, False])
-def test_a_saved_model_ranks_alike_and_opens_in_plain_transformers(architecture, tied, tmp_path):
-    _, retriever = make_pair(architecture, tie_word_embeddings=tied)
-    disturb(retriever.model)
-    folder = tmp_path / "model"
-    save_retriever(retriever, folder)
-    loaded = load_retriever(folder)
-    assert loaded.search(QUERIES, TRIE, 8) == retriever.search(QUERIES, TRIE, 8)
-    assert loaded.template.encode("<a_1>") == retriever.template.encode("<a_1>")
-
-    lm, tokenizer = (
-        AutoModelForCausalLM.from_pretrained(folder),
-        AutoTokenizer.from_pretrained(folder),
-    )
-    assert (lm.get_input_embeddings().weight is lm.get_output_embeddings().weight) == tied
-    described = json.loads((folder / "retrieval.json").read_text())
-    text = described["query_template"].replace("{query}", "Bees?") + "<a_3>"
-    ids = tokenizer.encode(text, add_special_tokens=False)
-    assert ids == [*retriever.template.encode("Bees?"), 259 + 3]
-    assert described["text_vocab_size"] == 259
-
-
 def test_a_lora_model_ranks_alike_when_saved_and_when_merged(tmp_path):
     _, retriever = make_pair()
     vocabulary, template = retriever.model.vocabulary, retriever.template
@@ -85,14 +59,13 @@ def test_a_lora_model_ranks_alike_when_saved_and_when_merged(tmp_path):
     adapted.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
     reloaded = PeftModel.from_pretrained(make_pair()[1].model.lm, tmp_path / "adapter")
     assert_same_hits(wrap(reloaded.get_base_model()).search(QUERIES, TRIE, 8), expected)
-    save_retriever(wrap(adapted.merge_and_unload()), tmp_path / "merged")
-    assert_same_hits(load_retriever(tmp_path / "merged").search(QUERIES, TRIE, 8), expected)
+    assert_same_hits(wrap(adapted.merge_and_unload()).search(QUERIES, TRIE, 8), expected)
 
 
 def test_weights_stored_in_bfloat16_load_in_float32(tmp_path):
     _, retriever = make_pair()
-    retriever.model.lm.to(torch.bfloat16)
-    save_retriever(retriever, tmp_path / "model")
+    retriever.model.lm.to(torch.bfloat16).save_pretrained(tmp_path / "model")
+    retriever.template.tokenizer.save_pretrained(tmp_path / "model")
     assert load_pretrained(str(tmp_path / "model"))[0].dtype == torch.float32
 
 

@@ -2,10 +2,8 @@ import pytest
 import torch
 
 from speakgr.decoding import build_trie
-from speakgr.errors import UserError
-from speakgr.methods import SFT, Method, SpeakGR, Step
+from speakgr.methods import SFT, SpeakGR, Step
 from speakgr.methods.batch import Batch
-from speakgr.training.checkpoints import load_checkpoint, save_checkpoint
 from speakgr.training.loop import (
     _first_micro_batch,
     retrieval_losses,
@@ -99,74 +97,6 @@ def test_compiled_layers_train_as_plain_ones_do():
         take(3)
         losses.append([record["loss"] for record in state.history])
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)
-
-
-def test_a_float16_overflow_stops_training_and_keeps_the_checkpoint(tmp_path):
-    live, _, take = start(SFT())
-    path = tmp_path / "checkpoint.safetensors"
-
-    def save_then_overflow(state):
-        save_checkpoint(state, path)
-        if len(state.history) == 2:
-            state.model.half()
-            state.model.lm.model.norm.weight.data.fill_(60_000)
-
-    with pytest.raises(UserError, match=r"step 3 .* in float16.*Train in float32"):
-        take(5, save_then_overflow)
-    assert all(weight.isfinite().all() for weight in live.model.parameters())  # not applied
-    restored, _, _ = start(SFT())
-    load_checkpoint(restored, path)
-    assert len(restored.history) == 2
-    assert all(weight.isfinite().all() for weight in restored.model.parameters())
-
-
-class NoisyNormsOnly(Method):
-    """Uses every hook, the global generator, and a tensor as state."""
-
-    def prepare(self, context):
-        self.noise, self.finished = torch.zeros(()), False
-        return [{"params": [context.student.lm.model.norm.weight], "lr": 0.1}]
-
-    def loss(self, model, step):
-        self.noise = self.noise + torch.rand(())
-        return self.noise * model.lm.model.norm.weight.square().mean()
-
-    def after_update(self, model, step):
-        return {"noise": self.noise.item()}
-
-    def finish(self, model):
-        self.finished = True
-
-    def state_dict(self):
-        return {"noise": self.noise}
-
-    def load_state_dict(self, state):
-        self.noise = state["noise"]
-
-
-def test_a_users_method_gets_every_hook_and_resumes_exactly(tmp_path):
-    path = tmp_path / "checkpoint.safetensors"
-    whole, _, take = start(NoisyNormsOnly())
-    take(5, lambda state: len(state.history) == 2 and save_checkpoint(state, path))
-    resumed, _, take = start(NoisyNormsOnly())
-    fresh = {name: weight.clone() for name, weight in resumed.model.named_parameters()}
-    load_checkpoint(resumed, path)
-    take(5)
-
-    assert [line["noise"] for line in resumed.history] == [line["noise"] for line in whole.history]
-    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
-    moved = [name for name, w in whole.model.named_parameters() if not torch.equal(w, fresh[name])]
-    assert moved == ["lm.model.norm.weight"]
-    assert whole.method.finished and max(line["lr"] for line in whole.history) == 0.1
-
-
-def test_a_damaged_checkpoint_is_named(tmp_path):
-    state, _, _ = start(SFT())
-    path = tmp_path / "checkpoint.safetensors"
-    save_checkpoint(state, path)
-    path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(UserError, match=r"checkpoint\.safetensors is damaged"):
-        load_checkpoint(state, path)
 
 
 def test_a_gpu_begins_with_the_whole_batch_or_under_fsdp_with_what_suits_its_memory(monkeypatch):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from speakgr.model.conversing import Turn, chat_template, reply_starts, search_odds, with_switch
+from speakgr.runs.conversing import Turn, chat_template, reply_starts, search_odds, with_switch
 from support import ARCHITECTURES, disturb, make_pair, own_logits
 
 

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.distributed.tensor import DTensor, distribute_tensor
 
 from speakgr.errors import intact
-from speakgr.model.sharding import on_first_whole, shard_like
+from speakgr.model.sharding import whole
 from speakgr.training.state import TrainingState, random_state, set_random_state
 from speakgr.utils import processes
 from speakgr.utils.files import read_tensors, write_tensors
@@ -86,3 +87,16 @@ def _load_optimiser(state: TrainingState, tensors: Mapping[str, Tensor]) -> None
             _, index, name = key.split("/", 2)
             by_weight[int(index)][name] = shard_like(tensor, weights[int(index)]).clone()
     state.optimiser.load_state_dict(state.optimiser.state_dict() | {"state": dict(by_weight)})
+
+
+def on_first_whole(tensor: Tensor) -> Tensor:
+    """`whole`, for the process that writes. The others keep nothing of it."""
+    tensor = whole(tensor)
+    return tensor.contiguous() if processes.rank() == 0 else torch.empty(0)
+
+
+def shard_like(tensor: Tensor, weight: Tensor) -> Tensor:
+    """The reverse of `whole`, for a tensor of the weight's shape."""
+    if not isinstance(weight, DTensor) or tensor.shape != weight.shape:
+        return tensor
+    return distribute_tensor(tensor, weight.device_mesh, weight.placements, src_data_rank=None)

@@ -1,20 +1,72 @@
-"""A saved model is whole, or it is refused."""
+"""A saved model ranks as it did before, and a damaged one is refused."""
 
+import json
 from functools import partial, partialmethod
 from unittest.mock import patch
 
 import pytest
+import torch
 from safetensors.torch import load, save_file
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
+from speakgr.decoding import build_trie
 from speakgr.errors import UserError
-from speakgr.methods import BUILT_IN
+from speakgr.experiment.built_in import BUILT_IN
 from speakgr.model.pretrained import load_original, load_pretrained, tiny_model, tiny_tokenizer
 from speakgr.model.retriever import new_retriever
-from speakgr.model.saving import load_retriever, record_checksums, save_retriever
+from speakgr.runs.saving import load_retriever, record_checksums, save_retriever
 from speakgr.utils.files import read_json, write_json
 from speakgr.utils.templates import make_template
-from support import flip, make_context, make_pair
+from support import ARCHITECTURES, disturb, flip, make_context, make_pair, plain_sid_score
+from trainings import SIDS, Training
+
+TRIE = build_trie(SIDS)
+QUERIES = ["A much longer query about the tides, the moon and the sun", "Bees?"]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_saved_model_ranks_alike_and_opens_in_plain_transformers(architecture, tied, tmp_path):
+    _, retriever = make_pair(architecture, tie_word_embeddings=tied)
+    disturb(retriever.model)
+    folder = tmp_path / "model"
+    save_retriever(retriever, folder)
+    loaded = load_retriever(folder)
+    assert loaded.search(QUERIES, TRIE, 8) == retriever.search(QUERIES, TRIE, 8)
+    assert loaded.template.encode("<a_1>") == retriever.template.encode("<a_1>")
+
+    lm, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(folder),
+        AutoTokenizer.from_pretrained(folder),
+    )
+    assert (lm.get_input_embeddings().weight is lm.get_output_embeddings().weight) == tied
+    described = json.loads((folder / "retrieval.json").read_text())
+    text = described["query_template"].replace("{query}", "Bees?") + "<a_3>"
+    ids = tokenizer.encode(text, add_special_tokens=False)
+    assert ids == [*retriever.template.encode("Bees?"), 259 + 3]
+    assert described["text_vocab_size"] == 259
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("name", ["lora", "gated_lora", "crn"])
+def test_a_saved_adapter_retrieves_as_it_trained_and_a_gated_one_speaks_as_the_original(
+    name, architecture, tmp_path
+):
+    run = Training(name, architecture).take(6)
+    assert run.state.history[-1]["loss"] < run.state.history[0]["loss"] - 0.05
+    save_retriever(run.retriever, tmp_path / "model")
+    loaded, tokens = (
+        load_retriever(tmp_path / "model"),
+        run.retriever.teacher_force(["a"], SIDS[:1]),
+    )
+    spoken = run.teacher.pack([[5, 6, 7]], last=[3])
+    for _ in range(2):  # so that each mode follows the other
+        logits = loaded.model(tokens, "retrieve")
+        torch.testing.assert_close(logits, run.model(tokens, "retrieve"))
+        score = logits[0].log_softmax(1).gather(1, SIDS[0, :, None]).sum()
+        torch.testing.assert_close(score, plain_sid_score(loaded, "a", SIDS[0].tolist()))
+        is_original = torch.equal(loaded.model(spoken, "speak"), run.teacher(spoken, "speak"))
+        assert is_original == (name != "lora")
 
 
 def cut(path):

@@ -13,20 +13,18 @@ from transformers.utils import GENERATION_CONFIG_NAME
 from speakgr.correction import load_correction
 from speakgr.errors import UserError, cause_of, intact
 from speakgr.model import adapter
-from speakgr.model.conversing import ChatTemplate
 from speakgr.model.network import SidModel
 from speakgr.model.pretrained import load_pretrained
 from speakgr.model.retriever import Retriever
 from speakgr.model.rollouts import stop_ids
-from speakgr.model.sharding import on_first_whole
-from speakgr.model.vocabulary import Vocabulary
+from speakgr.model.vocabulary import DESCRIPTION_FILE, saved_vocabulary
+from speakgr.runs.checkpoints import on_first_whole
+from speakgr.runs.conversing import ChatTemplate
 from speakgr.sids import sid_token
 from speakgr.utils import processes
-from speakgr.utils.files import JsonObject, read_json, replacing, write_json
+from speakgr.utils.files import read_json, replacing, write_json
 from speakgr.utils.templates import parse_template
 
-DESCRIPTION_FILE = "retrieval.json"
-TABLE_FILE = "sids.json"
 SID_BIAS = -30.0
 RESTORE = "Restore the model from a copy."
 
@@ -126,17 +124,6 @@ def _crc32(path: Path) -> str:
         while block := file.read(2**20):
             value = zlib.crc32(block, value)
     return f"{value:08x}"
-
-
-def saved_vocabulary(saved: JsonObject) -> Vocabulary:
-    return Vocabulary(
-        saved["text_vocab_size"],
-        saved["first_sid_id"],
-        saved["levels"],
-        saved["codes"],
-        users=saved.get("user_tokens", 0),
-        switch="search_id" in saved,
-    )
 
 
 def load_retriever(
