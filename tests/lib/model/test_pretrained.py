@@ -11,5 +11,7 @@ from speakgr.model.pretrained import load_original
 def test_a_gated_model_is_refused_with_the_way_in(monkeypatch):
     refusal = GatedRepoError("401 Client Error.", response=Mock(headers={}))
     monkeypatch.setattr(hub, "hf_hub_download", Mock(side_effect=refusal))
-    with pytest.raises(UserError, match=r"lab/shut: it is gated. .* licence .* `hf auth login`"):
-        load_original("lab/shut")
+    with pytest.raises(
+        UserError, match=r"someone/shut: it is gated. .* licence .* `hf auth login`"
+    ):
+        load_original("someone/shut")
