@@ -13,7 +13,7 @@ class Controller:
     """
 
     epsilon: float = 1.0  # ε, the KL to hold, in nats per token
-    alpha: float = 0.95  # α, the share of the old average that each step keeps
+    alpha: float = 0.95  # α, the fraction of the old average that each step keeps
     eta: float = 0.05  # η, the gain
     clip: float = 0.2  # c, the largest relative error acted on
     dead_zone: float = 0.05  # δ, the largest relative error ignored
@@ -23,6 +23,7 @@ class Controller:
     smoothed_kl: float | None = None  # K, which starts at the first observation
 
     def __post_init__(self) -> None:
+        """Refuse values with which the controller cannot work."""
         if self.epsilon <= 0:
             raise ValueError(f"epsilon is {self.epsilon}; it must be above 0")
         if not 0 <= self.alpha < 1:
@@ -38,7 +39,7 @@ class Controller:
 
         One step counts as k = √(reference_steps / steps) of the longer run's, so α becomes α^k
         and η becomes k·η. The whole ratio would be too much: the speak loss is as noisy in a
-        short run as in a long one, and the optimiser takes as many steps to answer a new λ.
+        short run as in a long one, and the optimiser needs as many steps to react to λ.
         """
         k = math.sqrt(reference_steps / steps)
         return replace(self, alpha=self.alpha**k, eta=k * self.eta)

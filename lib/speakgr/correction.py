@@ -16,12 +16,12 @@ from speakgr.utils.files import read_tensors, write_tensors
 from speakgr.utils.layers import decoder_layers
 
 FILE = "correction.safetensors"
-UP_DEVIATION = 1e-3
+UP_DEVIATION = 1e-3  # of the up-projection's initial weights
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Layers count from 1."""
+    """Where a correction reads and writes. Layers count from 1."""
 
     first_row: int = 0  # of the head; the logits before it are left alone
     inject_at: int | None = None  # correct this layer's output, and no logit directly
@@ -29,7 +29,10 @@ class Placement:
 
 
 class Correction(nn.Module):
+    """A small network whose output is added to `outputs` of the logits, or to a layer's states."""
+
     def __init__(self, hidden: int, rank: int, outputs: int, gate: float, at: Placement) -> None:
+        """Make a correction that starts near zero. `gate` is the gate's initial value."""
         super().__init__()
         self.at = at
         self.hidden = hidden
@@ -39,14 +42,18 @@ class Correction(nn.Module):
         self._read: dict[int, Tensor] = {}  # the latest pass's outputs of `also_reads`
 
     def features(self, states: Tensor) -> Tensor:
-        """(..., inputs) -> (..., rank): all but the last projection."""
+        """Return gate · GELU(Down(h)), as (..., rank), for states (..., inputs)."""
         return self.gate * F.gelu(self.down(states.float()))
 
     def forward(self, states: Tensor) -> Tensor:
+        """Return the correction (..., outputs) for states (..., inputs)."""
         return F.linear(self.features(states), self.up)
 
     def rows_of_up(self, rows: slice | Tensor) -> Tensor | None:
-        """Those that add to these rows of the head, which lie all in its range or all before."""
+        """Return the rows of Up that add to these rows of the head, or None if none do.
+
+        The head's rows must either all be corrected, or all come before `first_row`.
+        """
         first = self.at.first_row
         if self.at.inject_at:
             return None
@@ -55,14 +62,18 @@ class Correction(nn.Module):
         return self.up[rows - first]
 
     def with_layers(self, last: Tensor) -> Tensor:
-        """(batch, tokens, hidden) -> (batch, tokens, inputs). `generate` keeps the last tokens."""
+        """Append the states of the layers in `also_reads` to the last layer's.
+
+        last: (batch, tokens, hidden), of only the last tokens in `generate`. Returns
+        (batch, tokens, inputs).
+        """
         inner = (self._read[layer][:, -last.shape[1] :] for layer in self.at.also_reads)
         return torch.cat([last, *inner], dim=-1)
 
     def attach(self, lm: PreTrainedModel) -> "Correction":
-        """From now on every pass of `lm` is corrected, `generate` included."""
+        """Hook into `lm`, so that all its passes are corrected, those of `generate` included."""
         if getattr(lm, "is_corrected", False):
-            raise UserError("This model has a correction already. Load the model afresh.")
+            raise UserError("This model has a correction already. Load the model again.")
         vars(lm)["is_corrected"] = True
         layers = decoder_layers(lm)
         for layer in self.at.also_reads:
@@ -74,29 +85,37 @@ class Correction(nn.Module):
         return self.to(lm.device)
 
     def _remember(self, layer: int, _module: nn.Module, _inputs: Any, output: Any) -> None:
-        self._read[layer] = _unit_scale(output[0] if isinstance(output, tuple) else output)
+        """Keep a layer's output, for `with_layers`."""
+        self._read[layer] = _normalised(output[0] if isinstance(output, tuple) else output)
 
     def _inject(self, _module: nn.Module, _inputs: Any, output: Any) -> Any:
+        """Return a layer's output with the correction added."""
         states = output[0] if isinstance(output, tuple) else output
-        states = states + self(_unit_scale(states)).to(states.dtype)
+        states = states + self(_normalised(states)).to(states.dtype)
         return (states, *output[1:]) if isinstance(output, tuple) else states
 
     def _add_to_logits(self, _module: nn.Module, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
+        """Return the head's output with the correction added, from `first_row` on."""
         before = self.at.first_row
         after = logits.shape[-1] - before - len(self.up)
-        return logits + F.pad(self(self.with_layers(inputs[0])), (before, after)).to(logits.dtype)
+        correction = self(self.with_layers(inputs[0]))
+        return logits + F.pad(correction, (before, after)).to(logits.dtype)
 
     def save(self, folder: Path) -> None:
+        """Write the weights and the placement into `folder`, for `load_correction`."""
         write_tensors(folder / FILE, self.state_dict(), {"placement": json.dumps(asdict(self.at))})
 
 
-def _unit_scale(states: Tensor) -> Tensor:
-    """An inner layer's states have met no final norm, and a few are hundreds of times too long."""
+def _normalised(states: Tensor) -> Tensor:
+    """Return an inner layer's states with a root mean square of 1.
+
+    They have not been through the final norm, and a few are hundreds of times too long.
+    """
     return F.rms_norm(states, states.shape[-1:])
 
 
 def load_correction(lm: PreTrainedModel, folder: str | Path) -> Correction:
-    """Switch a saved correction on, in the model that it was trained for."""
+    """Load a saved correction, and attach it to the model that it was trained for."""
     path = Path(folder) / FILE
     tensors, header = read_tensors(path)
     with intact(path):
@@ -109,6 +128,7 @@ def load_correction(lm: PreTrainedModel, folder: str | Path) -> Correction:
         rows, hidden = lm.get_output_embeddings().weight.shape
         deepest = max([at.inject_at or 0, *at.also_reads])
         fits = correction.hidden == hidden and deepest <= len(decoder_layers(lm))
-        if not fits or (not at.inject_at and at.first_row + outputs > rows):
+        overruns_head = not at.inject_at and at.first_row + outputs > rows
+        if not fits or overruns_head:
             raise UserError(f"{path} was trained for a model of another shape. Load that model.")
     return correction.requires_grad_(False).attach(lm)

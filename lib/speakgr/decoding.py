@@ -26,18 +26,20 @@ class Trie:
     documents: Tensor
 
     def bucket(self, leaf: int) -> list[int]:
-        """The rows of the SID table that share this leaf's SID, in table order."""
+        """Return the rows of the SID table that have this leaf's SID, in table order."""
         return self.documents[self.buckets[leaf] : self.buckets[leaf + 1]].tolist()
 
 
 def build_trie(sids: Tensor) -> Trie:
-    """sids: (documents, levels) integer codes. The trie lives on their device."""
+    """Return the trie of integer SIDs (documents, levels), on their device."""
     if sids.dim() != 2 or sids.numel() == 0:
-        raise ValueError(f"sids has shape {tuple(sids.shape)}; give one row of codes a document")
+        raise ValueError(f"sids has shape {tuple(sids.shape)}; give each document a row of codes")
     width = int(sids.max()) + 1
     node = sids.new_zeros(len(sids), dtype=torch.long)  # every document starts at the root
-    offsets, codes = [], []
+    offsets = []
+    codes = []
     for column in sids.T:
+        # An edge is a parent node and a code in one number. Each distinct one leads to a new node.
         edges, node = torch.unique(node * width + column, return_inverse=True)
         offsets.append(_offsets(edges // width))
         codes.append((edges % width).int())
@@ -45,12 +47,12 @@ def build_trie(sids: Tensor) -> Trie:
 
 
 def _offsets(groups: Tensor) -> Tensor:
-    """Where each group starts in sorted order, followed by the total."""
+    """Return the index at which each group starts in sorted order, followed by the total."""
     return torch.cat([groups.new_zeros(1), groups.bincount().cumsum(0)]).int()
 
 
 def beam_search(first: Tensor, step: NextScores, trie: Trie, beams: int) -> tuple[Tensor, Tensor]:
-    """The best SIDs of each query, scored by the sum of their levels' log-probabilities.
+    """Return the best SIDs of each query, scored by the sum of their levels' log-probabilities.
 
     first: (queries, codes per level), the log-probabilities at level 0. The trie masks
     and does not renormalise. Returns leaves and scores, best first, both
@@ -65,14 +67,15 @@ def beam_search(first: Tensor, step: NextScores, trie: Trie, beams: int) -> tupl
     log_probs = first
     for level, (offsets, codes) in enumerate(zip(trie.offsets, trie.codes, strict=True)):
         width = nodes.shape[1]
-        start, end = offsets[nodes, None], offsets[nodes + 1, None]
+        start = offsets[nodes, None]
+        end = offsets[nodes + 1, None]
         children = start + torch.arange(int((end - start).max()), device=first.device)
         exists = children < end  # (queries, width, most children of a node)
         children = children.where(exists, start)
 
-        gains = log_probs.view(queries, width, -1).gather(2, codes[children].long())
+        code_scores = log_probs.view(queries, width, -1).gather(2, codes[children].long())
         # The floor keeps a real SID of probability 0 ahead of the slots that hold none.
-        totals = (scores[..., None] + gains).clamp(min=torch.finfo(scores.dtype).min)
+        totals = (scores[..., None] + code_scores).clamp(min=torch.finfo(scores.dtype).min)
         totals = totals.masked_fill(~exists, -torch.inf).flatten(1)
         # Every node has a child, so there are always this many real candidates.
         scores, best = totals.topk(min(beams, len(codes)))

@@ -1,4 +1,4 @@
-"""The one error that a user can mend."""
+"""`UserError`, and helpers that turn other libraries' errors into one."""
 
 import re
 from collections.abc import Iterator
@@ -14,10 +14,10 @@ GATED = (
 
 
 class UserError(Exception):
-    """Bad input. The message names the file or setting, the cause and the remedy."""
+    """An error in a user's input. Its message names the file or setting, cause and remedy."""
 
     def _render_traceback_(self) -> list[str]:
-        """IPython shows this in place of a traceback. The cell fails all the same."""
+        """Return the lines that IPython shows in place of a traceback. The cell still fails."""
         message = str(self)
         for pattern, wording in IN_A_NOTEBOOK.items():
             message = re.sub(rf"(?<!\S){pattern}", wording, message)
@@ -36,14 +36,18 @@ IN_A_NOTEBOOK = {
 
 
 def cause_of(error: Exception) -> str:
-    """The first line of another library's error, to quote in one of ours."""
+    """Return the first line of another library's error, to quote in one of ours."""
     return str(error).strip().partition("\n")[0]
 
 
 def refuse_missing_folder(model: str) -> None:
-    """A mistyped path must not be sent to the Hub, where a name is `name` or `owner/name`."""
-    is_name = re.fullmatch(r"(\w[\w.-]*)(/[\w.-]+)?", model)
-    if not Path(model).exists() and (not is_name or Path(is_name[1]).is_dir()):
+    """Refuse a path that does not exist, so that it is not sent to the Hub as a model's name.
+
+    A name on the Hub is `name` or `owner/name`.
+    """
+    hub_name = re.fullmatch(r"(?P<owner>\w[\w.-]*)(/[\w.-]+)?", model)
+    is_path = hub_name is None or Path(hub_name["owner"]).is_dir()
+    if is_path and not Path(model).exists():
         raise UserError(
             f"Cannot load the model {model}: there is no such folder. Check the path. A name on "
             "the Hub is owner/name, and is not looked up beside a folder that has the owner's name."
@@ -76,7 +80,7 @@ def loading(what: str) -> Iterator[None]:
 def intact(
     path: Path, remedy: str = "Restore it from a copy, or run into a new folder."
 ) -> Iterator[None]:
-    """Turn a file of ours that does not hold what we wrote into a `UserError`."""
+    """Turn an error in using the contents of `path` into a `UserError` that calls it damaged."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:

@@ -16,16 +16,16 @@ Divergence = Callable[[Tensor, Tensor], Tensor]  # the teacher's logits and the 
 
 
 def retrieval_loss(level_logits: Tensor, codes: Tensor) -> Tensor:
-    """Cross-entropy in which a code competes with the codes of its own level only.
+    """Return the cross-entropy of the true codes, summed over all SID tokens.
 
-    level_logits: (batch, levels, codes per level). codes: (batch, levels).
-    Returns the sum over all SID tokens.
+    level_logits: (batch, levels, codes per level). codes: (batch, levels). A code competes with
+    the codes of its own level only.
     """
     return F.cross_entropy(level_logits.float().flatten(0, 1), codes.flatten(), reduction="sum")
 
 
 def forward_kl(teacher_logits: Tensor, student_logits: Tensor) -> Tensor:
-    """KL(π0 ‖ πθ) at each position. Its gradient on the student's logits is πθ − π0.
+    """Return KL(π0 ‖ πθ) at each position. Its gradient on the student's logits is πθ − π0.
 
     Both logits: (..., text vocabulary). Leaving out the SID columns is what renormalises
     the student to V_text. Returns (...).
@@ -47,7 +47,7 @@ def chunked_kl(
     divergence: Divergence = forward_kl,
     weights: Tensor | None = None,
 ) -> Tensor:
-    """The summed forward KL, holding the logits of `chunk_size` positions at a time.
+    """Return the summed forward KL, holding the logits of `chunk_size` positions at a time.
 
     Both states: (positions, hidden). weights: (positions,), by default 1 each. A chunk's logits
     are dropped after use and computed again in the backward pass, except those of the chunk
@@ -59,9 +59,8 @@ def chunked_kl(
             teacher_logits = teacher_head(teacher)
         return divergence(teacher_logits, student_head(student))
 
-    first, *others = zip(
-        teacher_states.split(chunk_size), student_states.split(chunk_size), strict=True
-    )
+    chunks = zip(teacher_states.split(chunk_size), student_states.split(chunk_size), strict=True)
+    first, *others = chunks
     recomputed = [checkpoint(chunk_kl, *pair, use_reentrant=False) for pair in others]
     kl = torch.cat([chunk_kl(*first), *recomputed])
     return kl.sum() if weights is None else kl @ weights.to(kl)

@@ -19,23 +19,27 @@ from pydantic import (
 
 from speakgr.controller import Controller
 
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 class Section(BaseModel):
+    """A group of settings that cannot be changed, and that refuses unknown names."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
     exclusive: ClassVar[tuple[str, ...]] = ()  # two settings of which only one may be set
 
     @model_validator(mode="after")
-    def _has_one_of_those(self) -> Self:
+    def _refuse_both_exclusive_settings(self) -> Self:
         if sum(bool(getattr(self, name)) for name in self.exclusive) > 1:
             raise ValueError("set `{}` or `{}`, not both".format(*self.exclusive))
         return self
 
 
 class TrainSettings(Section):
+    """The optimiser, the schedule and the batches of the training loop."""
+
     lr: PositiveFloat = 1.5e-4
     sid_lr_scale: PositiveFloat = 10.0
     batch_size: PositiveInt = 24
@@ -44,7 +48,7 @@ class TrainSettings(Section):
     min_steps: NonNegativeInt = 50
     steps: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] | None = None
     warmup_steps: NonNegativeInt = 10
-    decay_share: Share = 0.5
+    decay_share: Fraction = 0.5
     max_grad_norm: PositiveFloat = 1.0
     document_words: PositiveInt = 12
     checkpoint_every: PositiveInt = 40
@@ -58,20 +62,22 @@ class TrainSettings(Section):
     tracker: Literal["tensorboard", "wandb"] | None = None
 
     @model_validator(mode="after")
-    def _can_be_sharded(self) -> Self:
+    def _refuse_sharded_adafactor(self) -> Self:
         if self.fsdp and self.optimiser == "adafactor":
             raise ValueError("adafactor needs whole weights; unset `fsdp`, or choose adamw")
         return self
 
     @field_validator("passes", "steps")
     @classmethod
-    def _trains_something(cls, amounts: tuple[float, ...] | None) -> tuple[float, ...] | None:
+    def _refuse_no_training(cls, amounts: tuple[float, ...] | None) -> tuple[float, ...] | None:
         if amounts is not None and not any(amounts):
             raise ValueError("at least one stage must be above 0")
         return amounts
 
 
 class SpeakSettings(Section):
+    """The speak loss: its weight λ, its prompts, and how its text is sampled."""
+
     weight: NonNegativeFloat = 1.0
     prompts: PositiveInt = 3  # about 300 tokens a step, as with the paper's six short prompts
     max_tokens: PositiveInt = 24
@@ -88,7 +94,7 @@ class SpeakSettings(Section):
 
 
 class AdaptiveSettings(Section):
-    """The paper's controller, which `Controller()` is, would not act in a few hundred steps."""
+    """The controller of λ. With the paper's values it would not act in a few hundred steps."""
 
     epsilon: float = 0.07  # about where λ = 1 holds the speak loss; much less is out of reach
     alpha: float = 0.8
@@ -109,7 +115,7 @@ class AdaptiveSettings(Section):
         return controller
 
     @model_validator(mode="after")
-    def _makes_a_controller(self) -> Self:
+    def _refuse_invalid_controller(self) -> Self:
         self.controller()
         if self.stage_2_weight and not self.min_weight <= self.stage_2_weight <= self.max_weight:
             raise ValueError("stage_2_weight must lie between min_weight and max_weight")
@@ -117,55 +123,73 @@ class AdaptiveSettings(Section):
 
 
 class OrbitSettings(Section):
+    """ORBIT's distance from the base weights, and the threshold τ at which it merges."""
+
     tau: PositiveFloat = 0.00075  # at the paper's, a few hundred steps would never merge
     distance: Literal["sign", "l2"] = "sign"
 
     @model_validator(mode="after")
-    def _can_be_reached(self) -> Self:
+    def _refuse_unreachable_tau(self) -> Self:
         if self.distance == "sign" and self.tau >= 1:
-            raise ValueError("a share of flipped signs never passes 1; lower `tau`, or choose l2")
+            raise ValueError(
+                "the fraction of flipped signs is at most 1; lower `tau`, or choose l2"
+            )
         return self
 
 
 class SoupSettings(Section):
+    """How often Soup-to-Go merges, and the fraction β that it takes from the base weights."""
+
     every: PositiveInt = 17
-    beta: Share = 0.25
+    beta: Fraction = 0.25
 
 
 class InterpolateSettings(Section):
-    beta: Share = 0.5
+    """The fraction β that the final interpolation takes from the base weights."""
+
+    beta: Fraction = 0.5
 
 
 class WeightDecaySettings(Section):
+    """The strength of weight decay."""
+
     strength: NonNegativeFloat = 1.0  # at 0.1, fifty steps would shrink a weight by a thousandth
 
 
 class LoraSettings(Section):
+    """A LoRA adapter's learning rate, rank and scale."""
+
     lr: PositiveFloat = 1e-3
     rank: PositiveInt = 16
     alpha: PositiveInt = 32
 
 
 class NullspaceSettings(Section):
+    """The `nullspace` method, with either an FKL budget or a fixed regularisation strength."""
+
     lr: PositiveFloat = 3e-3
     budget: PositiveFloat | None = 0.01
-    pull: NonNegativeFloat = 0.03
+    pull: NonNegativeFloat = 0.03  # the regularisation strength, if there is no budget
     tokens_per_input: int = Field(default=8, ge=2)  # with fewer, most directions would seem unused
 
 
 class ChatSettings(Section):
+    """The `chat` method's fraction of follow-up turns, and the weight of its reading loss."""
+
     follow_ups: float = Field(default=0.1, ge=0, le=0.5)
     reading_weight: NonNegativeFloat = 0.15  # at 1, its gradient drowns that of retrieval
 
 
 class CrnSettings(Section):
-    lr: PositiveFloat = 3e-3  # at the paper's, ten passes over 60 questions teach almost nothing
+    """A correction's learning rate, rank and initial gate."""
+
+    lr: PositiveFloat = 3e-3  # at the paper's, ten passes over 60 questions learn almost nothing
     rank: PositiveInt = 128
     gate: PositiveFloat = 0.1
 
 
 class Settings(Protocol):
-    """What a method finds in `context.config`. The result of `config.load_config` has all of it."""
+    """The settings that a method finds in `context.config`. A loaded `Config` has them all."""
 
     seed: int
     train: TrainSettings

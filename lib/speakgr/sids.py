@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-COMMITMENT = 0.25  # β of VQ-VAE: how hard a latent is pulled towards its codes
+COMMITMENT = 0.25  # β of VQ-VAE, the weight of the commitment loss
 REVIVE_EVERY = 25  # steps without use after which a code counts as dead
 INITIALISATION_ROWS = 20_000  # PCA and k-means see at most this many documents
-CHUNK = 8192  # documents at a time, wherever each needs a wide row of scratch
+CHUNK = 8192  # documents are processed this many at a time, to bound memory
 
 
 class RQVAE(nn.Module):
@@ -29,49 +29,49 @@ class RQVAE(nn.Module):
     components: Tensor
 
     def __init__(self, dimensions: int, levels: int, codes: int, latent: int, hidden: int) -> None:
+        """Make an untrained RQ-VAE for embeddings of `dimensions`. See `fit_quantiser`."""
         super().__init__()
         self.register_buffer("mean", torch.zeros(dimensions))
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("components", torch.zeros(latent, dimensions))
-        self.encoder = _silent_mlp(dimensions, hidden, latent)
-        self.decoder = _silent_mlp(latent, hidden, dimensions)
+        self.encoder = _zero_mlp(dimensions, hidden, latent)
+        self.decoder = _zero_mlp(latent, hidden, dimensions)
         self.codebooks = nn.Parameter(torch.zeros(levels, codes, latent))
 
     def standardise(self, embeddings: Tensor) -> Tensor:
-        """Centre and scale to a mean squared norm of 1, so that the units do not matter."""
+        """Centre the embeddings, and scale them to a mean squared norm of 1 over the corpus."""
         return (embeddings - self.mean) / self.scale
 
     def encode(self, embeddings: Tensor) -> Tensor:
-        """(documents, dimensions) -> latents (documents, latent)."""
-        chunks = map(self.standardise, embeddings.split(CHUNK))
+        """Return the latents (documents, latent) of embeddings (documents, dimensions)."""
+        chunks = (self.standardise(chunk) for chunk in embeddings.split(CHUNK))
         return torch.cat([inputs @ self.components.T + self.encoder(inputs) for inputs in chunks])
 
     def lookup(self, sids: Tensor) -> Tensor:
-        """(documents, levels) -> each code's vector (documents, levels, latent)."""
+        """Return the code vectors (documents, levels, latent) of SIDs (documents, levels)."""
         levels, codes, _ = self.codebooks.shape
         return F.embedding(sids + codes * torch.arange(levels), self.codebooks.flatten(0, 1))
 
     def reconstruction_error(self, embeddings: Tensor, latents: Tensor) -> Tensor:
-        """The squared error of decoding `latents`, as a share of the corpus's variance."""
+        """Return the squared error of decoding `latents`, relative to the corpus's variance."""
         decoded = latents @ self.components + self.decoder(latents)
         return _mean_squared_norm(decoded - self.standardise(embeddings))
 
     def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-        """(documents, dimensions) -> the training loss, and SIDs (documents, levels)."""
+        """Return the loss and the SIDs (documents, levels) of a batch (documents, dimensions)."""
         latents = self.encode(embeddings)
         sids = quantise(latents, self.codebooks)
         vectors = self.lookup(sids)
         residuals = _residuals(latents, vectors.detach())
         straight_through = latents + (vectors.sum(1) - latents).detach()
-        loss = (
-            self.reconstruction_error(embeddings, straight_through)
-            + _mean_squared_norm(vectors - residuals.detach())
-            + COMMITMENT * _mean_squared_norm(residuals - vectors.detach())
-        )
-        return loss, sids
+        reconstruction_loss = self.reconstruction_error(embeddings, straight_through)
+        codebook_loss = _mean_squared_norm(vectors - residuals.detach())
+        commitment_loss = _mean_squared_norm(residuals - vectors.detach())
+        return reconstruction_loss + codebook_loss + COMMITMENT * commitment_loss, sids
 
 
-def _silent_mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+def _zero_mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    """Return an MLP whose output is zero until it is trained."""
     last = nn.Linear(hidden, outputs, bias=False)
     nn.init.zeros_(last.weight)
     return nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), last)
@@ -82,7 +82,7 @@ def _mean_squared_norm(vectors: Tensor) -> Tensor:
 
 
 def _residuals(latents: Tensor, vectors: Tensor) -> Tensor:
-    """What each level is left to quantise: (documents, levels, latent)."""
+    """Return the residual that each level has to quantise: (documents, levels, latent)."""
     return latents[:, None] - (vectors.cumsum(1) - vectors)
 
 
@@ -125,10 +125,12 @@ def fit_quantiser(
 
 @torch.no_grad()
 def _initialise(model: RQVAE, embeddings: Tensor, seed: int) -> None:
+    """Set the projection by PCA, and each level's codebook by k-means on its residuals."""
     from sklearn.cluster import KMeans  # slow to import, and a search has no use for it
 
     model.mean.copy_(embeddings.mean(0))
-    model.scale.fill_(float(_mean_squared_norm(embeddings - model.mean).sqrt()) or 1.0)
+    deviation = float(_mean_squared_norm(embeddings - model.mean).sqrt())
+    model.scale.fill_(1.0 if deviation == 0 else deviation)
     directions = torch.linalg.svd(model.standardise(embeddings), full_matrices=False).Vh
     model.components.copy_(directions[: len(model.components)])
     residuals = model.encode(embeddings)
@@ -168,48 +170,55 @@ def quantise(latents: Tensor, codebooks: Tensor, *, unique: bool = False) -> Ten
             f"which give {codes**levels} SIDs; add levels or codes"
         )
     sids = torch.zeros(len(latents), levels, dtype=torch.long)
-    prefixes = torch.zeros(len(latents), dtype=torch.long)  # numbers the distinct ones so far
+    # Two documents have the same number here if their codes so far are the same.
+    prefixes = torch.zeros(len(latents), dtype=torch.long)
     for level, codebook in enumerate(codebooks):
         nearest = (squared_distances(chunk, codebook).argmin(1) for chunk in latents.split(CHUNK))
         sids[:, level] = torch.cat(list(nearest))
         if unique:
-            room = min(codes ** (levels - level - 1), len(latents))
-            for siblings in _crowded_prefixes(prefixes, prefixes * codes + sids[:, level], room):
-                sids[siblings, level] = _assign(
-                    squared_distances(latents[siblings], codebook), room
-                )
+            capacity = min(codes ** (levels - level - 1), len(latents))
+            nodes = prefixes * codes + sids[:, level]
+            for siblings in _crowded_prefixes(prefixes, nodes, capacity):
+                distances = squared_distances(latents[siblings], codebook)
+                sids[siblings, level] = _assign(distances, capacity)
             prefixes = (prefixes * codes + sids[:, level]).unique(return_inverse=True)[1]
         latents = latents - codebook[sids[:, level]]
     return sids
 
 
 def squared_distances(latents: Tensor, codebook: Tensor) -> Tensor:
+    """Return the squared distance from each latent to each code: (documents, codes)."""
     return torch.cdist(latents, codebook).square()
 
 
-def _crowded_prefixes(prefixes: Tensor, nodes: Tensor, room: int) -> list[Tensor]:
-    """The documents of each prefix under which some node has more than `room`.
+def _crowded_prefixes(prefixes: Tensor, nodes: Tensor, capacity: int) -> list[Tensor]:
+    """Return the documents of each prefix under which some code has more than `capacity`.
 
     Both: (documents,), a number for each document's prefix, and for that prefix with its code.
     """
     _, node_of, counts = nodes.unique(return_inverse=True, return_counts=True)
-    [documents] = torch.isin(prefixes, prefixes[counts[node_of] > room]).nonzero(as_tuple=True)
+    crowded = prefixes[counts[node_of] > capacity]
+    documents = torch.isin(prefixes, crowded).nonzero()[:, 0]
     ordered, order = prefixes[documents].sort(stable=True)
     sizes = ordered.unique_consecutive(return_counts=True)[1]
     return list(documents[order].split(sizes.tolist()))
 
 
-def _assign(distances: Tensor, room: int) -> Tensor:
-    """distances: (documents, codes). A code for each document, at most `room` to a code."""
-    if room == 1:
+def _assign(distances: Tensor, capacity: int) -> Tensor:
+    """Return a near code for each document, giving no code to more than `capacity` of them.
+
+    distances: (documents, codes). The assignment is optimal at a capacity of 1, and else greedy.
+    """
+    if capacity == 1:
         from scipy.optimize import linear_sum_assignment
 
         return torch.from_numpy(linear_sum_assignment(distances.numpy())[1])
     documents, codes = distances.shape
-    chosen, taken = [-1] * documents, [0] * codes
+    chosen = [-1] * documents
+    taken = [0] * codes
     for pair in np.argsort(distances.numpy(), axis=None, kind="stable"):  # closest pairs first
         document, code = divmod(int(pair), codes)
-        if chosen[document] < 0 and taken[code] < room:
+        if chosen[document] < 0 and taken[code] < capacity:
             chosen[document] = code
             taken[code] += 1
     return torch.tensor(chosen)
@@ -217,6 +226,8 @@ def _assign(distances: Tensor, room: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Diagnostics:
+    """How well a table of SIDs uses its codes and represents its documents."""
+
     codes_used: list[int]  # at each level
     collision_rate: float  # 1 − distinct SIDs / documents
     reconstruction_error: float  # 0 is perfect; 1 is no better than the mean embedding
@@ -224,7 +235,7 @@ class Diagnostics:
 
 @torch.no_grad()
 def diagnose(model: RQVAE, embeddings: Tensor, sids: Tensor) -> Diagnostics:
-    """embeddings: (documents, dimensions). sids: (documents, levels)."""
+    """Measure how well SIDs (documents, levels) fit embeddings (documents, dimensions)."""
     error = sum(
         len(chunk) * float(model.reconstruction_error(chunk, model.lookup(codes).sum(1)))
         for chunk, codes in zip(embeddings.split(CHUNK), sids.split(CHUNK), strict=True)
@@ -233,7 +244,7 @@ def diagnose(model: RQVAE, embeddings: Tensor, sids: Tensor) -> Diagnostics:
 
 
 def code_use(sids: Tensor) -> dict[str, Any]:
-    """The diagnostics that need no embeddings. sids: (documents, levels)."""
+    """Return the diagnostics that need no embeddings. sids: (documents, levels)."""
     return {
         "codes_used": [len(column.unique()) for column in sids.T],
         "collision_rate": (len(sids) - len(np.unique(sids.numpy(), axis=0))) / len(sids),
@@ -241,13 +252,15 @@ def code_use(sids: Tensor) -> dict[str, Any]:
 
 
 def sid_token(level: int, code: int) -> str:
-    """Level 1, code 7 is `<b_7>`."""
+    """Return the token of a code. For level 1 and code 7 it is `<b_7>`."""
     return f"<{ascii_lowercase[level]}_{code}>"
 
 
 def to_tokens(sid: Iterable[int]) -> list[str]:
+    """Return a SID's tokens, such as `["<a_3>", "<b_7>"]` for `[3, 7]`."""
     return [sid_token(level, code) for level, code in enumerate(sid)]
 
 
 def from_tokens(tokens: Iterable[str]) -> list[int]:
+    """Return the codes of a SID's tokens. This reverses `to_tokens`."""
     return [int(token[3:-1]) for token in tokens]

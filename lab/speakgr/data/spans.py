@@ -10,13 +10,13 @@ QUESTION_OPENINGS = (
     "What", "What is", "What was", "What did", "Which", "Who", "When did", "Where",
     "How", "How many", "How do I", "Why did", "In what",
 )  # fmt: skip
-PASSAGE_WORDS = 120  # as many as the default spans cover, and MiniLM reads, with a title
+PASSAGE_WORDS = 120  # the default spans cover this many, and MiniLM reads them with a title
 PARAGRAPH_WORDS = 600  # for a corpus that its makers have cut already
-KEPT = 0.65  # the share of a span's words that its question has
+KEPT = 0.65  # the fraction of a span's words that its question keeps
 
 
 def snippet(text: str, characters: int) -> str:
-    """The beginning, on one line."""
+    """Return the beginning of a text on one line, in at most `characters` characters."""
     line = " ".join(text.split())
     if len(line) <= characters:
         return line
@@ -24,7 +24,7 @@ def snippet(text: str, characters: int) -> str:
 
 
 def spans(text: str, words: int, count: int, rng: random.Random) -> list[str]:
-    """`count` runs of `words` words, which cover the whole text before they cover it again.
+    """Return `count` runs of `words` words, which cover the text before they cover it again.
 
     As many independent draws as it takes to cover a text this way would miss a third of it.
     """
@@ -39,7 +39,7 @@ def spans(text: str, words: int, count: int, rng: random.Random) -> list[str]:
 
 
 def questions(text: str, words: int, count: int, rng: random.Random) -> list[str]:
-    """Spans in the form of questions, of about `words` words.
+    """Return `count` spans in the form of questions, each of about `words` words.
 
     A real question skips most of its sentence, so each is a longer span with words left out.
     """
@@ -49,4 +49,5 @@ def questions(text: str, words: int, count: int, rng: random.Random) -> list[str
         kept = "".join(piece for piece in pieces if rng.random() < KEPT).strip() or span
         return f"{rng.choice(QUESTION_OPENINGS)} {kept}?"
 
-    return list(map(question, spans(text, int((words - 0.5) / KEPT) or 1, count, rng)))
+    span_words = max(int((words - 0.5) / KEPT), 1)
+    return [question(span) for span in spans(text, span_words, count, rng)]

@@ -14,16 +14,18 @@ PATIENCE = timedelta(days=2)  # the others wait while one indexes; torchrun ends
 
 
 def launched() -> int:
+    """Return the number of processes that torchrun has started, or 1 without it."""
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def require_one(command: str) -> None:
+    """Refuse to run `command` in several processes."""
     if launched() > 1:
         raise UserError(f"{command} trains in one process. Start it without torchrun.")
 
 
 def join(device: torch.device) -> torch.device:
-    """Under torchrun, meet the other processes, and return the device that is this one's own."""
+    """Under torchrun, join the process group. Return the device that this process should use."""
     if launched() == 1:
         return device
     if device.index is not None:

@@ -10,11 +10,16 @@ from speakgr.sids import squared_distances
 
 @torch.no_grad()
 def quantise_beside(latents: Tensor, codebooks: Tensor, taken: Tensor) -> Tensor:
-    """Distinct SIDs outside `taken` (any, levels): at each level, the nearest code with room."""
+    """Return distinct SIDs that are not in `taken`, choosing the nearest code that has room.
+
+    latents: (documents, latent). codebooks: (levels, codes, latent). taken: (any, levels).
+    Returns (documents, levels).
+    """
     levels, codes, _ = codebooks.shape
     distinct = set(map(tuple, taken.tolist()))
     if len(distinct) + len(latents) > codes**levels:
         raise ValueError(f"{len(latents)} more documents do not fit the {codes**levels} SIDs")
+    # The number of SIDs in use below each prefix.
     below = Counter(sid[:length] for sid in distinct for length in range(1, levels + 1))
     sids = []
     for residual in latents:

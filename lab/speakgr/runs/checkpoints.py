@@ -90,13 +90,13 @@ def _load_optimiser(state: TrainingState, tensors: Mapping[str, Tensor]) -> None
 
 
 def on_first_whole(tensor: Tensor) -> Tensor:
-    """`whole`, for the process that writes. The others keep nothing of it."""
+    """Return the whole tensor in the process that writes, and an empty one in the others."""
     tensor = whole(tensor)
     return tensor.contiguous() if processes.rank() == 0 else torch.empty(0)
 
 
 def shard_like(tensor: Tensor, weight: Tensor) -> Tensor:
-    """The reverse of `whole`, for a tensor of the weight's shape."""
+    """Return a tensor sharded as `weight` is, if it has that shape. This reverses `whole`."""
     if not isinstance(weight, DTensor) or tensor.shape != weight.shape:
         return tensor
     return distribute_tensor(tensor, weight.device_mesh, weight.placements, src_data_rank=None)

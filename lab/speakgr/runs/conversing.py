@@ -29,7 +29,7 @@ TURNS_IN_A_PASS = 32
 
 
 class Turn(str):
-    """What the user says, with what came before. To all but a `ChatTemplate` it is plain text."""
+    """A user's turn with the turns before it. To all but a `ChatTemplate` it is plain text."""
 
     earlier: Sequence[str]  # the user's and the assistant's turns, in turn
 
@@ -41,16 +41,17 @@ class Turn(str):
 
 @dataclass(frozen=True)
 class ChatTemplate(Template):
-    """A query is a user's turn, whose reply begins with the search token."""
+    """A template in which a query is a user's turn, whose reply begins with the search token."""
 
     pieces: dict[int, list[str | int]] = field(default_factory=dict)  # by the number of turns
 
     def encode(self, query: str) -> TokenIds:
+        """Return the token ids of the conversation, followed by the search token."""
         return [*self.prompt(query), self.tokenizer.convert_tokens_to_ids(SEARCH_TOKEN)]
 
     def prompt(self, turn: str) -> TokenIds:
-        """Up to the start of the reply. A turn that spells a special token stays text."""
-        texts = [*(turn.earlier if isinstance(turn, Turn) else ()), turn]
+        """Return the token ids up to the reply. A turn that spells a special token stays text."""
+        texts = [*turn.earlier, turn] if isinstance(turn, Turn) else [turn]
         said = iter(texts)
         ids = []
         for piece in self._pieces(len(texts)):
@@ -62,19 +63,21 @@ class ChatTemplate(Template):
         return ids
 
     def _pieces(self, turns: int) -> list[str | int]:
-        """The markup's special tokens as ids, and the text between them."""
+        """Return the markup of so many turns, as special token ids and the text between them."""
         if turns not in self.pieces:
             added = self.tokenizer.added_tokens_decoder.items()
             markup = render_chat(self.tokenizer, [SLOT] * turns)
-            marks = {t.content: id_ for id_, t in added if t.special and t.content in markup}
-            pattern = "|".join(map(re.escape, sorted(marks, key=len, reverse=True))) or "$^"
+            special = {token.content: id_ for id_, token in added if token.special}
+            markers = {text: id_ for text, id_ in special.items() if text in markup}
+            longest_first = sorted(markers, key=len, reverse=True)
+            pattern = "|".join(map(re.escape, longest_first)) or "$^"  # which matches no markup
             parts: list[str] = re.split(f"({pattern})", markup)
-            self.pieces[turns] = [marks.get(part, part) for part in parts if part]
+            self.pieces[turns] = [markers.get(part, part) for part in parts if part]
         return self.pieces[turns]
 
 
 def chat_template(tokenizer: Tokenizer) -> ChatTemplate:
-    """Any system prompt stays, as stock code would have it."""
+    """Return the model's chat template. It keeps any system prompt, as transformers does."""
     text = render_chat(tokenizer, [SLOT]) + SEARCH_TOKEN
     return ChatTemplate(**vars(parse_template(tokenizer, text)))
 
@@ -98,7 +101,10 @@ def with_switch(retriever: Retriever) -> Retriever:
 
 @torch.no_grad()
 def reply_starts(model: SidModel, prompts: Sequence[TokenIds]) -> tuple[Tensor, Tensor]:
-    """After each prompt: the state (prompts, hidden), and the text's summed logit (prompts,)."""
+    """Return the state after each prompt, and the logsumexp of the text logits there.
+
+    Their shapes are (prompts, hidden) and (prompts,).
+    """
     states = []
     totals = []
     for some in batched(prompts, TURNS_IN_A_PASS):
@@ -108,11 +114,12 @@ def reply_starts(model: SidModel, prompts: Sequence[TokenIds]) -> tuple[Tensor, 
 
 
 def search_odds(model: SidModel, states: Tensor, text_logit: Tensor) -> Tensor:
-    """The log-odds of the search token against all text, given `reply_starts`: (prompts,)."""
+    """Return the log-odds of the search token against all text, from `reply_starts`: (prompts,)."""
     row = model.vocabulary.search_id
     return model.head(states, slice(row, row + 1))[:, 0] - text_logit
 
 
 @torch.no_grad()
 def would_search(model: SidModel, prompts: Sequence[TokenIds]) -> list[bool]:
+    """Return for each prompt whether the search token is likelier than all text together."""
     return (search_odds(model, *reply_starts(model, prompts)) > 0).tolist()

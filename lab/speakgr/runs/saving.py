@@ -1,4 +1,4 @@
-"""A retriever on disk: a plain Hugging Face folder, with any adapter inside it."""
+"""Save a retriever as a plain Hugging Face folder, with any adapter inside it, and load it."""
 
 import os
 import zlib
@@ -32,13 +32,14 @@ RESTORE = "Restore the model from a copy."
 def save_retriever(retriever: Retriever, folder: Path) -> None:
     """Write a plain Hugging Face folder, plus `retrieval.json`."""
     tensors = adapter.without_adapter(retriever.model.lm.state_dict(keep_vars=True))
-    distinct = dict.fromkeys(tensors.values())  # so that ties stay
+    distinct = dict.fromkeys(tensors.values())  # so that tied weights stay tied
     wholes = {tensor: on_first_whole(tensor) for tensor in distinct}
     weights = {name: wholes[tensor] for name, tensor in tensors.items()}
     processes.on_first(_write_folder, retriever, weights, folder)
 
 
 def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path) -> None:
+    """Write the model's folder, whole or not at all, with `weights` as its unsharded state."""
     model = retriever.model
     vocabulary = model.vocabulary
     with replacing(folder) as draft:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from speakgr.model.decoders import Decoder
 
+from speakgr.model.decoders import Decoder
 from speakgr.model.network import SidModel
 from speakgr.model.rollouts import stop_ids
 from speakgr.utils.templates import (

@@ -1,4 +1,4 @@
-"""The network, and asking it. These names take no config and no run folder."""
+"""A Hugging Face model that retrieves and speaks. It needs no config and no run folder."""
 
 from speakgr.model.constrained import SidLogitsProcessor
 from speakgr.model.drift import drift_text

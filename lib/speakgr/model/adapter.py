@@ -16,9 +16,10 @@ WEIGHTS_FILE = "adapter_model.safetensors"
 
 
 class Adapter:
-    """On every linear layer of `lm` but the head. A `gated` one is on only while it retrieves."""
+    """A LoRA adapter on every linear layer of a model but its head."""
 
     def __init__(self, lm: PreTrainedModel, rank: int, alpha: int, *, gated: bool) -> None:
+        """Add the adapter to `lm`, in place. A `gated` one is on only while it retrieves."""
         import peft  # slow to import, and most runs do without it
 
         config = peft.LoraConfig(r=rank, lora_alpha=alpha, target_modules="all-linear")
@@ -33,38 +34,42 @@ class Adapter:
 
     @property
     def weights(self) -> list[Tensor]:
+        """Return the adapter's own matrices."""
         return [weight for name, weight in self.wrapped.named_parameters() if ".lora_" in name]
 
     def follow(self, mode: str) -> None:
-        if self.gated and self.is_on != (mode == "retrieve"):
-            self.is_on = not self.is_on
+        """Turn a gated adapter on for retrieving, and off for speaking."""
+        should_be_on = mode == "retrieve"
+        if self.gated and self.is_on != should_be_on:
+            self.is_on = should_be_on
             for layer in self.layers:
                 layer.enable_adapters(self.is_on)
 
     def merge(self) -> None:
-        """Add it to the weights, and leave a plain model."""
+        """Add the adapter to the weights, and leave a plain model."""
         self.wrapped.merge_and_unload()
 
     def save(self, folder: Path) -> None:
-        """As peft lays an adapter out, so that `PeftModel.from_pretrained` opens it too."""
+        """Save the adapter in peft's format, so that `PeftModel.from_pretrained` opens it too."""
         write_tensors(folder / WEIGHTS_FILE, self._stored())
         self.wrapped.peft_config["default"].save_pretrained(folder)
 
     def _stored(self) -> dict[str, Tensor]:
-        """The weights themselves, by their names in the file."""
+        """Return the adapter's weights, not copies, by their names in the file."""
         from peft import get_peft_model_state_dict
 
         return get_peft_model_state_dict(self.wrapped, save_embedding_layers=False)
 
 
 def without_adapter(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A model's state as it would be with no adapter."""
+    """Return a model's state dict as it would be with no adapter."""
     kept = {name: weight for name, weight in weights.items() if ".lora_" not in name}
     return {name.replace(".base_layer.", "."): weight for name, weight in kept.items()}
 
 
 def load_adapter(lm: PreTrainedModel, folder: Path, *, gated: bool) -> Adapter:
-    """peft's own loader would also follow a pickle or a hub name in someone else's folder."""
+    """Add the adapter that `Adapter.save` wrote to `lm`, and return it."""
+    # peft's own loader would also follow a pickle or a hub name in someone else's folder.
     saved = read_json(folder / CONFIG_FILE)
     with intact(folder / CONFIG_FILE):
         adapter = Adapter(lm, saved["r"], saved["lora_alpha"], gated=gated)

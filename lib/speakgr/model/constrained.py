@@ -19,9 +19,10 @@ TABLE_FILE = "sids.json"
 
 
 class SidLogitsProcessor(LogitsProcessor):
-    """A reply is free text, or the search token and a passage's SID. With no switch, it is a SID.
+    """A logits processor that lets `generate` produce only the SIDs of real passages.
 
-    It reads only the end of each row, so it serves beams, samples and left-padded batches alike.
+    A model with a search token may reply with free text, or with that token and a SID. Only the
+    end of each row is read, so beams, samples and left-padded batches all work.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class SidLogitsProcessor(LogitsProcessor):
         end_id: int,
         reply_start: Sequence[int] = (),
     ) -> None:
+        """Index the passages' SIDs. `reply_start` is the tokens that come before a chat reply."""
         self.vocabulary = vocabulary
         self.end_id = end_id
         self.reply_start = list(reply_start)
@@ -44,7 +46,7 @@ class SidLogitsProcessor(LogitsProcessor):
 
     @classmethod
     def from_pretrained(cls, folder: str | Path) -> Self:
-        """`folder` is a method's `model/`."""
+        """Return the processor for a method's saved `model/` folder."""
         path = Path(folder).absolute()
         saved = read_json(path / DESCRIPTION_FILE)
         if saved.get("adapter") or saved.get("query_template", "").endswith(HISTORY_TEMPLATE):
@@ -52,8 +54,10 @@ class SidLogitsProcessor(LogitsProcessor):
                 f"{folder} is a recommender, or searches through an adapter, which `generate` "
                 "does not know. Use `speakgr recommend` or `speakgr search`."
             )
-        tables = path / TABLE_FILE, path.parent.parent / TABLE_FILE  # its own, or else its run's
-        table = next(filter(Path.exists, tables), tables[0])
+        table = path / TABLE_FILE
+        runs_table = path.parent.parent / TABLE_FILE
+        if not table.exists() and runs_table.exists():
+            table = runs_table
         with intact(table):
             sids = {passage: from_tokens(tokens) for passage, tokens in read_json(table).items()}
         with intact(path / DESCRIPTION_FILE):
@@ -70,13 +74,13 @@ class SidLogitsProcessor(LogitsProcessor):
         return cls(vocabulary, sids, end if end in ends else ends[0], start)
 
     def passages(self, ids: Sequence[int] | Tensor) -> list[str]:
-        """The ids of the passages that a generated row's last SID names; none if it has no SID."""
+        """Return the ids of the passages that a generated row's last SID names, if it has one."""
         tokens = torch.as_tensor(ids).tolist()
         codes = [token for token in tokens if self._is_code(token)]
         return list(self.leaves.get(tuple(codes[-self.vocabulary.levels :]), []))
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
-        """input_ids: (rows, tokens). scores: (rows, vocabulary)."""
+        """Return `scores` (rows, vocabulary) with −inf for what may not follow `input_ids`."""
         tail = max(self.vocabulary.levels, len(self.reply_start))
         allowed = torch.full_like(scores, -torch.inf)
         for row, ids in enumerate(input_ids[:, -tail:].tolist()):
@@ -85,13 +89,14 @@ class SidLogitsProcessor(LogitsProcessor):
         return allowed
 
     def _choices(self, ids: TokenIds, scores: Tensor) -> tuple[Any, Any]:
-        """The tokens that may follow `ids`, and their scores."""
+        """Return the tokens that may follow `ids`, and their scores."""
         vocabulary = self.vocabulary
-        begun: tuple[int, ...] = ()
-        while len(begun) < len(ids) and self._is_code(ids[-1 - len(begun)]):
-            begun = (ids[-1 - len(begun)], *begun)
+        start = len(ids)
+        while start > 0 and self._is_code(ids[start - 1]):
+            start -= 1
+        begun = tuple(ids[start:])  # the SID so far
         if begun or not vocabulary.switch or ids[-1] == vocabulary.search_id:
-            if begun not in self.children:
+            if begun not in self.children:  # the SID is complete
                 return self.end_id, 0.0
             # As in training, a code competes with its own level only.
             first = vocabulary.first_sid + len(begun) * vocabulary.codes

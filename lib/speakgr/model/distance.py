@@ -1,4 +1,4 @@
-"""How far weights are from where they began, by ORBIT's two measures."""
+"""ORBIT's two measures of how far weights have moved from their initial values."""
 
 import math
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ BITS_SET = torch.tensor([byte.bit_count() for byte in range(256)])
 
 
 def pack_bits(bits: Tensor) -> Tensor:
-    """Booleans of any shape -> (⌈elements / 8⌉,) bytes."""
+    """Pack booleans of any shape into bytes: (⌈elements / 8⌉,)."""
     bits = bits.flatten()
     if spare := -len(bits) % 8:
         bits = F.pad(bits, (0, spare))
@@ -21,16 +21,17 @@ def pack_bits(bits: Tensor) -> Tensor:
 
 
 class InitialSigns:
-    """Two bits for each weight: its first sign, and whether it had one."""
+    """The initial signs of some weights, in two bits each: negative or not, and zero or not."""
 
     def __init__(self, originals: Iterable[Tensor]) -> None:
+        """Record the signs, and count the weights that are not zero."""
         self.packed = [
             (pack_bits(weight.signbit()), pack_bits(weight != 0)) for weight in originals
         ]
         self.signed = _count_bits(has_sign for _, has_sign in self.packed)
 
     def dissimilarity(self, weights: Iterable[Tensor]) -> float:
-        """The share of flipped signs, among the weights that began non-zero."""
+        """Return the fraction of flipped signs, among the weights that began non-zero."""
         flipped = _count_bits(
             (pack_bits(weight.signbit()) ^ signs) & has_sign
             for weight, (signs, has_sign) in zip(weights, self.packed, strict=True)
@@ -39,12 +40,19 @@ class InitialSigns:
 
 
 def _count_bits(packed: Iterable[Tensor]) -> Tensor | int:
-    """All at once, since each count makes the host wait for a GPU."""
+    """Return the number of bits that are set in some tensors of bytes.
+
+    They are counted together, since each count makes the host wait for a GPU.
+    """
     pieces = list(packed)
-    return (torch.cat(pieces).bincount(minlength=256).cpu() * BITS_SET).sum() if pieces else 0
+    if not pieces:
+        return 0
+    byte_counts = torch.cat(pieces).bincount(minlength=256).cpu()
+    return (byte_counts * BITS_SET).sum()
 
 
 def l2_distance(weights: Iterable[Tensor], originals: Iterable[Tensor]) -> float:
+    """Return ‖θ − θ_init‖, taking all the weights as one vector."""
     pairs = zip(weights, originals, strict=True)
     squares = [F.mse_loss(now, first, reduction="sum") for now, first in pairs]
     return math.sqrt(sum(torch.stack(squares).tolist()))  # as Python's floats: MPS has no float64

@@ -1,4 +1,4 @@
-"""How far a student's next-token distribution has moved from its teacher's."""
+"""Measure how far a student's next-token distribution has moved from its teacher's."""
 
 import math
 from dataclasses import dataclass, field
@@ -27,30 +27,37 @@ class Measured(Protocol):
     autocast: bool
 
     @property
-    def device(self) -> torch.device: ...
+    def device(self) -> torch.device:
+        """Return the device of the weights."""
 
     @property
-    def context_tokens(self) -> int: ...
+    def context_tokens(self) -> int:
+        """Return the context length in tokens."""
 
-    def states(self, tokens: Tokens) -> Tensor: ...
+    def states(self, tokens: Tokens) -> Tensor:
+        """Return what `head` takes, with one row for each output position."""
 
-    def head(self, states: Tensor, rows: slice) -> Tensor: ...
+    def head(self, states: Tensor, rows: slice) -> Tensor:
+        """Return the logits of some token ids: (positions, rows)."""
 
 
 @dataclass(frozen=True)
 class Drift:
+    """The metrics of a student against its teacher on one text."""
+
     fkl: float  # mean KL(π0 ‖ πθ over V_text), in nats per token
     perplexity: float  # over V_text, so leakage to SID tokens is not in it
-    top1_agreement: float
+    top1_agreement: float  # the fraction of positions with the same likeliest text token
     sid_mass: float  # the leakage: mean probability on V_SID, out of V_text ∪ V_SID
-    block_fkl: list[float]
+    block_fkl: list[float]  # the FKL of each block of the text
 
     def figures(self) -> dict[str, float]:
+        """Return the metrics that are single numbers, by name."""
         return {name: value for name, value in vars(self).items() if name != "block_fkl"}
 
 
 def cut_blocks(tokenizer: Tokenizer, text: str, count: int, size: int, name: str) -> list[TokenIds]:
-    """Up to `count` disjoint blocks of `size` tokens, spread evenly over `text`."""
+    """Return up to `count` disjoint blocks of `size` tokens, spread evenly over `text`."""
     ids = encode_text(tokenizer, text)
     available = len(ids) // size
     if available == 0:
@@ -65,7 +72,7 @@ def cut_blocks(tokenizer: Tokenizer, text: str, count: int, size: int, name: str
 
 
 def reading(block: TokenIds) -> Tokens:
-    """Every position that has a next token."""
+    """Return a block as a model's input, to predict every token of it but the first."""
     return pack([block[:-1]], last=[len(block) - 1])
 
 
@@ -78,35 +85,41 @@ class DriftText:
     teacher_states: dict[int, Tensor] = field(default_factory=dict)  # of this process's blocks
 
     def measure(self, student: Measured) -> Drift:
+        """Return the student's metrics, averaged over all positions of the text."""
         blocks = self.by_position(student)
         fkl, nll, agreement, sid_mass = torch.cat(blocks).double().mean(0).tolist()
         block_fkl = [float(block[:, 0].mean()) for block in blocks]
-        return Drift(fkl, math.exp(min(nll, 700)), agreement, sid_mass, block_fkl)
+        perplexity = math.exp(min(nll, 700))  # a larger exponent would overflow
+        return Drift(fkl, perplexity, agreement, sid_mass, block_fkl)
 
     @torch.no_grad()
     def by_position(self, student: Measured) -> list[Tensor]:
-        """For each block, (positions, 4): KL, negative log-likelihood, agreement and SID mass."""
+        """Return (positions, 4) for each block: KL, log loss, top-1 agreement and SID mass."""
         return processes.spread(
             lambda indices: [self._block(student, index) for index in indices],
             range(len(self.blocks)),
         )
 
     def _block(self, student: Measured, index: int) -> Tensor:
+        """Return the metrics at each position of one block: (positions, 4)."""
         tokens = reading(self.blocks[index])
-        if (original := self.teacher_states.get(index)) is None:
-            original = self.teacher.states(tokens)
-        if isinstance(self.teacher, SidModel):  # logits would be too many to keep
-            self.teacher_states[index] = original
-        states = original if student is self.teacher else student.states(tokens)
+        teacher_states = self.teacher_states.get(index)
+        if teacher_states is None:
+            teacher_states = self.teacher.states(tokens)
+        if isinstance(self.teacher, SidModel):  # another kind's states are logits, too many to keep
+            self.teacher_states[index] = teacher_states
+        states = teacher_states if student is self.teacher else student.states(tokens)
         targets = torch.tensor(self.blocks[index][1:], device=student.device)
-        chunks = zip(*(part.split(CHUNK) for part in (original, states, targets)), strict=True)
-        return torch.cat([self._compare(student, *chunk) for chunk in chunks]).cpu()
+        parts = [part.split(CHUNK) for part in (teacher_states, states, targets)]
+        metrics = [self._compare(student, *chunk) for chunk in zip(*parts, strict=True)]
+        return torch.cat(metrics).cpu()
 
     def _compare(
-        self, student: Measured, original: Tensor, states: Tensor, targets: Tensor
+        self, student: Measured, teacher_states: Tensor, states: Tensor, targets: Tensor
     ) -> Tensor:
+        """Return the metrics at some positions, given both models' states and the next tokens."""
         vocabulary = student.vocabulary
-        teacher = self.teacher.head(original, vocabulary.text_rows)
+        teacher = self.teacher.head(teacher_states, vocabulary.text_rows)
         text = student.head(states, vocabulary.text_rows)
         sid = student.head(states, vocabulary.sid_rows)
         columns = [
@@ -126,7 +139,10 @@ def drift_text(
     blocks: int = 64,
     block_tokens: int = 256,
 ) -> DriftText:
-    """A short text, or a model with a short context, gets shorter blocks. `name` is for errors."""
+    """Cut a text into blocks on which to measure the drift from `teacher`.
+
+    A short text, or a model with a short context, gets shorter blocks. Errors call it `name`.
+    """
     tokens = len(encode_text(tokenizer, text))
     size = max(min(block_tokens, teacher.context_tokens - 1, tokens), 2)
     return DriftText(teacher, cut_blocks(tokenizer, text, blocks, size, name))

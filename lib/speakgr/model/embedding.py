@@ -1,4 +1,4 @@
-"""Texts become unit vectors, a chunk at a time."""
+"""Embed documents and queries as unit vectors, a chunk at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -11,7 +11,7 @@ from torch import Tensor
 from speakgr.errors import UserError, loading
 from speakgr.sids import CHUNK
 
-# (documents, queries) -> a unit vector for each of both
+# (documents, queries) -> a table of unit vectors for each of the two
 Embedder = Callable[[Sequence[str], Sequence[str]], tuple[Tensor, Tensor]]
 EMBEDDED_TOKENS = 2048  # Qwen3's embedder would read 32,768, which no card holds for a batch
 DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # the names that sentence-transformers allows
@@ -29,28 +29,35 @@ def load_embedder(
         from sklearn.feature_extraction.text import HashingVectorizer
 
         counter = HashingVectorizer(n_features=512, stop_words="english")
-        encoders: Any = [lambda texts: counter.transform(texts).toarray()] * 2
-    else:
-        from sentence_transformers import SentenceTransformer
 
-        with loading(f"the embedder {name} (sids.embedder)"):
-            model = SentenceTransformer(
-                name,
-                device=device,
-                trust_remote_code=False,
-                model_kwargs={} if bfloat16 else {"dtype": torch.float32},
-            )
-        model.max_seq_length = min(model.max_seq_length or EMBEDDED_TOKENS, EMBEDDED_TOKENS)
-        prompt_name = document_prompt or _declared_for_documents(model.prompts)
-        if prompt_name not in model.prompts:
-            raise UserError(
-                f"sids.document_prompt: {name} has no prompt named {prompt_name!r}. Choose one of "
-                f"{', '.join(model.prompts)}, or leave the setting out."
-            )
-        encoders = [partial(model.encode_document, prompt_name=prompt_name), model.encode_query]
+        def count_words(texts: list[str]) -> Any:
+            return counter.transform(texts).toarray()
+
+        return _embedder(count_words, count_words)
+    from sentence_transformers import SentenceTransformer
+
+    with loading(f"the embedder {name} (sids.embedder)"):
+        model = SentenceTransformer(
+            name,
+            device=device,
+            trust_remote_code=False,
+            model_kwargs={} if bfloat16 else {"dtype": torch.float32},
+        )
+    model.max_seq_length = min(model.max_seq_length or EMBEDDED_TOKENS, EMBEDDED_TOKENS)
+    prompt_name = document_prompt or _declared_for_documents(model.prompts)
+    if prompt_name not in model.prompts:
+        raise UserError(
+            f"sids.document_prompt: {name} has no prompt named {prompt_name!r}. Choose one of "
+            f"{', '.join(model.prompts)}, or leave the setting out."
+        )
+    return _embedder(partial(model.encode_document, prompt_name=prompt_name), model.encode_query)
+
+
+def _embedder(encode_documents: Callable[..., Any], encode_queries: Callable[..., Any]) -> Embedder:
+    """Return an embedder that applies each of these functions to its texts, in chunks."""
     return lambda documents, queries: (
-        _in_chunks(encoders[0], documents),
-        _in_chunks(encoders[1], queries),
+        _in_chunks(encode_documents, documents),
+        _in_chunks(encode_queries, queries),
     )
 
 
@@ -63,7 +70,7 @@ def _declared_for_documents(prompts: Mapping[str, str | None]) -> str:
 
 
 def _in_chunks(encode: Callable[[list[str]], Any], texts: Sequence[str]) -> Tensor:
-    """Fill one table, (texts, dimensions), so that the encoder's copies are only a chunk's."""
+    """Return unit vectors (texts, dimensions), encoding a chunk at a time to bound memory."""
     table = torch.empty(0)
     for start in range(0, len(texts), CHUNK):
         vectors = F.normalize(torch.tensor(encode(list(texts[start : start + CHUNK]))).float())
@@ -74,5 +81,5 @@ def _in_chunks(encode: Callable[[list[str]], Any], texts: Sequence[str]) -> Tens
 
 
 def embed(texts: Sequence[str], name: str, device: str = "cpu") -> Tensor:
-    """Documents as unit vectors, (texts, dimensions), from the embedder of this name."""
+    """Return documents as unit vectors, (texts, dimensions), from the embedder of this name."""
     return load_embedder(name, device)(texts, [])[0]

@@ -14,7 +14,10 @@ MOST_TOKEN_CHARACTERS = 16  # on average, over a stretch of prose
 def cut_rollouts(
     prose: str, tokenizer: Tokenizer, prompts: Sequence[TokenIds], max_tokens: int, seed: int
 ) -> list[Rollout]:
-    """Fixed text in place of samples: for each prompt, as many tokens of `prose`, and the next."""
+    """Return a rollout for each prompt that is cut from a random place in `prose`.
+
+    Its prompt has as many tokens as the given one, and its sample is the next `max_tokens`.
+    """
     rng = random.Random(seed)
     opening = make_template(tokenizer).opening
     rollouts = []
@@ -32,4 +35,5 @@ def cut_rollouts(
 
 @lru_cache(maxsize=1)  # every step of a run asks about the same prose
 def _word_starts(prose: str) -> Sequence[int]:
+    """Return the index of the space before each word, or every index if there are no spaces."""
     return [space.start() for space in re.finditer(r"\s\S", prose)] or range(len(prose))

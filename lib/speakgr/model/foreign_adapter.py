@@ -11,16 +11,17 @@ from transformers import PreTrainedModel
 from speakgr.errors import UserError, loading
 from speakgr.model.adapter import CONFIG_FILE
 
-# These starts change the base's weights, by chance or by data, in a way that peft does not save.
-UNREPEATABLE_STARTS = ("pissa_niter", "corda", "astra", "lora_ga")
+# These initialisations change the base weights, at random or by data, and peft does not save how.
+UNREPEATABLE = ("pissa_niter", "corda", "astra", "lora_ga")
 
 
 def base_of(name: str) -> str:
-    """The model that a saved adapter was trained on."""
+    """Return the name of the model that a saved adapter was trained on."""
     import peft
 
     with loading(f"the adapter {name}"):
-        if not (base := peft.PeftConfig.from_pretrained(name).base_model_name_or_path):
+        base = peft.PeftConfig.from_pretrained(name).base_model_name_or_path
+        if not base:
             raise ValueError(f"its {CONFIG_FILE} has no base_model_name_or_path. Fill it in.")
         if Path(base).resolve() == Path(name).resolve():
             raise ValueError(f"its {CONFIG_FILE} names the adapter itself as its base model.")
@@ -28,7 +29,7 @@ def base_of(name: str) -> str:
 
 
 def apply_checkpoint(lm: Any, name: str) -> Any:
-    """`lm` under any saved adapter, resized to its tokens, which peft would not do.
+    """Return `lm` with a saved adapter, resized to its tokens, which peft would not do.
 
     A new row of the head that the adapter did not save is NaN, and not a random guess.
     """
@@ -36,28 +37,14 @@ def apply_checkpoint(lm: Any, name: str) -> Any:
 
     with loading(f"the adapter {name}"):
         config = peft.PeftConfig.from_pretrained(name)
-        if (start := str(getattr(config, "init_lora_weights", ""))).startswith(UNREPEATABLE_STARTS):
+        initialisation = str(getattr(config, "init_lora_weights", ""))
+        if initialisation.startswith(UNREPEATABLE):
             raise UserError(
-                f"{name} began from init_lora_weights={start!r}. Fast PiSSA and its like change "
-                "the base's weights, and peft cannot repeat the change. Save the trained model "
-                "merged, or converted by path_initial_model_for_weight_conversion."
+                f"{name} began from init_lora_weights={initialisation!r}. Fast PiSSA and its like "
+                "change the base's weights, and peft cannot repeat the change. Save the trained "
+                "model merged, or converted by path_initial_model_for_weight_conversion."
             )
-        saved = peft.load_peft_weights(name, "cpu")
-        layers = lm.get_input_embeddings(), lm.get_output_embeddings()
-        paths = tuple(f"base_model.model.{path}." for path, m in lm.named_modules() if m in layers)
-        tables = [
-            weight
-            for key, weight in saved.items()
-            if key.startswith(paths) and key.endswith(".weight") and ".lora_" not in key
-        ]
-        trained: Any = getattr(config, "trainable_token_indices", None)  # beside a LoRA
-        trained = trained or getattr(config, "token_indices", [])  # or alone
-        trained = [*chain(*trained.values())] if isinstance(trained, dict) else trained
-        had = len(layers[0].weight)
-        rows = max(map(len, tables), default=max(had, max(trained, default=0) + 1))
-        if rows != had:
-            lm.resize_token_embeddings(rows, mean_resizing=False)
-            lm.get_output_embeddings().weight.data[had:] = torch.nan
+        _resize_for(lm, config, peft.load_peft_weights(name, "cpu"))
         options: dict[str, Any] = {"torch_device": "cpu", "strict_adapter_check": "ignore"}
         adapted = peft.PeftModel.from_pretrained(lm, name, config=config, **options)
         found = adapted.load_adapter(name, "default", **options)
@@ -71,7 +58,8 @@ def apply_checkpoint(lm: Any, name: str) -> Any:
     unused = [
         key for key in found.unexpected_keys if ".modules_to_save." not in key and key not in tied
     ]
-    if misfits := unused + found.missing_keys:
+    misfits = unused + found.missing_keys
+    if misfits:
         raise UserError(
             f"The tensors of {name} do not fit its model's layers, as at {misfits[0]}. Save it "
             "again from the model itself, outside any wrapper such as torch.compile's."
@@ -79,8 +67,29 @@ def apply_checkpoint(lm: Any, name: str) -> Any:
     return adapted.eval()
 
 
+def _resize_for(lm: Any, config: Any, saved: dict[str, Tensor]) -> None:
+    """Give `lm` as many tokens as an adapter's saved embeddings have, or as its config names."""
+    layers = lm.get_input_embeddings(), lm.get_output_embeddings()
+    paths = [path for path, module in lm.named_modules() if module in layers]
+    prefixes = tuple(f"base_model.model.{path}." for path in paths)
+    saved_sizes = [
+        len(weight)
+        for key, weight in saved.items()
+        if key.startswith(prefixes) and key.endswith(".weight") and ".lora_" not in key
+    ]
+    trained: Any = getattr(config, "trainable_token_indices", None)  # beside a LoRA
+    trained = trained or getattr(config, "token_indices", [])  # or alone
+    if isinstance(trained, dict):  # by layer
+        trained = list(chain.from_iterable(trained.values()))
+    old_size = len(layers[0].weight)
+    new_size = max(saved_sizes) if saved_sizes else max(old_size, max(trained, default=0) + 1)
+    if new_size != old_size:
+        lm.resize_token_embeddings(new_size, mean_resizing=False)
+        lm.get_output_embeddings().weight.data[old_size:] = torch.nan
+
+
 def merge_checkpoint(lm: PreTrainedModel, name: str) -> PreTrainedModel:
-    """A plain model that gives the logits of `lm` under a saved adapter."""
+    """Return a plain model that gives the logits of `lm` under a saved adapter."""
     adapted = apply_checkpoint(lm, name)
     with loading(f"the adapter {name} as plain weights"):
         logits = probe(adapted)
@@ -94,10 +103,10 @@ def merge_checkpoint(lm: PreTrainedModel, name: str) -> PreTrainedModel:
 
 @torch.no_grad()
 def probe(lm: Any) -> Tensor:
-    """A few of a model's logits, by which to tell it from another."""
+    """Return a few of a model's logits, by which to tell it from another."""
     return lm(input_ids=torch.tensor([[1, 2, 3]])).logits[0, -3:]
 
 
 def agree(ours: Tensor, other: Tensor) -> bool:
-    """Whether two probes are equal but for the rounding of a merge."""
+    """Return whether two probes are equal but for the rounding of a merge."""
     return ours.shape == other.shape and torch.allclose(ours, other, atol=1e-2)

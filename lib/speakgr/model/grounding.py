@@ -1,8 +1,8 @@
-"""Start each SID row from the words of the passages that have its code.
+"""Initialise each SID embedding from the words of the passages that have its code.
 
-A model's last state tends to point at the tokens that it has just read, so such a row scores
-queries about its passages before any training. RIPOR (arXiv 2311.09134) starts its rows from the
-quantiser's centroids, and GTI (2604.02324) grounds them by training.
+A model's last state tends to point at the tokens that it has just read, so such an embedding
+scores queries about its passages before any training. RIPOR (arXiv 2311.09134) initialises its
+embeddings from the quantiser's centroids, and GTI (2604.02324) grounds them by training.
 """
 
 from collections.abc import Sequence
@@ -23,17 +23,17 @@ Bags = tuple[Tensor, Tensor, Tensor]  # token ids end to end, each passage's sta
 
 @torch.no_grad()
 def ground_sids(retriever: Retriever, texts: Sequence[str], sids: Tensor, taught: int = 0) -> None:
-    """Set the SID rows of the embedding and the head, in place. sids: (passages, levels).
+    """Set the SID embeddings of the input and the head, in place. sids: (passages, levels).
 
-    With E a table's text rows, m their mean and c a passage's token counts:
+    With E the text embeddings, m their mean and c a passage's token counts:
 
         v = unit(Σ_t log(1 + c_t) · log(N / df_t) · (E_t − m)), less its mean over the passages
         at each level:  centre(code) = the mean of v over the code's passages
-                        row(code) = m + ‖std(E)‖ · unit(centre(code))
+                        embedding(code) = m + ‖std(E)‖ · unit(centre(code))
                         v ← v − centre(the passage's code)
 
-    Passages without words take no part. A code keeps its row if it has no centre, or if
-    one of the first `taught` passages has it.
+    Passages without words take no part. A code keeps its embedding if it has no centre, or if
+    one of the first `taught` passages, which the model has been trained on, has it.
     """
     vocabulary = retriever.model.vocabulary
     bags = tf_idf(retriever.template.tokenizer, texts)
@@ -41,7 +41,8 @@ def ground_sids(retriever: Retriever, texts: Sequence[str], sids: Tensor, taught
         if table.dim() == 1:  # the head's bias
             continue
         text = table[vocabulary.text_rows].cpu()
-        mean, size = text.mean(0), text.std(0).norm()
+        mean = text.mean(0)
+        size = text.std(0).norm()
         vectors = passage_vectors(text, bags)
         has_words = vectors.any(1)
         vectors = vectors[has_words]
@@ -70,8 +71,8 @@ def passage_vectors(text_rows: Tensor, bags: Bags) -> Tensor:
 def tf_idf(tokenizer: Tokenizer, texts: Sequence[str]) -> Bags:
     """Return each passage's distinct token ids, weighted by their count and their rarity."""
     bags = [np.unique(encode_text(tokenizer, text), return_counts=True) for text in texts]
-    ids, counts = (
-        torch.from_numpy(np.concatenate(part)).long() for part in zip(*bags, strict=True)
-    )
+    ids = torch.from_numpy(np.concatenate([distinct for distinct, _ in bags])).long()
+    counts = torch.from_numpy(np.concatenate([own_counts for _, own_counts in bags])).long()
     starts = torch.tensor([0, *accumulate(len(distinct) for distinct, _ in bags[:-1])])
-    return ids, starts, counts.log1p() * (len(texts) / ids.bincount()[ids]).log()
+    document_frequencies = ids.bincount()[ids]
+    return ids, starts, counts.log1p() * (len(texts) / document_frequencies).log()

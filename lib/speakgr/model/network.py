@@ -1,12 +1,11 @@
-"""The module that applies backbone and head, computing only the logits that are wanted."""
+"""The module that applies the backbone and the head, and computes only the logits asked for."""
 
 import inspect
 import math
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -18,42 +17,43 @@ from speakgr.correction import Correction
 from speakgr.errors import UserError
 from speakgr.losses import Head
 from speakgr.model.adapter import Adapter
-from speakgr.model.packing import Tokens, pack, pad_left
-from speakgr.model.vocabulary import Vocabulary
+from speakgr.model.decoders import BeamDecoder, Decoder
+from speakgr.model.packing import Tokens, pack
+from speakgr.model.vocabulary import Mode, Rows, Vocabulary
 from speakgr.utils.layers import decoder_layers
 
-Mode = Literal["retrieve", "speak"]
-Rows = slice | Tensor
 ONEDNN_WEIGHTS = 2**20  # in a head; for a smaller one, converting costs more than it saves
 
 
 class Wrapper:
-    """Holds a causal language model of transformers."""
+    """The base class of whatever holds a causal language model of transformers as `lm`."""
 
     lm: Any
 
     @property
     def device(self) -> torch.device:
+        """Return the device of the weights."""
         return self.lm.device
 
     @property
     def context_tokens(self) -> int:
-        """The most that it reads at once. A model that states no limit is taken to have none."""
+        """Return the context length in tokens, which is unlimited unless the model states one."""
         config = self.lm.config.get_text_config()
         return getattr(config, "max_position_embeddings", None) or sys.maxsize
 
 
 class SidModel(nn.Module, Wrapper):
-    """A causal language model that retrieves with its SID rows and speaks with its text rows.
+    """A causal language model that retrieves with SID tokens and speaks with text tokens.
 
     Dropout stays off, so that the KL to an unchanged teacher is zero and a gradient does
-    not depend on how its batch was cut. `bfloat16` runs the backbone under autocast; the
+    not depend on how its batch was split. `bfloat16` runs the backbone under autocast; the
     weights and the head keep their own dtype.
     """
 
     def __init__(
         self, lm: PreTrainedModel, vocabulary: Vocabulary, *, bfloat16: bool = False
     ) -> None:
+        """Wrap `lm`, and refuse it if our fast paths do not reproduce its own logits."""
         super().__init__()
         self.lm = lm.eval()
         self.vocabulary = vocabulary
@@ -64,17 +64,19 @@ class SidModel(nn.Module, Wrapper):
         self._cache_argument = "cache" if "cache" in arguments else "past_key_values"
         self.autocast = False  # the check compares in the weights' own precision
         self.recomputes_layers = False
-        self.longest_shared = 0.0  # tokens, in a sequence that shares a row with others
+        self.longest_shared = 0.0  # the most tokens in a sequence that is packed with others
         with torch.autocast(self.device.type, enabled=False):
             self._check_fast_paths()
         self.autocast = bfloat16
 
     @property
     def hidden_size(self) -> int:
+        """Return the width of the states that the head reads."""
         return self.lm.get_output_embeddings().weight.shape[1]
 
     @property
     def layers(self) -> list[nn.Module]:
+        """Return the transformer blocks."""
         return decoder_layers(self.lm)
 
     def recompute_layers(self) -> None:
@@ -85,15 +87,15 @@ class SidModel(nn.Module, Wrapper):
             layer.forward = partial(_in_training, recomputed, layer.forward)
 
     def compile_layers(self) -> None:
-        """For training passes only: decoding's growing cache would be compiled again and again."""
+        """Compile the layers for training only, as a growing cache would keep recompiling them."""
         for layer in self.layers:
-            layer.forward = partial(
-                _in_training, torch.compile(layer.forward, dynamic=True), layer.forward
-            )
+            compiled = torch.compile(layer.forward, dynamic=True)
+            layer.forward = partial(_in_training, compiled, layer.forward)
 
     def pack(
         self, sequences: Sequence[Sequence[int]], last: Sequence[int], rows: Sequence[int] = ()
     ) -> Tokens:
+        """Return `packing.pack` of the sequences, sharing rows only if this model allows it."""
         share_rows = max(map(len, sequences)) <= self.longest_shared
         return pack(sequences, last, share_rows=share_rows, rows=rows)
 
@@ -106,9 +108,9 @@ class SidModel(nn.Module, Wrapper):
         cache: DynamicCache | None = None,
         reduce: Callable[[Head, Tensor], Tensor] | None = None,
     ) -> Tensor:
-        """Logits at `tokens.wanted`, over the head's `rows`.
+        """Return the logits at the output positions `tokens.wanted`, over the head's `rows`.
 
-        By default `speak` gives (positions, text vocabulary), and `retrieve` wants
+        By default `speak` gives (positions, text vocabulary), and `retrieve` takes
         (batch, levels) positions and gives (batch, levels, codes). With `reduce`, returns
         `reduce(head, states)` instead, so that a loss can apply the head in chunks.
         """
@@ -119,6 +121,7 @@ class SidModel(nn.Module, Wrapper):
         return head(states) if reduce is None else reduce(head, states)
 
     def backbone(self, mode: Mode) -> nn.Module:
+        """Return the model without its head, with a gated adapter on or off as `mode` needs."""
         if self.adapter:
             self.adapter.follow(mode)
         return self.lm.base_model
@@ -126,7 +129,10 @@ class SidModel(nn.Module, Wrapper):
     def states(
         self, tokens: Tokens, cache: DynamicCache | None = None, mode: Mode = "speak"
     ) -> Tensor:
-        """The last states, and any others that a correction reads: (*wanted.shape, hidden)."""
+        """Return the last hidden states at the output positions: (*wanted.shape, hidden).
+
+        The states of any other layers that a correction reads are appended to them.
+        """
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast):
             output = self.backbone(mode)(
                 input_ids=tokens.ids.to(self.device),
@@ -136,23 +142,27 @@ class SidModel(nn.Module, Wrapper):
                 **{self._cache_argument: cache},
             )
         last = output.last_hidden_state
-        last = self.correction.with_layers(last) if self.correction else last
+        if self.correction:
+            last = self.correction.with_layers(last)
         # Unlike indexing, this adds up the gradients of a repeated position in a fixed order.
         return F.embedding(tokens.wanted.to(self.device), last.flatten(0, 1))
 
     def _attention_mask(self, mask: Tensor) -> Tensor:
-        """transformers adds a mask of four dimensions to the attention scores as it is."""
+        """Return a `Tokens.mask` in the form that transformers takes.
+
+        A padding mask stays as it is. A full one becomes 0 or −inf, to add to the attention scores.
+        """
         mask = mask.to(self.device)
-        dtype = self.lm.dtype
-        return mask if mask.dim() == 2 else mask[:, None].to(dtype).log()
+        return mask if mask.dim() == 2 else mask[:, None].to(self.lm.dtype).log()
 
     def head(self, states: Tensor, rows: Rows) -> Tensor:
-        """states (..., hidden) -> float32 logits (..., rows).
+        """Return the float32 logits (..., rows) of states (..., hidden), for some of the tokens.
 
         Rows of shape (levels, codes) pair off with states of shape (batch, levels, hidden).
         """
         layer = self.lm.get_output_embeddings()
-        if is_plain := isinstance(layer, nn.Linear):
+        is_plain = isinstance(layer, nn.Linear)
+        if is_plain:
             logits = _project(states[..., : self.hidden_size], layer.weight[rows])
         else:  # peft has wrapped it, in someone else's Trainer
             logits = layer(states.to(layer.weight.dtype))[..., rows]
@@ -170,7 +180,10 @@ class SidModel(nn.Module, Wrapper):
 
     @torch.no_grad()
     def _check_fast_paths(self) -> None:
-        """Compare our head, cache and packing with the model's own pass, which may do anything."""
+        """Compare our head, cache and packing with the model's own forward pass.
+
+        Refuse a model whose logits differ. Set `longest_shared` to 0 if only packing differs.
+        """
         sequence = [1, 2, 3]
         neighbour = [1, 4, 3, 2]
         forward = getattr(self.lm, "_original_forward", self.lm)  # without accelerate's autocast
@@ -178,13 +191,12 @@ class SidModel(nn.Module, Wrapper):
         own = own[0, -1, self.vocabulary.text_rows].float()
         tolerance = max(1e-3, 16 * _rounding(self.lm.dtype)) * own.abs().max()
 
-        def agrees(logits: Tensor) -> bool:
-            return not bool((logits - own).abs().max() > tolerance)
-
         def decodes(kind: type[Decoder]) -> bool:
+            """Return whether it gives the model's own logits, with another sequence beside."""
             decoder = kind(self, "speak")
             decoder.start([neighbour, sequence[:-1]])
-            return agrees(decoder.extend(torch.tensor([0, 1]), torch.tensor([1, sequence[-1]]))[1])
+            logits = decoder.extend(torch.tensor([0, 1]), torch.tensor([1, sequence[-1]]))[1]
+            return not bool((logits - own).abs().max() > tolerance)
 
         if not decodes(Decoder):
             raise UserError(
@@ -196,7 +208,8 @@ class SidModel(nn.Module, Wrapper):
             return
         # Our mask replaces the model's own, so a sequence must lie within any window of that.
         names = ("sliding_window", "attention_chunk_size")
-        self.longest_shared = min(getattr(self.text_config, n, None) or math.inf for n in names)
+        windows = [getattr(self.text_config, name, None) or math.inf for name in names]
+        self.longest_shared = min(windows)
         try:
             takes_trees = decodes(BeamDecoder)
         except (ValueError, RuntimeError, AttributeError, IndexError):  # ALiBi, recurrent layers
@@ -206,14 +219,15 @@ class SidModel(nn.Module, Wrapper):
 
 
 def _rounding(dtype: torch.dtype) -> float:
-    """Of a matrix product, which torch may have been told to round. TF32 has float16's digits."""
-    coarse = {"tf32": torch.float16, "bf16": torch.bfloat16}
+    """Return the machine epsilon of a matrix product, which torch may have been told to round."""
+    coarse = {"tf32": torch.float16, "bf16": torch.bfloat16}  # TF32 has float16's digits
     backends: Any = torch.backends.cuda, torch.backends.mkldnn
     dtypes = [dtype, *(coarse.get(backend.matmul.fp32_precision, dtype) for backend in backends)]
     return max(torch.finfo(one).eps for one in dtypes)
 
 
 def _project(states: Tensor, weight: Tensor) -> Tensor:
+    """Return states · weightᵀ. A weight (levels, codes, hidden) is applied level by level."""
     states = states.to(weight.dtype)
     if weight.dim() == 3:
         return torch.einsum("blh,lch->blc", states, weight).clone()  # FSDP warns of a view
@@ -243,96 +257,6 @@ def _suits_onednn(states: Tensor, weight: Tensor) -> bool:
 def _in_training(
     special: Callable[..., Any], plain: Callable[..., Any], *arguments: Any, **options: Any
 ) -> Any:
-    return (special if torch.is_grad_enabled() else plain)(*arguments, **options)
-
-
-class _Cache(DynamicCache):
-    """Under autocast, rotated keys come in float32, and would all be rounded at every token."""
-
-    def update(
-        self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
-    ) -> tuple[Tensor, Tensor]:
-        keys = key_states.to(value_states.dtype)
-        return super().update(keys, value_states, layer_idx, *args, **kwargs)
-
-
-class Decoder:
-    """Feeds a model one token at a time, after a single pass over the prompts."""
-
-    def __init__(self, model: SidModel, mode: Mode) -> None:
-        self.model = model
-        self.mode = mode
-        self.cache = _Cache(config=model.lm.config)
-        self.mask = torch.empty(0)  # (sequences, tokens so far)
-
-    def start(self, prompts: Sequence[Sequence[int]], rows: Rows | None = None) -> Tensor:
-        """The logits that follow each prompt: (prompts, rows)."""
-        padded = pad_left(prompts)
-        if padded.ids.shape[1] > self.model.longest_shared:
-            return self._feed(padded, rows)
-        # The model reads the prompts packed, and only their keys and values get a row each.
-        packed = pack(prompts, last=list(map(len, prompts)))
-        cache = _Cache()
-        assert padded.mask is not None
-        self.mask = padded.mask
-        places = torch.zeros_like(self.mask).masked_scatter(self.mask.bool(), packed.wanted)
-        logits = self._logits(replace(packed, wanted=places[:, -1]), rows, cache)
-        layers: list[Any] = cache.layers
-        for number, layer in enumerate(layers):  # each (rows, heads, width, head size)
-            by_token = (part.transpose(1, 2).flatten(0, 1) for part in (layer.keys, layer.values))
-            keys, values = (part[places].transpose(1, 2) for part in by_token)
-            self.cache.update(keys, values, number)
-        return logits
-
-    def extend(self, parents: Tensor, ids: Tensor, rows: Rows | None = None) -> Tensor:
-        """Continue sequence `parents[i]` with `ids[i]`; a parent may fork or be left out.
-
-        parents, ids: (sequences,). Returns logits (sequences, rows).
-        """
-        parents = parents.cpu()
-        if not torch.equal(parents, torch.arange(len(self.mask))):  # reordering copies the cache
-            self.cache.reorder_cache(parents.to(self.model.device))  # type: ignore[arg-type]
-        mask = self.mask[parents]
-        positions = mask.sum(1, keepdim=True)
-        wanted = torch.arange(len(ids))
-        return self._feed(
-            Tokens(ids[:, None], positions, wanted, F.pad(mask, (0, 1), value=1)), rows
-        )
-
-    def _feed(self, tokens: Tokens, rows: Rows | None) -> Tensor:
-        assert tokens.mask is not None
-        self.mask = tokens.mask
-        return self._logits(tokens, rows, self.cache)
-
-    def _logits(self, tokens: Tokens, rows: Rows | None, cache: DynamicCache) -> Tensor:
-        """Not by the eager attention of `load_original`, which copies the cache for each head."""
-        lm = self.model.lm
-        run = partial(self.model, tokens, self.mode, rows=rows, cache=cache)
-        if not self.model.autocast or lm.config._attn_implementation != "eager":
-            return run()
-        # `set_attn_implementation` would walk through every module, twice for each token.
-        lm.config._attn_implementation = lm.get_correct_attn_implementation(None)
-        try:
-            return run()
-        finally:
-            lm.config._attn_implementation = "eager"
-
-
-class BeamDecoder(Decoder):
-    """Keeps all the beams of a prompt in one row, as a tree, so that no fork copies the cache.
-
-    Every prompt must have equally many beams, in the order of the prompts.
-    """
-
-    def start(self, prompts: Sequence[Sequence[int]], rows: Rows | None = None) -> Tensor:
-        self.cache = _Cache()  # without windows, which would count the other beams' tokens
-        logits = super().start(prompts, rows)
-        self.mask = self.mask[:, None].bool()  # (prompts, beams, tokens so far)
-        return logits
-
-    def extend(self, parents: Tensor, ids: Tensor, rows: Rows | None = None) -> Tensor:
-        ids = ids.view(len(self.mask), -1)
-        ancestors = self.mask.flatten(0, 1)[parents.cpu().view_as(ids)]
-        itself = torch.eye(ids.shape[1]).bool().expand(len(ids), -1, -1)
-        mask = torch.cat([ancestors, itself], dim=2)
-        return self._feed(Tokens(ids, ancestors.sum(2), torch.arange(ids.numel()), mask), rows)
+    """Call `special` if gradients are being taken, and otherwise `plain`."""
+    forward = special if torch.is_grad_enabled() else plain
+    return forward(*arguments, **options)

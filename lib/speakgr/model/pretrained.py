@@ -36,9 +36,10 @@ TOKENIZER_FILES = (
 def load_pretrained(
     name: str, *, only_safetensors: bool = False
 ) -> tuple[PreTrainedModel, Tokenizer]:
-    """A hub model, a local folder or `tiny`, in float32: in bfloat16 small updates round away.
+    """Return the model and tokenizer of a name on the Hub, a local folder or `tiny`.
 
-    A peft adapter is merged into the model that it names.
+    The weights are float32, since in bfloat16 small updates round away. A peft adapter is merged
+    into the model that it names.
     """
     if name == "tiny":
         tokenizer = tiny_tokenizer()
@@ -46,7 +47,8 @@ def load_pretrained(
     if not only_safetensors and is_unmerged(name):
         lm, tokenizer = load_pretrained(base_of(name))
         return merge_checkpoint(lm, name), load_tokenizer(name) or tokenizer
-    if (tokenizer := load_tokenizer(name)) is None and _holds(name, "config.json"):
+    tokenizer = load_tokenizer(name)
+    if tokenizer is None and _holds(name, "config.json"):
         raise UserError(
             f"{name} has no tokenizer. Put the one that it was trained with beside it, by "
             "tokenizer.save_pretrained."
@@ -55,42 +57,46 @@ def load_pretrained(
 
 
 def _holds(name: str, *files: str) -> bool:
-    """For a folder, or a repository on the hub."""
+    """Return whether a folder, or a repository on the Hub, has any of these files."""
     refuse_missing_folder(name)
     with loading(f"the model {name}"):
         return any(cached_file(name, f, _raise_exceptions_for_missing_entries=False) for f in files)
 
 
 def has_adapter(name: str) -> bool:
+    """Return whether a folder, or a repository on the Hub, holds a peft adapter."""
     return _holds(name, CONFIG_FILE)
 
 
 def has_weights(name: str) -> bool:
-    """Whether this is a folder with a whole model's."""
+    """Return whether this is a local folder with a whole model's weights."""
     patterns = "model*.safetensors", "pytorch_model*.bin"
     return any(path for pattern in patterns for path in Path(name).glob(pattern))
 
 
 def load_tokenizer(name: str) -> Tokenizer | None:
-    """None if there is none, where transformers would make one up, of special tokens alone."""
+    """Return a model's tokenizer, or None if it has none."""
     if not _holds(name, *TOKENIZER_FILES):
         return None
     with loading(f"the tokenizer of {name}"):
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    return tokenizer if tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys() else None
+    # Where the vocabulary is missing, transformers makes a tokenizer of special tokens alone.
+    text_tokens = tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()
+    return tokenizer if text_tokens else None
 
 
 def load_weights(name: str, *, only_safetensors: bool = False) -> PreTrainedModel:
-    """Without any adapter beside them, which transformers would add, perhaps a second time."""
+    """Return a model with its own weights, and without any adapter that is saved beside them."""
     with loading(f"the model {name}"), TemporaryDirectory() as links:
-        if is_shared := has_weights(name) and has_adapter(name):
+        has_both = has_weights(name) and has_adapter(name)
+        if has_both:  # hide the adapter, or transformers would add it, perhaps a second time
             for path in Path(name).absolute().iterdir():
                 if not path.name.startswith("adapter_"):
                     Path(links, path.name).symlink_to(path)
         elif only_safetensors and has_adapter(name):
             raise ValueError("it holds an adapter in place of its weights.")
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            links if is_shared else name,
+            links if has_both else name,
             dtype=torch.float32,
             trust_remote_code=False,
             use_safetensors=only_safetensors or None,
@@ -103,7 +109,7 @@ def load_weights(name: str, *, only_safetensors: bool = False) -> PreTrainedMode
 
 
 def load_base(name: str) -> PreTrainedModel:
-    """The model that a saved adapter names. No other can stand in for it."""
+    """Return the model that a saved adapter names as its base."""
     base = base_of(name)
     try:
         is_plain = base != "tiny" and not has_adapter(base)
@@ -116,7 +122,7 @@ def load_base(name: str) -> PreTrainedModel:
 
 
 def is_unmerged(name: str) -> bool:
-    """Whether `name` holds an adapter, and no whole weights into which that has been merged."""
+    """Return whether `name` holds an adapter that is not merged into whole weights beside it."""
     if not has_adapter(name):
         return False
     if not has_weights(name):
@@ -136,7 +142,7 @@ def is_unmerged(name: str) -> bool:
 def load_original(
     name: str, device: str | torch.device = "cpu", *, bfloat16: bool = False
 ) -> tuple[SidModel, Tokenizer]:
-    """The frozen teacher, π0, and its tokenizer."""
+    """Return the frozen teacher, π0, and its tokenizer."""
     lm, tokenizer = load_pretrained(name)
     if bfloat16 and torch.device(device).type == "cpu":  # where the fused kernel's backward is slow
         lm.set_attn_implementation("eager")
@@ -145,6 +151,7 @@ def load_original(
 
 
 def tiny_tokenizer() -> Tokenizer:
+    """Return a tokenizer with one token for each byte, and three for its chat template."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Backend(models.BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -156,7 +163,7 @@ def tiny_tokenizer() -> Tokenizer:
 
 
 def tiny_model(vocab_size: int, architecture: str = "llama", **changes: object) -> PreTrainedModel:
-    """Two narrow layers, with the same weights every time."""
+    """Return a model of two narrow layers, with the same random weights every time."""
     settings = {
         "vocab_size": vocab_size,
         "hidden_size": 32,

@@ -1,4 +1,4 @@
-"""A model together with its tokenizer and query template: teach it SIDs, and search with it."""
+"""A model with its query template: build its training input, and search with it."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -10,6 +10,7 @@ from speakgr.model.decoders import BeamDecoder, Decoder
 from torch import Tensor
 
 from speakgr.decoding import Trie, beam_search
+from speakgr.model.decoders import BeamDecoder, Decoder
 from speakgr.model.network import SidModel
 from speakgr.model.packing import Tokens
 from speakgr.model.vocabulary import grow_vocabulary
@@ -22,11 +23,13 @@ Hit = tuple[list[int], float]  # the documents that share a SID, and that SID's 
 
 @dataclass(frozen=True)
 class Retriever:
+    """A model that has SID tokens, and the template that turns a query into its prompt."""
+
     model: SidModel
     template: Template
 
     def teacher_force(self, queries: Sequence[str], sids: Tensor) -> Tokens:
-        """Each query followed by its SID, wanting the position before each code.
+        """Return each query followed by its SID, selecting the positions that predict SID tokens.
 
         sids: (queries, levels). No loss reads what follows the last code, so neither it
         nor an end token is fed.
@@ -42,25 +45,29 @@ class Retriever:
     def search(
         self, queries: Sequence[str], trie: Trie, beams: int, batch_size: int = 32
     ) -> list[list[Hit]]:
-        """The best SIDs for each query, best first. Documents are rows of the trie's SID table."""
+        """Return each query's hits, best first. Documents are rows of the trie's SID table."""
 
         def search_some(prompts: Sequence[TokenIds]) -> list[list[Hit]]:
+            """Search for this process's prompts, in batches of similar length."""
             by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
             hits: list[list[Hit]] = [[] for _ in prompts]
             for batch in batched(by_length, batch_size):
                 leaves, scores = self._beam_search([prompts[index] for index in batch], trie, beams)
                 for index, best, score in zip(batch, leaves.tolist(), scores.tolist(), strict=True):
-                    hits[index] = list(zip(map(trie.bucket, best), score, strict=True))
+                    buckets = [trie.bucket(leaf) for leaf in best]
+                    hits[index] = list(zip(buckets, score, strict=True))
             return hits
 
-        return processes.spread(search_some, list(map(self.template.encode, queries)))
+        return processes.spread(search_some, [self.template.encode(query) for query in queries])
 
     def _beam_search(
         self, prompts: list[TokenIds], trie: Trie, beams: int
     ) -> tuple[Tensor, Tensor]:
+        """Return the trie's best leaves and their scores, both (prompts, beams)."""
         rows = self.model.vocabulary.level_rows
         shares_rows = max(map(len, prompts)) + len(trie.codes) <= self.model.longest_shared
-        decoder = (BeamDecoder if shares_rows else Decoder)(self.model, "retrieve")
+        kind = BeamDecoder if shares_rows else Decoder
+        decoder = kind(self.model, "retrieve")
 
         def step(level: int, parents: Tensor, codes: Tensor) -> Tensor:
             logits = decoder.extend(parents, rows[level - 1, codes.cpu()], rows[level])
@@ -73,7 +80,7 @@ class Retriever:
 def new_retriever(
     teacher: SidModel, template: Template, levels: int, codes: int, **growth: Any
 ) -> Retriever:
-    """A trainable copy of the teacher, with SID tokens. `growth` goes to `grow_vocabulary`."""
+    """Return a trainable copy of the teacher with SID tokens. `grow_vocabulary` takes `growth`."""
     lm = deepcopy(teacher.lm).requires_grad_()
     tokenizer = deepcopy(template.tokenizer)
     vocabulary = grow_vocabulary(lm, tokenizer, levels, codes, **growth)

@@ -9,16 +9,19 @@ from speakgr.model.decoders import Decoder
 from torch import Tensor, nn
 
 from speakgr.losses import Divergence, chunked_kl, forward_kl
+from speakgr.model.decoders import Decoder
 from speakgr.model.network import SidModel
 from speakgr.model.packing import Tokens
 from speakgr.utils import processes
 from speakgr.utils.templates import TokenIds, Tokenizer, turn_end
 
-KL_LOGITS = 2**24  # how many the KL takes at once: 341 positions for SmolLM2, 110 for Qwen3
+KL_LOGITS = 2**24  # logits in a chunk of the KL: 341 positions for SmolLM2, 110 for Qwen3
 
 
 @dataclass(frozen=True)
 class Rollout:
+    """A prompt and the text that was sampled after it, as token ids."""
+
     prompt: TokenIds
     sample: TokenIds  # ends with the stop token, if one was drawn
 
@@ -26,13 +29,13 @@ class Rollout:
 def sampled_positions(
     model: SidModel, rollouts: Sequence[Rollout], rows: Sequence[int] = ()
 ) -> Tokens:
-    """Prompts and samples, wanting each position at which a token was sampled."""
+    """Return the packed rollouts, with an output at each position where a token was sampled."""
     sequences = [rollout.prompt + rollout.sample[:-1] for rollout in rollouts]
     return model.pack(sequences, [len(rollout.sample) for rollout in rollouts], rows)
 
 
 def sampled_tokens(rollouts: Iterable[Rollout]) -> Tensor:
-    """The token that follows each of the `sampled_positions`: (positions,), on the CPU."""
+    """Return the token that follows each of the `sampled_positions`: (positions,), on the CPU."""
     return torch.tensor([token for rollout in rollouts for token in rollout.sample])
 
 
@@ -47,8 +50,9 @@ def stop_ids(model: SidModel, tokenizer: Tokenizer) -> set[int]:
 def draw_tokens(
     logits: Tensor, uniform: Tensor, temperature: float, top_k: int, top_p: float
 ) -> Tensor:
-    """Apply temperature, top-k and then top-p, and invert the cumulative distribution.
+    """Sample a token for each sequence, with temperature, top-k and then top-p.
 
+    Each is found by inverting the cumulative distribution at the sequence's random number.
     logits: (sequences, vocabulary). uniform: (sequences,) in [0, 1). Returns (sequences,).
     """
     best, ids = logits.topk(min(top_k, logits.shape[1]))
@@ -71,7 +75,7 @@ def roll_out(
     top_k: int = 20,
     top_p: float = 0.9,
 ) -> list[Rollout]:
-    """Continue each prompt. The defaults are the paper's; the model's own are ignored.
+    """Sample a continuation of each prompt. The defaults are the paper's, not the model's.
 
     Prompts that do not fit in the device's memory together are continued half at a time.
     """
@@ -79,6 +83,7 @@ def roll_out(
     uniform = torch.rand(len(prompts), max_tokens, generator=torch.Generator().manual_seed(seed))
 
     def continue_some(rows: Sequence[int]) -> list[Rollout]:
+        """Continue these prompts together, dropping each from the batch when it stops."""
         rollouts = {row: Rollout(prompts[row], []) for row in rows}
         speaking = torch.tensor(rows)
         decoder = Decoder(model, "speak")
@@ -95,6 +100,7 @@ def roll_out(
         return list(rollouts.values())
 
     def continue_in_parts(rows: Sequence[int]) -> list[Rollout]:
+        """Continue these prompts, halving the batch until it fits in memory."""
         try:
             return continue_some(rows)
         except torch.OutOfMemoryError:
@@ -115,7 +121,7 @@ def speak_loss(
     divergence: Divergence = forward_kl,
     weights: Tensor | None = None,
 ) -> Tensor:
-    """KL(π0 ‖ πθ over V_text), summed over the positions at which a token was sampled.
+    """Return KL(π0 ‖ πθ over V_text), summed over the positions at which a token was sampled.
 
     weights: (positions,), by default 1 each.
     """
@@ -127,14 +133,17 @@ def speak_loss(
 
 
 def kl_to(teacher: SidModel, states: Tensor) -> Callable[..., Tensor]:
-    """`chunked_kl`, with the teacher's head and its `states` (positions, hidden) filled in."""
+    """Return `chunked_kl` with the teacher's head and `states` filled in.
+
+    states: (positions, hidden).
+    """
     head = partial(teacher.head, rows=teacher.vocabulary.text_rows)
     return partial(chunked_kl, head, states, chunk_size=KL_LOGITS // teacher.vocabulary.text_size)
 
 
 @torch.no_grad()
 def entropies(model: SidModel, rollouts: Sequence[Rollout]) -> Tensor:
-    """In nats, at each position at which a token was sampled: (positions,), on the CPU.
+    """Return the model's entropy in nats at each sampled position: (positions,), on the CPU.
 
     Each rollout is read alone, so that no neighbour changes how its values round.
     """

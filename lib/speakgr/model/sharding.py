@@ -1,9 +1,10 @@
 """FSDP: each process keeps a slice of the student's weights, gradients and Adam moments.
 
 This is torch's `fully_shard`, since accelerate's plugin does nothing on a CPU and so could
-not be tested there. For a model that is not sharded, every function here is plain.
+not be tested there. For a model that is not sharded, the other functions change nothing.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -34,7 +35,7 @@ def shard(model: SidModel) -> dict[nn.Parameter, nn.Parameter]:
 
 @contextmanager
 def gathered(model: nn.Module) -> Iterator[None]:
-    """Whole weights for a while, so that each process may sample or measure at its own pace."""
+    """Hold whole weights within the block, so each process can run the model at its own pace."""
     parts = [module for module in model.modules() if isinstance(module, FSDPModule)]
     for part in parts:
         part.set_reshard_after_forward(False, recurse=False)
@@ -47,15 +48,15 @@ def gathered(model: nn.Module) -> Iterator[None]:
 
 
 def whole(tensor: Tensor) -> Tensor:
-    """All of a tensor. Every process must ask; a sharded one is put together on the CPU."""
+    """Return a whole tensor, on the CPU if it was sharded. Every process must call this."""
     tensor = tensor.detach()
     return tensor.full_tensor().cpu() if isinstance(tensor, DTensor) else tensor
 
 
 @torch.no_grad()
 def own_rows(table: Tensor, rows: slice) -> Tensor:
-    """A view of those of `rows` that this process keeps."""
+    """Return a view of those of `rows` that this process keeps."""
     if not isinstance(table, DTensor):
         return table[rows]
-    first = processes.rank() * -(-len(table) // processes.count())
+    first = processes.rank() * math.ceil(len(table) / processes.count())
     return table.to_local()[max(rows.start - first, 0) : max(rows.stop - first, 0)]

@@ -15,14 +15,14 @@ PASS_TOKENS = 1024  # every layer's inputs are held for this many tokens at once
 
 
 class Spectrum(NamedTuple):
-    """Of C, the second moment of a layer's input: C ∝ basis · diag(energy) · basisᵀ."""
+    """The eigendecomposition of a layer input's second moment, C ∝ basis·diag(energy)·basisᵀ."""
 
-    basis: Tensor  # (inputs, directions), orthonormal, quietest first
+    basis: Tensor  # (inputs, directions), orthonormal, lowest variance first
     energy: Tensor  # (directions,); each eigenvalue over their median
 
 
 def mlp_outputs(model: SidModel) -> list[nn.Linear]:
-    """The last linear layer of each block's MLP."""
+    """Return the last linear layer of each block's MLP."""
     found = [dict(layer.named_modules()).get("mlp.down_proj") for layer in model.layers]
     layers = [layer for layer in found if isinstance(layer, nn.Linear)]
     if not layers or len(layers) < len(found):
@@ -38,9 +38,10 @@ def mlp_outputs(model: SidModel) -> list[nn.Linear]:
 def second_moments(
     model: SidModel, sequences: Iterable[TokenIds], tokens: int, layers: Sequence[nn.Linear] = ()
 ) -> list[Tensor]:
-    """Σ x·xᵀ at `layers`, or all `mlp_outputs`, over `tokens` tokens or more: (inputs, inputs).
+    """Return Σ x·xᵀ of each layer's input x, over at least `tokens` tokens: (inputs, inputs).
 
-    A beginning that several sequences of one pass share counts once.
+    By default the layers are all the `mlp_outputs`. A prefix that several sequences of one pass
+    share counts once.
     """
     layers = layers or mlp_outputs(model)
     inputs = {}
@@ -56,14 +57,15 @@ def second_moments(
             batch.append(sequence)
             if sum(map(len, batch)) < min(tokens, PASS_TOKENS):
                 continue
-            packed = model.pack(batch, last=list(map(len, batch)))
+            packed = model.pack(batch, last=[len(ids) for ids in batch])
             model.states(packed)
             real = packed.wanted.unique().to(model.device)  # rows are padded
             batch = []
             for at, moment in enumerate(moments):
                 seen = inputs[at][real].to(moment)
                 moment.addmm_(seen.T, seen)
-            if (tokens := tokens - len(real)) <= 0:
+            tokens -= len(real)
+            if tokens <= 0:
                 break
     finally:
         for hook in hooks:
@@ -72,7 +74,10 @@ def second_moments(
 
 
 def decompose(moment: Tensor) -> Spectrum:
-    """A spectrum on the CPU, found in float64: eigenvalues span more digits than float32 has."""
+    """Return the spectrum of a second moment (inputs, inputs), on the CPU.
+
+    It is computed in float64, since the eigenvalues span more digits than float32 has.
+    """
     moment = moment if moment.is_cuda else moment.cpu()  # MPS has no float64
     values, vectors = (part.cpu() for part in torch.linalg.eigh(moment.double()))
     values = values.clamp(min=values[-1] * 1e-15)  # an unused direction may come out below zero

@@ -10,7 +10,7 @@ from speakgr.model.vocabulary import token_tables
 
 
 def shared_weights(model: SidModel) -> Iterator[Tensor]:
-    """All but the SID rows, in the same order for a student and its teacher.
+    """Yield all weights but the SID embeddings, in the same order for student and teacher.
 
     They are views, except that a weight with an adapter comes as a merged copy.
     """
@@ -28,7 +28,7 @@ def shared_weights(model: SidModel) -> Iterator[Tensor]:
 
 @torch.no_grad()
 def move_back(student: SidModel, teacher: SidModel, share: float) -> None:
-    """θ ← (1 − share) · θ + share · θ_init. The SID rows have no original, and stay."""
+    """Set θ ← (1 − share) · θ + share · θ_init. The SID embeddings have no θ_init, and stay."""
     if student.adapter:  # θ − θ_init is B·A, so scaling B alone scales it
         for layer in student.adapter.layers:
             layer.lora_B["default"].weight.mul_(1 - share)

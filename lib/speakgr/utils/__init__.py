@@ -1,1 +1,1 @@
-"""Files, processes and markup."""
+"""Helpers for files, processes, text and chat templates."""

@@ -83,7 +83,8 @@ def read_text(path: Path) -> str:
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Return the pairs as a dict, refusing a repeated key, of which Python would keep the last."""
-    if len(found := dict(pairs)) < len(pairs):
+    found = dict(pairs)
+    if len(found) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {key!r} is used twice in one object")
     return found
@@ -99,8 +100,9 @@ def parse_json(text: str, path: Path, place: str = "") -> Any:
     except (ValueError, RecursionError) as error:
         too_deep = isinstance(error, RecursionError)
         cause = "it is nested too deeply" if too_deep else getattr(error, "msg", error)
-        remedy = "Put one whole object on each line." if place else "Mend or replace the file."
-        place = place or str(path) + (f", line {error.lineno}" if hasattr(error, "lineno") else "")
+        remedy = "Put one whole object on each line." if place else "Fix or replace the file."
+        if not place:
+            place = f"{path}, line {error.lineno}" if hasattr(error, "lineno") else str(path)
         raise UserError(f"{place}: not valid JSON ({cause}). {remedy}") from error
 
 
@@ -114,6 +116,7 @@ def read_json(path: Path, has: str | int | None = None) -> Any:
 
 
 def _tensors_checksum(tensors: "dict[str, Tensor]", header: dict[str, str]) -> str:
+    """Return the CRC-32 of a header and of the tensors' bytes."""
     import torch
 
     value = zlib.crc32(json.dumps(header, sort_keys=True).encode())
@@ -128,8 +131,8 @@ def read_tensors(
 ) -> "tuple[dict[str, Tensor], dict[str, str]]":
     """Return the tensors and the header of a safetensors file, after checking any checksum in it.
 
-    Without `copies` they are mapped, so processes share them; but on Windows nothing can replace
-    the file while one is alive.
+    With `copies=False` they are memory-mapped, so that processes share them. On Windows, nothing
+    can then replace the file while one of them is alive.
     """
     try:
         with safe_open(path, "pt") as file:
@@ -140,7 +143,9 @@ def read_tensors(
     stored = header.pop(CHECKSUM, None)
     if stored and stored != _tensors_checksum(tensors, header):
         raise UserError(f"{path} is damaged (it fails its checksum). {remedy}")
-    return {name: one.clone() for name, one in tensors.items()} if copies else tensors, header
+    if copies:
+        tensors = {name: tensor.clone() for name, tensor in tensors.items()}
+    return tensors, header
 
 
 @contextmanager
@@ -151,42 +156,45 @@ def writing(path: Path) -> Iterator[None]:
     except (OSError, SafetensorError) as error:
         raise UserError(
             f"Cannot write {path}: {getattr(error, 'strerror', None) or error}. Nothing finished "
-            "is lost. Make room or mend the permissions, and give the same command again."
+            "is lost. Make room or fix the permissions, and give the same command again."
         ) from error
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write a file or a new folder at; it becomes `path` if the block ends."""
-    workshop = path.with_name(path.name + PARTIAL)
-    shutil.rmtree(workshop, ignore_errors=True)
+    """Yield a temporary path for a file or a new folder, and move it to `path` on success."""
+    staging = path.with_name(path.name + PARTIAL)
+    shutil.rmtree(staging, ignore_errors=True)
     try:
         with writing(path):
-            workshop.mkdir(parents=True)
-            yield workshop / path.name
-            for written in filter(Path.is_file, workshop.rglob("*")):
+            staging.mkdir(parents=True)
+            yield staging / path.name
+            for written in filter(Path.is_file, staging.rglob("*")):
                 with written.open("rb+") as file:
                     os.fsync(file.fileno())  # or a power cut could leave the name without the data
                 # safetensors saves for the owner alone. The new folder's mode shows the umask.
                 with suppress(OSError):  # some file systems have no modes
-                    written.chmod(workshop.stat().st_mode & 0o666)
-            (workshop / path.name).replace(path)
+                    written.chmod(staging.stat().st_mode & 0o666)
+            (staging / path.name).replace(path)
     finally:
-        shutil.rmtree(workshop, ignore_errors=True)
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def write_text(path: Path, text: str | Iterable[str]) -> None:
+    """Write a text, or its pieces, atomically as UTF-8."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines([text] if isinstance(text, str) else text)
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write a value atomically as indented JSON."""
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
 
 
 def write_tensors(
     path: Path, tensors: "dict[str, Tensor]", header: dict[str, str] | None = None
 ) -> None:
+    """Write a safetensors file atomically, with a checksum in its header."""
     from safetensors.torch import save_file
 
     header = header or {}

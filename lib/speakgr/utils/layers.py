@@ -6,6 +6,6 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 
 def decoder_layers(lm: PreTrainedModel) -> list[nn.Module]:
-    """Those that read text: a multimodal model has others before them."""
+    """Return the transformer blocks that read text, without a multimodal model's other ones."""
     parts = lm.get_decoder().modules()
     return [part for part in parts if isinstance(part, GradientCheckpointingLayer)]

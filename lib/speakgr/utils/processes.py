@@ -1,9 +1,10 @@
-"""Share work among the processes that torchrun starts. With one process, all of it is plain.
+"""Share work among the processes that torchrun starts. It all works with one process too.
 
 Every process runs the same code and makes these calls in the same order. Gradients are
 averaged, so each process's loss is scaled to make their mean the loss of the whole batch.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -22,10 +23,12 @@ _attempt: tuple[list[Any], list[Any]] | None = None
 
 
 def count() -> int:
+    """Return the number of processes that train together."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
 def rank() -> int:
+    """Return this process's number, counted from 0."""
     return dist.get_rank() if count() > 1 else 0
 
 
@@ -59,13 +62,14 @@ def repeatable(exchanged: list[Any]) -> Iterator[None]:
 
 
 def mean(value: float) -> float:
+    """Return the mean of every process's value."""
     return sum(gather(value)) / count()
 
 
 def on_first(
     work: Callable[Arguments, Result], *arguments: Arguments.args, **options: Arguments.kwargs
 ) -> Result:
-    """Only the first process does the work. The others wait, and get its result or its refusal."""
+    """Call `work` in the first process only, and give all processes its result or `UserError`."""
     try:
         outcome: Any = work(*arguments, **options) if rank() == 0 else None
     except UserError as error:
@@ -79,28 +83,30 @@ def on_first(
 def spread(
     work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item]
 ) -> list[Result]:
-    """`work(items)`, with each process taking a share. `work` gives a result for each item."""
-    share = items[rank() :: count()]
-    shares = gather(work(share) if share else [])
-    return [shares[index % count()][index // count()] for index in range(len(items))]
+    """Return `work(items)`, one result for each item, dividing the items among processes."""
+    own = items[rank() :: count()]
+    by_process = gather(work(own) if own else [])
+    return [by_process[index % count()][index // count()] for index in range(len(items))]
 
 
 def micro_batches(items: Sequence[Item], size: int) -> Iterator[tuple[Sequence[Item], int]]:
-    """This process's share of `items`, `size` at a time, each with a scale for its summed loss.
+    """Yield this process's part of `items`, `size` at a time, with a scale for each summed loss.
 
-    With one `size`, all get equally many, since under FSDP a pass waits for the others. One that
-    is left without an item repeats another's, at a scale of 0.
+    Given the same `size`, all processes get equally many micro-batches, since under FSDP a pass
+    waits for the others. A process that has no item left repeats the first, at a scale of 0.
     """
-    each = -(-len(items) // count())  # neighbours stay together, as they may begin alike
-    share = items[rank() * each : (rank() + 1) * each]
+    each = math.ceil(len(items) / count())  # neighbours stay together, as they may begin alike
+    own = items[rank() * each : (rank() + 1) * each]
     for start in range(0, each, size):
-        part = share[start : start + size]
+        part = own[start : start + size]
         yield (part, count()) if part else (items[:1], 0)
 
 
 def average_gradients(weights: Sequence[torch.Tensor]) -> None:
-    """After the last backward pass, so that until then each process goes at its own pace."""
-    for weight in weights if count() > 1 else []:
+    """Average the gradients over the processes, once the step's last backward pass is done."""
+    if count() == 1:
+        return
+    for weight in weights:
         if weight.grad is None:  # another process may have used it
             weight.grad = torch.zeros_like(weight)
         dist.all_reduce(weight.grad.div_(count()))

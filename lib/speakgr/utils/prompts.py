@@ -1,4 +1,4 @@
-"""The wording of what a model is asked."""
+"""The prompts with which a model is asked a question about a passage."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ EXAMPLE_ANSWER = "the Larsen family"
 
 @dataclass(frozen=True)
 class Question:
+    """A training query, with its passage and any known answers."""
+
     text: str
     passage: int  # a row of the SID table
     answers: Sequence[str] = ()
@@ -30,13 +32,16 @@ def bundled_turns(kind: str) -> list[str]:
 
 
 def reading_turn(question: str, passage: str) -> str:
+    """Return a user's chat turn that gives a passage and asks a question about it."""
     return f"{passage}\n\nAnswer from the passage above: {question}"
 
 
 def answer_prompt(question: str, passage: str | None) -> str:
+    """Return a one-shot prompt for a short answer, from a passage if there is one."""
+
     def turn(question: str, passage: str | None) -> str:
         lines = [f"Passage: {passage}"] if passage else []
         return "\n".join([*lines, f"Question: {question}", "Short answer:"])
 
-    example = turn(EXAMPLE_QUESTION, passage and EXAMPLE_PASSAGE)
+    example = turn(EXAMPLE_QUESTION, EXAMPLE_PASSAGE if passage else None)
     return f"{example} {EXAMPLE_ANSWER}\n\n{turn(question, passage)}"

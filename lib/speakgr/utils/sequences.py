@@ -8,12 +8,12 @@ Key = TypeVar("Key")
 
 
 def batched(items: Sequence[Item], size: int) -> list[list[Item]]:
-    """`size` items at a time, in their order. The last batch may be shorter."""
+    """Return the items in order, `size` to a batch. The last batch may be shorter."""
     return [list(items[start : start + size]) for start in range(0, len(items), size)]
 
 
 def grouped(pairs: Iterable[tuple[Key, Item]]) -> dict[Key, list[Item]]:
-    """The items of each key. Both keys and items keep the order in which they come."""
+    """Return the items of each key. Both keys and items keep the order in which they come."""
     groups: dict[Key, list[Item]] = {}
     for key, item in pairs:
         groups.setdefault(key, []).append(item)

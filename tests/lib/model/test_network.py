@@ -7,6 +7,7 @@ from speakgr.model.decoders import BeamDecoder, Decoder
 
 from speakgr.errors import UserError
 from speakgr.model import network
+from speakgr.model.decoders import BeamDecoder, Decoder
 from speakgr.model.network import SidModel
 from speakgr.model.packing import pack
 from support import ARCHITECTURES, gradient, make_pair, own_logits

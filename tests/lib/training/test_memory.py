@@ -13,6 +13,7 @@ from speakgr.errors import UserError
 from speakgr.methods import Adaptive, Method, Replay, SpeakGR
 from speakgr.methods.batch import Batch
 from speakgr.methods.combined import Combined
+from speakgr.model.decoders import Decoder
 from speakgr.training.loop import start_training, train
 from support import disturb, make_context, make_pair, without_cost
 from trainings import BATCH, PROSE, SIDS
