@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import torch
-from speakgr.model.decoders import Decoder
 
 from speakgr.model.decoders import Decoder
 from speakgr.model.network import SidModel

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from speakgr.model.decoders import BeamDecoder, Decoder
 from torch import Tensor
 
 from speakgr.decoding import Trie, beam_search

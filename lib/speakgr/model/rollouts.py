@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from speakgr.model.decoders import Decoder
 from torch import Tensor, nn
 
 from speakgr.losses import Divergence, chunked_kl, forward_kl

@@ -3,7 +3,6 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from speakgr.model.decoders import BeamDecoder, Decoder
 
 from speakgr.errors import UserError
 from speakgr.model import network

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-from speakgr.model.decoders import Decoder
 
 from speakgr.errors import UserError
 from speakgr.methods import Adaptive, Method, Replay, SpeakGR
