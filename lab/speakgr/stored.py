@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from speakgr.data.checksums import Checksums, checksum
 from speakgr.data.collection import Collection, passages_of
+from speakgr.data.locating import locate
 from speakgr.data.passages import Passage
 from speakgr.data.pseudo_queries import StoredExamples
 from speakgr.data.readers.corpus import Corpus, Texts, respelt
@@ -280,7 +281,7 @@ def _read_from_source(run: RunFolder, documents: Checksums) -> Texts:
     """Return the passages of removed documents that the run's source still has, unchanged."""
     config = run.config
     source = Corpus()
-    if files.locate(config.data.source):  # nothing is downloaded
+    if locate(config.data.source):  # nothing is downloaded
         with suppress(UserError):
             unasked = config.data.model_copy(update={"queries": None, "judgments": None})
             source = load_corpus(config.data.source, unasked)

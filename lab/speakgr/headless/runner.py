@@ -105,7 +105,7 @@ def run(paths: Sequence[Path], parameters: Mapping[str, Any]) -> Path:
     defaults = {path: _defaults(path) for path in paths}
     _check_names(parameters, defaults)
     lessons = [found | dict(parameters) for found in defaults.values() if "overrides" in found]
-    out = _run_folder(lessons or [parameters])
+    out = _run_folder(lessons or [dict(parameters)])
     executed = out / EXECUTED_FOLDER
     for path in paths:
         if path.resolve().parent == executed.resolve():

@@ -94,7 +94,7 @@ def _lines(groups: Mapping[str, Results], rows: Mapping[str, list[Row]]) -> list
         for run in results.runs:
             lines += [grid.variant(run, method) for method in run.manifest["methods"]]
         # The baselines come last, so that the trained methods get the colours that differ most.
-        lines += [row.get("variant", row["method"]) for row in rows[title]]
+        lines += [row.get("variant") or row["method"] for row in rows[title]]
     return list(dict.fromkeys(lines))
 
 

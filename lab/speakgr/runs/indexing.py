@@ -194,7 +194,7 @@ def write_index(
     `sids.json` is written last, and marks the index as whole.
     """
     write_tensors(folder / EMBEDDINGS_FILE, {"documents": documents, "queries": queries})
-    counts = code_use(sids) | {"reconstruction_error": None}
+    counts: JsonObject = code_use(sids) | {"reconstruction_error": None}
     for level, used in enumerate(counts["codes_used"], start=1):
         if used == 1 and len(sids) > 1:
             log.warning(
