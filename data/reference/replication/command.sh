@@ -1,0 +1,20 @@
+#!/bin/sh
+# Rebuilds these folders, in about three hours on one core that has bfloat16. Run it from the
+# repository's root. Our runs had SPEAKGR_DATA naming a folder with xquad/, nq-open/ and wikitext-2-raw/.
+set -e
+export OMP_NUM_THREADS=1
+
+# record CORPUS SEED METHODS [OPTION …]
+record() {
+    name=replication/$1/seed-$2
+    seed=$2
+    methods=$3
+    shift 3
+    speakgr run --profile replication --seed "$seed" --methods "$methods" --out "runs/$name" "$@"
+    data/reference/keep.sh "runs/$name" "$name"
+}
+
+record xquad 0 sft,speakgr
+for number in 0 1 2; do
+    record nq $number sft,speakgr --data nq-open --set data.max_documents=400
+done
