@@ -86,8 +86,20 @@ def findings(study: Mapping[str, Results]) -> pd.DataFrame:
                 place = {"claim": number, "setting": setting}
                 rows += [place | row for row in apply_claim(claim, seeds)]
     if not rows:
-        raise UserError("These runs test no claim. Give finished runs that hold sft or crn.")
+        raise UserError(f"These runs test no claim. {_what_is_lacking(study)}")
     return pd.DataFrame(rows)
+
+
+def _what_is_lacking(study: Mapping[str, Results]) -> str:
+    """Say whether runs that test no claim lack the methods or the measurements, and what to do."""
+    finished = {name for results in study.values() for run in results.runs for name in run.finished}
+    if held := sorted(finished & {"sft", "crn"}):
+        return (
+            f"They hold {' and '.join(held)}, but not the measurements that a claim needs, such as "
+            "the score of each question, which version 0.1 did not store for a correction. "
+            "Make the runs again, with the commands under a claim in notebook 12."
+        )
+    return "Give finished runs that hold sft or crn."
 
 
 def apply_claim(claim: Mapping[str, Any], seeds: Sequence[Seed]) -> list[Row]:

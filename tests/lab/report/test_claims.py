@@ -280,8 +280,15 @@ def test_a_run_of_one_seed_shows_its_values_and_decides_nothing(smoke_run):
 def test_a_folder_with_no_run_or_no_claim_is_refused(tmp_path):
     with pytest.raises(UserError, match="no run in or under"):
         open_study(str(tmp_path))
-    with pytest.raises(UserError, match="test no claim"):
+    with pytest.raises(UserError, match=r"test no claim\. Give .* sft or crn"):
         findings(open_study([reference_run("chat").folder]))
+
+
+def test_a_run_that_holds_crn_without_each_questions_score_is_told_so():
+    exam = reference_run("exam")
+    assert "scores" not in exam.rows["crn"]["parts"]["trained"]
+    with pytest.raises(UserError, match=r"hold crn, .* each question"):
+        findings(open_study([exam.folder]))
 
 
 @pytest.mark.parametrize("number", CLAIMS)
