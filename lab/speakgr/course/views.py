@@ -21,6 +21,7 @@ from speakgr.utils.sequences import grouped
 
 MACROS: Any = PAGES.get_template("views.html").module
 EXCERPT = 110  # characters
+NO_MATCH = "No document shares a word with this query."  # only BM25 can find nothing
 ON_TEST_DATA = "Measured on the test queries and the test text"
 
 
@@ -78,7 +79,7 @@ def standings(run: Run) -> HTML:
     is_scored = run.has(BENCHMARKS_FILE) or (run.live and not run.config.recommends)
     board = run.benchmarks if is_scored else None
     cells = tables.standings_table(report.standings(run.folder, run.methods, board))
-    remark = f"A star marks the Pareto front; a lower DTIP is better. {report.PEER_RULE}"
+    remark = f"A star marks the Pareto front, and a lower DTIP is better. {report.PEER_RULE}"
     return table(tables.marked(cells, run.folder), f"{run!r}. {remark}")
 
 
@@ -140,10 +141,11 @@ def beams(run: Run, method: str, query: str) -> HTML:
 
     listed = {}
     for name, ids in rankings.items():
-        listed[name] = "\n\n".join(excerpt(name, id_) for id_ in ids)
+        listed[name] = "\n\n".join(excerpt(name, id_) for id_ in ids) or NO_MATCH
+    caption = "Each method's best three documents, with their probability, BM25 score or cosine"
     return _show(
         MACROS.beams(levels, right_prefixes, f"{run.title}, {method}: {query}"),
-        MACROS.columns(listed, "The first three of each, with a probability, BM25 score or cosine"),
+        MACROS.columns(listed, caption),
     )
 
 
@@ -157,7 +159,7 @@ def asked(run: Run, question: str) -> HTML:
             said = run.recorded("asked", name)[id_]
             found = said["found"]
             tick = "✓ " if found in corpus.relevant(id_) else ""
-            source = f"{tick}{found}: {corpus.documents[found]}" if found else "BM25 found none"
+            source = f"{tick}{found}: {corpus.documents[found]}" if found else NO_MATCH
             cells.append([name, said["retrieved"], source])
     else:
         for name in run.methods:

@@ -120,6 +120,20 @@ def test_the_question_box_shows_the_whole_passage():
     assert passage in soup(views.asked(run, query)).get_text()
 
 
+def test_bm25_says_so_when_it_finds_nothing(smoke_run, tmp_path):
+    folder = shutil.copytree(smoke_run, tmp_path / "run")
+    run = open_lesson("smoke", out=folder, methods="sft", overrides="device=cpu")
+    for query, count in [("Zzyzx?", 1), ("Where do bees live?", 0)]:
+        cells = [cell.get_text() for cell in soup(views.beams(run, "sft", query)).select("td")]
+        assert all(cells) and cells.count(views.NO_MATCH) == count
+
+
+@pytest.mark.parametrize("cells", [[["Question"]], pd.DataFrame(), pd.DataFrame(columns=["a"])])
+def test_a_table_without_rows_shows_its_caption_and_a_remark(cells):
+    page = soup(views.table(cells, "0 broken"))
+    assert "0 broken" in page.get_text() and page.select("i") and not page.select("table")
+
+
 def test_a_data_frame_is_shown_with_its_intervals_counts_and_gaps():
     frame = pd.DataFrame({"n": [1, 2], "fkl": [0.5, None], "fkl_low": [0.25, None], "fkl_high": 1})
     cells = [

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 from plotly.offline import get_plotlyjs
 
-from speakgr.course import explore, figures, reference_run, widgets
+from speakgr.course import explore, figures, reference_run, views, widgets
 from speakgr.headless.runner import find
 from speakgr.report import write_report
 
@@ -16,6 +16,13 @@ PHONE, DESK = 390, 1280
 FAULTS = """() => {
   const faults = [], box = (element) => element.getBoundingClientRect();
   if (document.documentElement.scrollWidth > innerWidth) faults.push("the page overflows");
+  for (const table of document.querySelectorAll("div[style*=overflow-x] > table")) {
+    const [first, ...others] = table.rows[0].cells;
+    const pinned = getComputedStyle(first).position === "sticky" ? box(first).width : 0;
+    const room = box(table.parentElement).width - pinned;
+    const hidden = others.find((cell) => box(cell).width > room + 1);
+    if (hidden) faults.push(`the column ${hidden.textContent} cannot be seen whole`);
+  }
   for (const plot of document.querySelectorAll(".js-plotly-plot")) {
     if (plot.parentElement.hidden) continue;
     const all = (selector) => [...plot.querySelectorAll(selector)];
@@ -94,6 +101,30 @@ def test_no_name_in_the_comparison_covers_another_or_a_point(width, reference_pa
     assert charts.count() >= 1
     for chart in charts.all():
         assert_named_apart(chart, methods)
+
+
+def test_the_intervals_that_a_slider_turns_on_lie_inside_the_axes(reference_pages, page):
+    page.goto(next(reference_pages.glob("08_*.html")).as_uri())
+    show(page, DESK)
+    plot = page.locator(".js-plotly-plot", has=page.locator(".slider-container")).first
+    bars = plot.locator(".xerror, .yerror")
+    expect(bars).to_have_count(0)
+    rail = plot.locator(".slider-rail-touch-rect")
+    rail.click(position={"x": rail.bounding_box()["width"] - 2, "y": 10})
+    expect(bars).to_have_count(2 * plot.locator(".point").count())
+    panel = plot.locator(".nsewdrag").bounding_box()
+    for bar in bars.all():
+        box = bar.bounding_box()
+        for at, size in (("x", "width"), ("y", "height")):
+            assert panel[at] < box[at] and box[at] + box[size] < panel[at] + panel[size]
+
+
+@pytest.mark.parametrize("length", [18, 24, 149, 600])
+def test_every_column_of_a_table_can_be_read_whole_on_a_phone(length, page):
+    text = ("many words " * 60)[:length]
+    shown = views.table([["Prompt", "Before", "After"], [text, text, text], ["a", "b", "c"]], "")
+    page.set_content(f"<body style='font: 14px sans-serif; margin: 16px'>{shown.data}")
+    show(page, PHONE)
 
 
 def test_a_slider_works_with_no_kernel(reference_pages, page):
