@@ -107,7 +107,7 @@ def paper_results(*methods: str) -> HTML:
             rows = [setting[method] for method in methods]
             scores = [f"{row['recall@10']:.3f} / {row['fkl']:.2f}" for row in rows]
             cells.append([name, *scores])
-    return table(cells, "The paper (not reproduced): Recall@10 / FKL after 12,000 steps")
+    return table(cells, "What the paper reports: Recall@10 / FKL after 12,000 steps")
 
 
 def beams(run: Run, method: str, query: str) -> HTML:

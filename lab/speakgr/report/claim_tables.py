@@ -68,10 +68,8 @@ def verdict_sentences(found: pd.DataFrame, number: str) -> list[str]:
             sentences.append(f"{row.setting}: {row.effect}.")
         else:
             sentences.append(f"{row.setting}: in effect, {row.effect}; in size, {row.size}.")
-    untested = (
-        f"{NOT_TESTED.capitalize()}. These runs lack a method or a measurement that it needs."
-    )
-    return sentences or [untested]
+    why = "These runs lack a method or a measurement that it needs."
+    return sentences or [f"{NOT_TESTED.capitalize()}. {why}"]
 
 
 def _with_interval(value: float, low: float, high: float, unit: str) -> str:

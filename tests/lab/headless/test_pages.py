@@ -123,7 +123,7 @@ def test_the_intervals_that_a_slider_turns_on_lie_inside_the_axes(reference_page
 def test_every_column_of_a_table_can_be_read_whole_on_a_phone(length, page):
     text = ("many words " * 60)[:length]
     shown = views.table([["Prompt", "Before", "After"], [text, text, text], ["a", "b", "c"]], "")
-    page.set_content(f"<body style='font: 14px sans-serif; margin: 16px'>{shown.data}")
+    page.set_content(f"<!doctype html><body style='font: 14px system-ui; margin: 1em'>{shown.data}")
     show(page, PHONE)
 
 
