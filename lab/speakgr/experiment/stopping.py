@@ -13,7 +13,7 @@ from speakgr.runs.signals import handling
 from speakgr.utils import processes
 
 ECHO_SECONDS = 1.0  # a launcher may pass on a Ctrl-C that the terminal has sent too
-NOTICE = b"\nStopping when this step is saved. Press Ctrl-C again to stop without saving.\n"
+NOTICE = b"\nStopping when this step is saved. Interrupt again to stop without saving.\n"
 log = logging.getLogger(__name__)
 
 
