@@ -9,7 +9,7 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor
 
 from speakgr.errors import UserError, cause_of
@@ -46,11 +46,13 @@ def _verdict(attempt: Callable[..., Any], cases: list[Case]) -> str:
             return f"Not yet: case {number} raises {type(error).__name__}: {cause}. {case.hint}"
         if given is None:
             return "Not answered yet: the function returns nothing."
-        if not isinstance(given, Real | Tensor):
+        if isinstance(given, Tensor | np.ndarray):
+            count = math.prod(given.shape)
+            if count != 1:
+                return f"Not yet: it returns {count} numbers, and should return one."
+            given = given.item()
+        if not isinstance(given, Real):
             return f"Not yet: it returns a {type(given).__name__}, and should return a number."
-        count = torch.as_tensor(given).numel()
-        if count != 1:
-            return f"Not yet: it returns {count} numbers, and should return one."
         equals = partial(math.isclose, given, rel_tol=1e-5, abs_tol=1e-6)
         if not equals(case.answer):
             hint = next((hint for hint, slip in case.slips.items() if equals(slip)), case.hint)

@@ -161,3 +161,11 @@ def test_every_slip_with_a_hint_is_made_above(name, capsys):
 def test_an_answer_of_the_wrong_type_gets_one_line(body, said, capsys):
     [line] = verdict("my_f1", f"def my_f1(given, right): return {body}", capsys).splitlines()
     assert said in line
+
+
+@pytest.mark.parametrize("holder", ["np.array({})", "np.array([{}])", "np.float32({})"])
+def test_a_right_answer_may_come_from_numpy(holder, capsys):
+    answer = holder.format("1 - len(set(sids)) / len(sids)")
+    source = f"import numpy as np\ndef my_collision_rate(sids): return {answer}"
+    assert verdict("my_collision_rate", source, capsys).startswith("Correct")
+    assert verdict("my_collision_rate", source.replace("1 - ", ""), capsys).startswith("Not yet")
