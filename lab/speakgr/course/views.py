@@ -14,6 +14,7 @@ from speakgr.course.lesson import paper
 from speakgr.course.run import Run
 from speakgr.data.spans import snippet
 from speakgr.report import standings as report
+from speakgr.report.names import heading
 from speakgr.report.page import PAGES
 from speakgr.runs.folder import BENCHMARKS_FILE
 from speakgr.tables import Table
@@ -62,6 +63,12 @@ def results(*runs: Run, language: bool = True) -> HTML:
         return tables.results_table(list(run.rows.values()), columns, intervals=not language)
 
     return _of_each(runs, cells, ON_TEST_DATA)
+
+
+def metrics(run: Run, *keys: str) -> HTML:
+    """Show these test metrics of a run, with their intervals."""
+    columns = {key: heading(key) or key for key in keys}
+    return table(tables.results_table(list(run.rows.values()), columns, intervals=True), repr(run))
 
 
 def versus_sft(*runs: Run) -> HTML:
@@ -153,7 +160,7 @@ def asked(run: Run, question: str) -> HTML:
     """Show the passage that each model finds for a question, and its answer from that passage."""
     corpus = run.corpus
     id_ = run.shown_queries.get(question)
-    cells = [["Model", "Its answer", "Its passage"]]
+    cells = [["Model", "Answer", "Retrieved passage"]]
     if id_:
         for name in ["base", *run.methods]:
             said = run.recorded("asked", name)[id_]
@@ -169,6 +176,17 @@ def asked(run: Run, question: str) -> HTML:
     if id_ and corpus.answers.get(id_):
         caption += f" ({corpus.answers[id_][0]})"
     return table(cells, caption)
+
+
+def all_answers(run: Run) -> HTML:
+    """Show each model's answer to each of `run.queries`, from the passage that it found."""
+    answers = run.corpus.answers
+    said = {name: run.recorded("asked", name) for name in ["base", *run.methods]}
+    cells = [["Question", "Right answer", *said]]
+    for question, id_ in run.shown_queries.items():
+        right = answers[id_][0] if answers.get(id_) else "–"
+        cells.append([question, right, *(own[id_]["retrieved"] for own in said.values())])
+    return table(cells, f"{run.title}: each model's answer, from the passage that it retrieved")
 
 
 def at_step(run: Run, method: str, step: int) -> HTML:

@@ -120,6 +120,29 @@ def test_the_question_box_shows_the_whole_passage():
     assert passage in soup(views.asked(run, query)).get_text()
 
 
+def rows_of(view):
+    return [[cell.get_text() for cell in row.select("th, td")] for row in soup(view).select("tr")]
+
+
+def test_the_table_of_all_answers_agrees_with_the_question_box():
+    run = reference_run("course", "sft,speakgr")
+    header, *rows = rows_of(views.all_answers(run))
+    assert [row[0] for row in rows] == run.queries
+    for question, right, *answers in rows:
+        box = views.asked(run, question)
+        in_the_box = {model: answer for model, answer, _ in rows_of(box)[1:]}
+        assert in_the_box == dict(zip(header[2:], answers, strict=True))
+        assert f"({right})" in soup(box).get_text()
+
+
+def test_a_table_of_chosen_metrics_leaves_out_the_rows_that_have_none():
+    run = reference_run("course", "sft")
+    header, *rows = rows_of(views.metrics(run, "recall@1", "reread_mrr@10"))
+    assert header == ["Method", "Recall@1", "MRR@10, reranked"]
+    assert [row[0] for row in rows] == [name for name in run.rows if name != "base"]
+    assert rows[-1][1].startswith(f"{run.rows['sft']['recall@1']:.3f} [") and rows[-1][2] == "–"
+
+
 def test_bm25_says_so_when_it_finds_nothing(smoke_run, tmp_path):
     folder = shutil.copytree(smoke_run, tmp_path / "run")
     run = open_lesson("smoke", out=folder, methods="sft", overrides="device=cpu")
