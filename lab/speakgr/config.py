@@ -114,6 +114,7 @@ class ModelSettings(Section):
     chat: bool = False  # the chat markup would add a third to the cost of every query
     sid_start: Literal["documents", "noise"] = "documents"
     sid_noise: NonNegativeFloat = 0.3
+    sid_shift: NonNegativeFloat = 40.0  # in nats; at 20, SID tokens still win inside the passages
     bfloat16: bool | Literal["auto"] = "auto"
 
     @field_validator("query_template")

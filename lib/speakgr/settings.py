@@ -174,10 +174,11 @@ class NullspaceSettings(Section):
 
 
 class ChatSettings(Section):
-    """The `chat` method's fraction of follow-up turns, and the weight of its reading loss."""
+    """The `chat` method's follow-up turns, its reading loss and the shift of its search token."""
 
     follow_ups: float = Field(default=0.1, ge=0, le=0.5)
     reading_weight: NonNegativeFloat = 0.15  # at 1, its gradient drowns that of retrieval
+    search_shift: NonNegativeFloat = 30.0  # in nats, so that plain generation never says the token
 
 
 class CrnSettings(Section):

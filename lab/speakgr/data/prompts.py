@@ -16,10 +16,11 @@ from speakgr.utils.prompts import (
     ANY_PASSAGE_QUESTIONS,
     Question,
     answer_prompt,
+    bundled_turns,
     reading_turn,
 )
 from speakgr.utils.spans import opening, paragraphs
-from speakgr.utils.templates import TokenIds, Tokenizer, make_template
+from speakgr.utils.templates import TokenIds, Tokenizer, make_template, render_chat
 
 PASSAGE_TASKS = (
     "Continue this text: {}",
@@ -29,6 +30,9 @@ PASSAGE_TASKS = (
     "Ask a question about this: {}",
 )
 QUESTION_TASKS = ("{}", "Answer briefly: {}", "{} Explain why.", "Rephrase this question: {}")
+MIXED_TEXTS = 32  # of each kind; with MIXED_TOKENS, about 4,000 tokens in all
+MIXED_TOKENS = 48
+MIXED_REPLY_WORDS = 12
 POOL_COLUMNS = {"text": Column("text", "prompt", needed=True), "chat": Column("chat")}
 
 
@@ -44,6 +48,25 @@ def encode_prompts(tokenizer: Tokenizer, prompts: Sequence[Prompt]) -> list[Toke
     """Return each prompt's token ids, in the chat template if it is an instruction."""
     templates = {chat: make_template(tokenizer, chat=chat) for chat in (False, True)}
     return [templates[prompt.chat].encode(prompt.text) for prompt in prompts]
+
+
+def mixed_text(tokenizer: Tokenizer, prose: str, passages: Sequence[str]) -> list[TokenIds]:
+    """Return short samples of what a model reads when it speaks: prose, passages and chat.
+
+    They are short so that many first positions are among them, whose states are unlike the others.
+    """
+    rng = random.Random(0)
+    encode = make_template(tokenizer).encode
+    sources = paragraphs(prose)
+    texts = rng.choices(sources, k=MIXED_TEXTS) + rng.choices(passages, k=MIXED_TEXTS)
+    sequences = [encode(opening(text, MIXED_TOKENS))[:MIXED_TOKENS] for text in texts]
+    if tokenizer.chat_template:
+        turns = bundled_turns("questions") + bundled_turns("other")
+        for turn in rng.sample(turns, MIXED_TEXTS):
+            reply = opening(rng.choice(sources), MIXED_REPLY_WORDS)
+            exchange = render_chat(tokenizer, [turn, reply])
+            sequences.append(tokenizer.encode(exchange, add_special_tokens=False))
+    return [ids for ids in sequences if ids]
 
 
 def build_pool(

@@ -13,7 +13,14 @@ from torch import Tensor
 from speakgr.config import Config
 from speakgr.data.checksums import Checksums, checksum
 from speakgr.data.collection import Collection
-from speakgr.data.prompts import Prompt, build_pool, encode_prompts, passage_prompts, read_pool
+from speakgr.data.prompts import (
+    Prompt,
+    build_pool,
+    encode_prompts,
+    mixed_text,
+    passage_prompts,
+    read_pool,
+)
 from speakgr.data.prose import Prose, load_prose
 from speakgr.data.readers.corpus import Corpus
 from speakgr.data.readers.given import read_embeddings, read_sids
@@ -26,11 +33,13 @@ from speakgr.methods import Context
 from speakgr.model import Rollout, SidModel, ground_sids, roll_out, stop_ids
 from speakgr.model.drift import DriftText, cut_blocks
 from speakgr.model.retriever import Retriever, new_retriever
+from speakgr.model.shift import constant_direction, lower_logits
 from speakgr.runs.folder import SIDS_FILE, SPLITS_FILE, RunFolder
 from speakgr.runs.indexing import fit_sid_space
 from speakgr.runs.models import model_checksums, open_original
 from speakgr.sids import to_tokens
 from speakgr.stored import DOCUMENTS, read_removed, read_stored, without
+from speakgr.utils.processes import on_first
 from speakgr.utils.prompts import Question, bundled_turns
 from speakgr.utils.spans import paragraphs
 from speakgr.utils.templates import Template, Tokenizer, make_template
@@ -89,14 +98,29 @@ class Inputs:
             noise=config.model.sid_noise,
             seed=config.seed,
         )
-        return student if sids is None else self.grounded(config, student, sids)
+        if sids is None:
+            return student
+        self.grounded(config, student, sids)
+        if config.model.sid_start == "documents" and config.model.sid_shift:
+            model = student.model
+            rows = model.vocabulary.sid_rows
+            lower_logits(model, rows, self.shift_direction, config.model.sid_shift)
+        return student
+
+    @cached_property
+    def shift_direction(self) -> Tensor:
+        """Return the base model's `constant_direction` on prose, chat turns and the passages."""
+        passages = list(self.collection.taught_texts.values())
+        sequences = mixed_text(self.template.tokenizer, self.prose.prompts, passages)
+        shortened = [ids[: self.teacher.context_tokens] for ids in sequences]
+        return on_first(constant_direction, self.teacher, shortened)
 
     def grounded(
-        self, config: Config, student: Retriever, sids: Tensor, trained_passages: int = 0
+        self, config: Config, student: Retriever, sids: Tensor, trained_passages: int | None = None
     ) -> Retriever:
         """Initialise the SID embeddings from the passages' words, if `model.sid_start` says so.
 
-        The codes of the first `trained_passages` passages keep their embeddings.
+        In a trained student, the codes of the first `trained_passages` keep their embeddings.
         """
         if config.model.sid_start == "documents":
             # An item without text has its id in the place of one.

@@ -11,6 +11,7 @@ from transformers import AddedToken
 
 from speakgr.model.network import SidModel
 from speakgr.model.retriever import Retriever
+from speakgr.model.shift import lower_logits
 from speakgr.model.vocabulary import token_tables
 from speakgr.utils.sequences import batched
 from speakgr.utils.templates import (
@@ -83,12 +84,18 @@ def chat_template(tokenizer: Tokenizer) -> ChatTemplate:
 
 
 @torch.no_grad()
-def with_switch(retriever: Retriever) -> Retriever:
-    """Give the model its search token, in place, unless it has one."""
+def with_switch(
+    retriever: Retriever, shift: float = 0.0, direction: Tensor | None = None
+) -> Retriever:
+    """Give the model its search token, in place, unless it has one.
+
+    With a `direction` from `constant_direction`, the token's logit is lowered by `shift`. The model
+    then writes text wherever it runs, and searches only where the shift is added back.
+    """
     model = retriever.model
     tokenizer = retriever.template.tokenizer
     if not model.vocabulary.switch:
-        model.vocabulary = vocabulary = replace(model.vocabulary, switch=True)
+        model.vocabulary = vocabulary = replace(model.vocabulary, switch=True, search_shift=shift)
         tokenizer.chat_template = undated_markup(tokenizer)  # for stock code too, once it is saved
         token = AddedToken(SEARCH_TOKEN, special=True, normalized=False)
         tokenizer.add_tokens([token], special_tokens=True)
@@ -96,6 +103,8 @@ def with_switch(retriever: Retriever) -> Retriever:
             model.lm.resize_token_embeddings(vocabulary.search_id + 1, mean_resizing=False)
         for table in token_tables(model.lm):
             table[vocabulary.search_id] = table[vocabulary.text_rows].mean(0)
+        if direction is not None:
+            lower_logits(model, torch.tensor(vocabulary.search_id), direction, shift)
     return Retriever(model, chat_template(tokenizer))
 
 
@@ -116,7 +125,8 @@ def reply_starts(model: SidModel, prompts: Sequence[TokenIds]) -> tuple[Tensor, 
 def search_odds(model: SidModel, states: Tensor, text_logit: Tensor) -> Tensor:
     """Return the log-odds of the search token against all text, from `reply_starts`: (prompts,)."""
     row = model.vocabulary.search_id
-    return model.head(states, slice(row, row + 1))[:, 0] - text_logit
+    logit = model.head(states, slice(row, row + 1))[:, 0]
+    return logit + model.vocabulary.search_shift - text_logit
 
 
 @torch.no_grad()

@@ -17,7 +17,7 @@ SHARED_SECTIONS = (
 )  # fmt: skip
 # The settings of those sections that a variant may set, as in `sft@model.sid_start=noise`, beside
 # its seed. They change only the student's initial weights.
-SID_INITIALISATION = ("model.sid_start", "model.sid_noise")
+SID_INITIALISATION = ("model.sid_start", "model.sid_noise", "model.sid_shift")
 # The names of a result's checksums of code. speakgr's is followed by its version.
 OWN_CODE = "your code"
 LIBRARY_CODE = "the code of speakgr"

@@ -61,6 +61,7 @@ def _write_folder(retriever: Retriever, weights: dict[str, Tensor], folder: Path
             description["user_tokens"] = vocabulary.users
         if vocabulary.switch:
             description["search_id"] = vocabulary.search_id
+            description["search_shift"] = vocabulary.search_shift
         if model.adapter:
             model.adapter.save(draft / adapter.FOLDER)
             description["adapter"] = "gated_lora"
@@ -80,8 +81,8 @@ def _generation_config(retriever: Retriever) -> GenerationConfig:
     ends = sorted(stop_ids(model, tokenizer), key=lambda id_: (id_ != tokenizer.eos_token_id, id_))
     if ends:
         generation.eos_token_id = ends if len(ends) > 1 else ends[0]
-    # Embeddings made of words score in prose too. A bias common to all codes keeps them out of
-    # what `generate` says, and cancels in a search, where codes compete only with each other.
+    # Unless they were shifted, SID tokens score in prose too. A bias common to all codes keeps them
+    # out of what `generate` says, and cancels in a search, where codes compete with each other.
     codes = range(model.vocabulary.first_sid, model.vocabulary.search_id)
     generation.sequence_bias = [[[code], SID_BIAS] for code in codes]
     return generation

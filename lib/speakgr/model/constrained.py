@@ -104,8 +104,9 @@ class SidLogitsProcessor(LogitsProcessor):
             return columns, scores[columns] - scores[first : first + vocabulary.codes].logsumexp(0)
         text = scores[vocabulary.text_rows]
         is_start = ids[len(ids) - len(self.reply_start) :] == self.reply_start
+        search = scores[vocabulary.search_id] + vocabulary.search_shift
         # Decided here, or else beams would weigh the two kinds of reply by their lengths.
-        if is_start and scores[vocabulary.search_id] > text.logsumexp(0):
+        if is_start and search > text.logsumexp(0):
             return vocabulary.search_id, 0.0
         return vocabulary.text_rows, text
 

@@ -22,7 +22,9 @@ Bags = tuple[Tensor, Tensor, Tensor]  # token ids end to end, each passage's sta
 
 
 @torch.no_grad()
-def ground_sids(retriever: Retriever, texts: Sequence[str], sids: Tensor, taught: int = 0) -> None:
+def ground_sids(
+    retriever: Retriever, texts: Sequence[str], sids: Tensor, trained_passages: int | None = None
+) -> None:
     """Set the SID embeddings of the input and the head, in place. sids: (passages, levels).
 
     With E the text embeddings, m their mean and c a passage's token counts:
@@ -32,8 +34,11 @@ def ground_sids(retriever: Retriever, texts: Sequence[str], sids: Tensor, taught
                         embedding(code) = m + ‖std(E)‖ · unit(centre(code))
                         v ← v − centre(the passage's code)
 
-    Passages without words take no part. A code keeps its embedding if it has no centre, or if
-    one of the first `taught` passages, which the model has been trained on, has it.
+    Passages without words take no part, and a code that has no centre keeps its embedding.
+
+    For a trained model, `trained_passages` says how many of the first passages it knows. Their
+    codes stay as they are, and the new codes are placed around those instead of around m. A new
+    code thus gets whatever its level has in common, such as the shift of `lower_logits`.
     """
     vocabulary = retriever.model.vocabulary
     bags = tf_idf(retriever.template.tokenizer, texts)
@@ -53,8 +58,12 @@ def ground_sids(retriever: Retriever, texts: Sequence[str], sids: Tensor, taught
             centres = sums / codes.bincount(minlength=len(rows)).clamp(min=1)[:, None]
             vectors -= centres[codes]
             is_new = centres.norm(dim=1) > FAINTEST
-            is_new[all_codes[:taught]] = False
-            table[rows[is_new]] = (mean + size * F.normalize(centres[is_new])).to(table)
+            origin = mean
+            if trained_passages is not None:
+                known = all_codes[:trained_passages].unique()
+                is_new[known] = False
+                origin = table[rows[known] if len(known) else rows].cpu().mean(0)
+            table[rows[is_new]] = (origin + size * F.normalize(centres[is_new])).to(table)
 
 
 def passage_vectors(text_rows: Tensor, bags: Bags) -> Tensor:

@@ -75,6 +75,18 @@ class SidModel(nn.Module, Wrapper):
         return self.lm.get_output_embeddings().weight.shape[1]
 
     @property
+    def logit_scale(self) -> float:
+        """Return the factor by which the model multiplies its logits, as Cohere and Granite do."""
+        factor = getattr(self.text_config, "logit_scale", None) or 1
+        divisor = getattr(self.text_config, "logits_scaling", None) or 1
+        return factor / divisor
+
+    @property
+    def logit_cap(self) -> float | None:
+        """Return the soft cap on the size of the logits, if the model has one as Gemma 2 does."""
+        return getattr(self.text_config, "final_logit_softcapping", None)
+
+    @property
     def layers(self) -> list[nn.Module]:
         """Return the transformer blocks."""
         return decoder_layers(self.lm)
@@ -170,11 +182,9 @@ class SidModel(nn.Module, Wrapper):
             logits = logits + _project(self.correction.features(states), up)
         if is_plain and layer.bias is not None:
             logits = logits + layer.bias[rows]
-        if scale := getattr(self.text_config, "logit_scale", None):  # Cohere
-            logits = logits * scale
-        if divisor := getattr(self.text_config, "logits_scaling", None):  # Granite
-            logits = logits / divisor
-        if cap := getattr(self.text_config, "final_logit_softcapping", None):  # Gemma
+        if self.logit_scale != 1:
+            logits = logits * self.logit_scale
+        if cap := self.logit_cap:
             logits = cap * torch.tanh(logits / cap)
         return logits.float()
 

@@ -32,6 +32,7 @@ class Vocabulary:
     codes: int = 0  # at each level
     users: int = 0  # the number of user tokens
     switch: bool = False  # whether there is a search token
+    search_shift: float = 0.0  # how far its logit has been lowered; add this to decide on a search
 
     @property
     def text_rows(self) -> slice:
@@ -78,6 +79,7 @@ def saved_vocabulary(saved: JsonObject) -> Vocabulary:
         saved["codes"],
         users=saved.get("user_tokens", 0),
         switch="search_id" in saved,
+        search_shift=saved.get("search_shift", 0.0),
     )
 
 

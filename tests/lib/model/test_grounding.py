@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from copy import deepcopy
 
 import pytest
 import torch
@@ -49,9 +50,22 @@ def test_rows_follow_the_formula_in_each_table_and_the_rest_stay(tied):
 
 
 @pytest.mark.parametrize(("texts", "moved"), [(TEXTS, [2]), ([""] * 5, []), ([*TEXTS[:4], ""], [])])
-def test_taught_codes_and_items_without_text_keep_their_rows(texts, moved):
+def test_trained_codes_and_items_without_text_keep_their_rows(texts, moved):
     _, retriever = make_pair(levels=2)
     [table], rows = token_tables(retriever.model.lm), retriever.model.vocabulary.sid_rows
     before = table[rows].clone()
-    ground_sids(retriever, texts, SIDS, taught=4)
+    ground_sids(retriever, texts, SIDS, trained_passages=4)
     assert (table[rows] != before).any(1).nonzero()[:, 0].tolist() == moved
+
+
+@pytest.mark.parametrize("trained_passages", [0, 4])
+@torch.no_grad()
+def test_new_codes_get_what_their_level_has_in_common(trained_passages):
+    _, retriever = make_pair(levels=2)
+    shifted = deepcopy(retriever)
+    rows = retriever.model.vocabulary.sid_rows
+    [table], [shifted_table] = token_tables(retriever.model.lm), token_tables(shifted.model.lm)
+    shifted_table[rows] -= 3
+    for one in (retriever, shifted):
+        ground_sids(one, TEXTS, SIDS, trained_passages)
+    torch.testing.assert_close(shifted_table[rows], table[rows] - 3)
