@@ -13,6 +13,7 @@ from transformers.utils import GENERATION_CONFIG_NAME
 from speakgr.correction import load_correction
 from speakgr.errors import UserError, cause_of, intact
 from speakgr.model import adapter
+from speakgr.model.attention import choose_attention
 from speakgr.model.network import SidModel
 from speakgr.model.pretrained import load_pretrained
 from speakgr.model.retriever import Retriever
@@ -152,6 +153,7 @@ def load_retriever(
             raise ValueError("the tokenizer beside it does not have its SID tokens")
         if saved.get("adapter") not in (None, "gated_lora", "crn"):
             raise ValueError(f"its adapter, {saved['adapter']!r}, is of an unknown kind")
+    choose_attention(lm, device, bfloat16)
     model = SidModel(lm, vocabulary, bfloat16=bfloat16)
     if saved.get("adapter") == "gated_lora":
         model.adapter = adapter.load_adapter(lm, folder / adapter.FOLDER, gated=True)

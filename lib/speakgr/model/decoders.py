@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -18,7 +17,6 @@ class Decodable(Protocol):
     """What a decoder needs of a `SidModel`."""
 
     lm: Any
-    autocast: bool
     longest_shared: float
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
@@ -62,7 +60,8 @@ class Decoder:
         self.mask = padded.mask
         # For each padded position, the index of the same token among the packed ones.
         places = torch.zeros_like(self.mask).masked_scatter(self.mask.bool(), packed.wanted)
-        logits = self._logits(replace(packed, wanted=places[:, -1]), rows, packed_cache)
+        ends = replace(packed, wanted=places[:, -1])
+        logits = self.model(ends, self.mode, rows=rows, cache=packed_cache)
         layers: list[Any] = packed_cache.layers
         for number, layer in enumerate(layers):
             self.cache.update(_unpack(layer.keys, places), _unpack(layer.values, places), number)
@@ -86,24 +85,7 @@ class Decoder:
         """Add tokens to the cache, and return the logits that follow them."""
         assert tokens.mask is not None
         self.mask = tokens.mask
-        return self._logits(tokens, rows, self.cache)
-
-    def _logits(self, tokens: Tokens, rows: Rows | None, cache: DynamicCache) -> Tensor:
-        """Run the model on some tokens and a cache, and return the logits of the head's `rows`.
-
-        `load_original` may have chosen eager attention. That copies the cache for each attention
-        head, so the default attention replaces it during this call.
-        """
-        lm = self.model.lm
-        run = partial(self.model, tokens, self.mode, rows=rows, cache=cache)
-        if not self.model.autocast or lm.config._attn_implementation != "eager":
-            return run()
-        # `set_attn_implementation` would walk through every module, twice for each token.
-        lm.config._attn_implementation = lm.get_correct_attn_implementation(None)
-        try:
-            return run()
-        finally:
-            lm.config._attn_implementation = "eager"
+        return self.model(tokens, self.mode, rows=rows, cache=self.cache)
 
 
 def _unpack(cached: Tensor, places: Tensor) -> Tensor:

@@ -104,6 +104,13 @@ class SidModel(nn.Module, Wrapper):
             compiled = torch.compile(layer.forward, dynamic=True)
             layer.forward = partial(_in_training, compiled, layer.forward)
 
+    def keeping_casts(self) -> torch.autocast:
+        """Return a context within which the weights are cast to bfloat16 once, not in every pass.
+
+        Autocast keeps its copies until its outermost block ends, even if that block is disabled.
+        """
+        return torch.autocast(self.device.type, enabled=False)
+
     def pack(
         self, sequences: Sequence[Sequence[int]], last: Sequence[int], rows: Sequence[int] = ()
     ) -> Tokens:

@@ -18,6 +18,7 @@ from transformers.utils import cached_file
 
 from speakgr.errors import UserError, loading, refuse_missing_folder
 from speakgr.model.adapter import CONFIG_FILE
+from speakgr.model.attention import choose_attention
 from speakgr.model.foreign_adapter import agree, apply_checkpoint, base_of, merge_checkpoint, probe
 from speakgr.model.network import SidModel
 from speakgr.model.vocabulary import base_vocabulary
@@ -144,8 +145,7 @@ def load_original(
 ) -> tuple[SidModel, Tokenizer]:
     """Return the frozen teacher, π0, and its tokenizer."""
     lm, tokenizer = load_pretrained(name)
-    if bfloat16 and torch.device(device).type == "cpu":  # where the fused kernel's backward is slow
-        lm.set_attn_implementation("eager")
+    choose_attention(lm, device, bfloat16)
     teacher = SidModel(lm, base_vocabulary(lm, tokenizer), bfloat16=bfloat16)
     return teacher.requires_grad_(False).to(device), tokenizer
 

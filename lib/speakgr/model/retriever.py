@@ -57,7 +57,9 @@ class Retriever:
                     hits[index] = list(zip(buckets, score, strict=True))
             return hits
 
-        return processes.spread(search_some, [self.template.encode(query) for query in queries])
+        prompts = [self.template.encode(query) for query in queries]
+        with self.model.keeping_casts():
+            return processes.spread(search_some, prompts)
 
     def _beam_search(
         self, prompts: list[TokenIds], trie: Trie, beams: int

@@ -108,8 +108,7 @@ def roll_out(
         half = len(rows) // 2  # outside the handler, whose traceback holds on to the cache
         return continue_in_parts(rows[:half]) + continue_in_parts(rows[half:])
 
-    # Within one outer block, autocast keeps its copies of the weights from token to token.
-    with torch.autocast(model.device.type, enabled=False):
+    with model.keeping_casts():
         return processes.spread(continue_in_parts, range(len(prompts)))
 
 

@@ -6,6 +6,7 @@ import torch
 
 from speakgr.errors import UserError
 from speakgr.model import network
+from speakgr.model.attention import choose_attention
 from speakgr.model.decoders import BeamDecoder, Decoder
 from speakgr.model.network import SidModel
 from speakgr.model.packing import pack
@@ -58,18 +59,16 @@ def test_beams_in_one_row_see_their_own_ancestors_only(architecture):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @torch.no_grad()
-def test_decoding_in_bfloat16_halves_the_cache_and_leaves_training_its_attention(architecture):
+def test_decoding_in_bfloat16_halves_the_cache(architecture):
     model = make_pair(architecture)[1].model
     own = own_logits(model.lm, [*SEQUENCES[2], 7])[-1, :259]
-    model.lm.set_attn_implementation("eager")
-    model.autocast, used = True, []
-    model.register_forward_pre_hook(lambda *_: used.append(model.lm.config._attn_implementation))
+    choose_attention(model.lm, "cpu", bfloat16=True)
+    model.autocast = True
     decoder = Decoder(model, "speak")
     decoder.start(SEQUENCES[1:3])
     [logits] = decoder.extend(torch.tensor([1]), torch.tensor([7]))
     torch.testing.assert_close(logits, own, atol=0.05 * float(own.abs().max()), rtol=0)
     assert {layer.keys.dtype for layer in decoder.cache.layers} == {torch.bfloat16}
-    assert used == ["sdpa", "sdpa"] and model.lm.config._attn_implementation == "eager"
 
 
 def test_only_sequences_within_the_sliding_window_share_a_row():
