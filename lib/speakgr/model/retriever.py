@@ -61,6 +61,46 @@ class Retriever:
         with self.model.keeping_casts():
             return processes.spread(search_some, prompts)
 
+    @torch.no_grad()
+    def search_and_score(
+        self, queries: Sequence[str], trie: Trie, beams: int, sids: Tensor
+    ) -> tuple[list[list[Hit]], Tensor]:
+        """Return `search`'s hits for one batch, and the log-probabilities of the given SIDs.
+
+        sids: (queries, given, levels), and their scores are (queries, given). They are decoded in
+        the beams' forward passes, where a prefix that several SIDs or beams share is fed once.
+        """
+        prompts = [self.template.encode(query) for query in queries]
+        rows = self.model.vocabulary.level_rows
+        width = rows.shape[1]
+        shares_rows = max(map(len, prompts)) + len(trie.codes) <= self.model.longest_shared
+        decoder = (BeamDecoder if shares_rows else Decoder)(self.model, "retrieve")
+        first = decoder.start(prompts, rows[0]).log_softmax(-1)
+        # The row of the decoder's last output that continues each beam, and each given SID.
+        beam_rows = torch.arange(len(prompts))
+        given_rows = beam_rows[:, None].expand(sids.shape[:2])
+        given_scores = [first[given_rows, sids[..., 0]]]
+
+        def step(level: int, parents: Tensor, codes: Tensor) -> Tensor:
+            nonlocal beam_rows, given_rows
+            # As in the trie, an edge is a parent and a code in one number.
+            beam_edges = (beam_rows[parents.cpu()] * width + codes.cpu()).view(len(prompts), -1)
+            given_edges = given_rows * width + sids[..., level - 1]
+            edges, places = _distinct_by_row(torch.cat([beam_edges, given_edges], dim=1))
+            logits = decoder.extend(edges // width, rows[level - 1, edges % width], rows[level])
+            log_probs = logits.log_softmax(-1)
+            beam_rows = places[:, : beam_edges.shape[1]].flatten()
+            given_rows = places[:, beam_edges.shape[1] :]
+            given_scores.append(log_probs[given_rows, sids[..., level]])
+            return log_probs[beam_rows].to(codes.device)
+
+        leaves, scores = beam_search(first.to(trie.buckets.device), step, trie, beams)
+        hits = [
+            list(zip(map(trie.bucket, best), score, strict=True))
+            for best, score in zip(leaves.tolist(), scores.tolist(), strict=True)
+        ]
+        return hits, torch.stack(given_scores).sum(0)
+
     def _beam_search(
         self, prompts: list[TokenIds], trie: Trie, beams: int
     ) -> tuple[Tensor, Tensor]:
@@ -76,6 +116,20 @@ class Retriever:
 
         first = decoder.start(prompts, rows[0]).log_softmax(-1)
         return beam_search(first.to(trie.buckets.device), step, trie, beams)
+
+
+def _distinct_by_row(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each row's distinct values, and the place of each value among them all.
+
+    values and places: (rows, columns). The distinct values are flat, and equally many for each
+    row, since a row with fewer repeats its least.
+    """
+    ordered, order = values.sort(dim=1)
+    slots = (ordered.diff(dim=1, prepend=ordered[:, :1]) > 0).cumsum(1)
+    most = int(slots.max()) + 1
+    distinct = ordered[:, :1].repeat(1, most).scatter(1, slots, ordered)
+    places = torch.empty_like(slots).scatter(1, order, slots)
+    return distinct.flatten(), places + most * torch.arange(len(values))[:, None]
 
 
 def new_retriever(

@@ -44,6 +44,18 @@ def test_a_short_query_scores_the_same_beside_a_long_one(architecture):
     assert_same_hits(retriever.search(QUERIES, TRIE, beams=3), alone)
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@torch.no_grad()
+def test_given_sids_are_scored_exactly_and_leave_the_beams_as_they_are(architecture):
+    _, retriever = make_pair(architecture)
+    given = [SIDS[::2], [SIDS[7], SIDS[7], SIDS[6], (1, 0, 3)]]  # the last is not in the trie
+    hits, scores = retriever.search_and_score(QUERIES, TRIE, 2, torch.tensor(given))
+    assert_same_hits(hits, retriever.search(QUERIES, TRIE, 2))
+    for query, sids, found in zip(QUERIES, given, scores.tolist(), strict=True):
+        expected = [plain_sid_score(retriever, query, sid).item() for sid in sids]
+        assert found == pytest.approx(expected, abs=1e-4)
+
+
 def test_a_lora_model_ranks_alike_when_saved_and_when_merged(tmp_path):
     _, retriever = make_pair()
     vocabulary, template = retriever.model.vocabulary, retriever.template
