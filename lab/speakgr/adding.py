@@ -70,6 +70,7 @@ BRIEF = {
     "train.min_steps": 20,
     "train.warmup_steps": 4,
     "evaluation.snapshots": [],
+    "evaluation.untrained": False,  # its student is trained, and added.json has its first scores
 }
 # These are part of the trained model, so the user cannot change them.
 FROZEN = (

@@ -24,6 +24,7 @@ from pydantic import (
     ValidationError,
     field_validator,
 )
+from Stemmer import algorithms
 
 from speakgr.data.copies import is_copy
 from speakgr.data.locating import locate, unpacked
@@ -183,6 +184,25 @@ class RecommendSettings(Section):
     test_users: PositiveInt | None = None
 
 
+class SearchSettings(Section):
+    """The `search` section says how BM25 reads text, and how it guides a model's search."""
+
+    guided: bool = True
+    weight: PositiveFloat = 0.1  # of log p(SID), unless validation questions choose another
+    language: str | None = "auto"
+
+    @field_validator("language")
+    @classmethod
+    def _has_a_stemmer(cls, name: str | None) -> str | None:
+        """Refuse a language that PyStemmer does not know."""
+        languages = [known for known in algorithms() if "porter" not in known]  # older stemmers
+        if name not in ("auto", None, *languages):
+            raise ValueError(
+                f"there is no stemmer for it. Choose auto, none or one of {', '.join(languages)}"
+            )
+        return name
+
+
 class EvaluationSettings(Section):
     """The `evaluation` section says what is measured, how often, and on how much text."""
 
@@ -199,6 +219,7 @@ class EvaluationSettings(Section):
     reread: int = Field(default=0, ge=0, le=10)  # of the ten results
     snapshots: tuple[PositiveInt, ...] = ()
     mechanism: bool = False
+    untrained: bool = True
 
 
 class Config(Section):
@@ -226,6 +247,7 @@ class Config(Section):
     crn: CrnSettings = CrnSettings()
     correct: CorrectSettings = CorrectSettings()
     recommend: RecommendSettings = RecommendSettings()
+    search: SearchSettings = SearchSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     # The values that were filled in, for want of a choice.
     _defaults: FlatSettings = PrivateAttr(default_factory=dict)

@@ -9,8 +9,7 @@ from pathlib import Path
 from speakgr.errors import UserError, intact
 from speakgr.measure.answers import SCORER_VERSION, exact_match, f1
 from speakgr.measure.generation import answer
-from speakgr.measure.rankers import bm25_search
-from speakgr.measure.retrieval import DEPTH, PerQuery, own_documents, summarise
+from speakgr.measure.retrieval import PerQuery, own_documents, summarise
 from speakgr.model import Retriever
 from speakgr.runs.folder import AGAIN, ANSWERS_FILE, RunFolder
 from speakgr.runs.models import open_reader
@@ -46,13 +45,8 @@ def take_exam(
         results = search.best(reader, texts, own=own)
         found = [collection.passages[best[0].row].id for best in results]
     else:
-        owner = dict(zip(corpus.documents, collection.owners, strict=True))
-        depth = DEPTH + 1 if any(own) else DEPTH  # a query's own document is passed over
-        scored = bm25_search(corpus.documents)(texts, depth)
-        found = [
-            next((id_ for id_, _ in best if owner[id_] != itself), None)
-            for best, itself in zip(scored, own, strict=True)
-        ]
+        rows = map(search.best_by_words, texts, own)
+        found = [collection.passages[best[0]].id if best else None for best in rows]
     sources: dict[str, Sequence[str | None]] = {
         "gold": [corpus.relevant(query)[0] for query in queries],
         "retrieved": found,

@@ -72,7 +72,11 @@ FORMATS = {
 
 def ranking_columns(task: str, rows: Sequence[Row]) -> dict[str, str]:
     """Return the headings of a task's ranking metrics, and of any others that the rows have."""
-    optional = {"ndcg@10": "NDCG@10", "reread_mrr@10": "MRR@10, reranked"}
+    optional = {
+        "ndcg@10": "NDCG@10",
+        "reread_mrr@10": "MRR@10, reranked",
+        "guided_mrr@10": "MRR@10, guided",
+    }
     return RANKING[task] | present(optional, rows)
 
 

@@ -78,11 +78,17 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "default": [],
         "help": "the methods to score (default: all that are trained)",
     },
+    "--guided": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "let BM25 guide the search, or use the model's own ranking (default: as the run's "
+        "search.guided says)",
+    },
     "--json": {"action": "store_true", "help": "print JSON"},
 }
 SETTINGS = ("--model", "--seed", "--device", "--config", "--set")
 TRAINING = (*SETTINGS, "--out", "--profile")
 TRAINED_MODEL = ("run", "--method", "--device")
+SEARCHING = (*TRAINED_MODEL, "--guided")
 SCORING = ("run", "--device", "--methods")
 ITEMS = ("--items", "--all")
 
@@ -157,7 +163,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     )
     add("data", metavar="DATA", help=DATA_HELP)
 
-    add = command(using.search, "find the documents for a query", *TRAINED_MODEL, "-k", "--json")
+    add = command(using.search, "find the documents for a query", *SEARCHING, "-k", "--json")
     add("query", nargs="?" if has_file else None, help="the text to search for")
     add("--queries", metavar="FILE", help="search for each query in FILE, and print a TREC ranking")
     add("--judgments", metavar="FILE", help="relevance judgments, if the queries' file has none")
@@ -193,11 +199,11 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     add("--user", default="", metavar="ID", help="the user, for a run with recommend.user_tokens")
 
     add = command(
-        using.ask, "retrieve a passage and answer from it, with one model", *TRAINED_MODEL, "--json"
+        using.ask, "retrieve a passage and answer from it, with one model", *SEARCHING, "--json"
     )
     add("question", help="the question to answer")
 
-    add = command(using.chat, "chat with a model that decides when to search", *TRAINED_MODEL)
+    add = command(using.chat, "chat with a model that decides when to search", *SEARCHING)
     add("--json", action="store_true", help="print a line of JSON for each line of input")
 
     command(commands.answers, "score each model's answers to the test questions", *SCORING)

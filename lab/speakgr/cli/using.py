@@ -26,7 +26,7 @@ def _load(arguments: argparse.Namespace) -> Any:
     """Load the run and the method that the arguments name."""
     from speakgr.serving import load_run
 
-    return load_run(arguments.run, arguments.method, arguments.device)
+    return load_run(arguments.run, arguments.method, arguments.device, guided=arguments.guided)
 
 
 def search(arguments: argparse.Namespace) -> None:
@@ -48,10 +48,11 @@ def search(arguments: argparse.Namespace) -> None:
 
     run = _load(arguments)
     results, scores = search_file(run, files, arguments.k, arguments.reread)
-    _print_rankings(results, run.method, arguments.json, scores=scores)
+    name = f"{run.method}-guided" if run.weight else run.method
+    _print_rankings(results, name, arguments.json, scores=scores)
     if scores and not arguments.json:
         columns = tables.RETRIEVAL | {"ndcg@10": "NDCG@10"}
-        table = tables.results_table([scores | {"method": run.method}], columns, intervals=True)
+        table = tables.results_table([scores | {"method": name}], columns, intervals=True)
         heading = f"On {scores['queries']} judged queries that the run did not train on:"
         print(f"{heading}\n{tables.markdown(table)}", file=sys.stderr)
 
@@ -121,7 +122,9 @@ def chat(arguments: argparse.Namespace) -> None:
     """
     from speakgr.serving import load_chat
 
-    conversation = load_chat(arguments.run, arguments.method, arguments.device)
+    conversation = load_chat(
+        arguments.run, arguments.method, arguments.device, guided=arguments.guided
+    )
     reply_to = _reply_in_json if arguments.json else _reply_in_words
     refused = []
     for number, line in enumerate(_typed_lines(), start=1):

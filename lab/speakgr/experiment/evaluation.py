@@ -9,8 +9,9 @@ from pathlib import Path
 
 import torch
 
+from speakgr.experiment.guiding import choose_weight
 from speakgr.experiment.inputs import Inputs
-from speakgr.experiment.not_found import RerankerScores, measure_chat
+from speakgr.experiment.not_found import RerankerScores, chat_depth, measure_chat
 from speakgr.experiment.snapshots import speak
 from speakgr.measure.comparison import measure_mechanism
 from speakgr.measure.intervals import mean_interval
@@ -25,8 +26,8 @@ from speakgr.runs.folder import (
 )
 from speakgr.runs.models import open_model
 from speakgr.runs.publishing import publish_model
-from speakgr.runs.results import empty_row
-from speakgr.runs.search import Search, by_document, ranking
+from speakgr.runs.results import UNTRAINED, empty_row
+from speakgr.runs.search import MatchesByQuery, Search, by_document, ranking
 from speakgr.stored import RANKING, read_removed
 from speakgr.utils.files import write_json, write_text
 from speakgr.utils.processes import on_first
@@ -44,11 +45,17 @@ class Evaluation:
         self.folder = folder
         self.row = empty_row(folder.name)
         self.items: dict[str, list[float]] = {}  # by test query or block, for paired comparisons
+        held_out = inputs.collection.scored.held_out
+        self.queries = [inputs.collection.corpus.queries[query] for query in held_out]
+        self.own = own_documents(inputs.collection.corpus, held_out)
 
-    def add_ranking(self, found: RankedIds, reranked: RankedIds = ()) -> None:
+    def add_ranking(
+        self, found: RankedIds, reranked: RankedIds = (), guided: RankedIds = ()
+    ) -> None:
         """Score the rankings of the held-out queries, and write the test's as a TREC file.
 
         `reranked` holds the same rankings after reranking by query likelihood, if that was done.
+        `guided` holds those of the guided search, if the run has one.
         """
         splits = self.inputs.collection.scored
         self.row["queries"] = {"validation": len(splits.validation), "test": len(splits.test)}
@@ -56,6 +63,8 @@ class Evaluation:
         scores = score(found)
         if reranked:
             scores["reread_mrr@10"] = score(reranked)["mrr@10"]
+        if guided:
+            scores["guided_mrr@10"] = score(guided)["mrr@10"]
         first_test = len(splits.validation)
         if splits.test:
             self.items |= {name: values[first_test:] for name, values in scores.items()}
@@ -67,38 +76,73 @@ class Evaluation:
         trec = trec_run(rankings, splits.test, self.folder.name)
         on_first(write_text, self.folder / RANKING, trec)
 
+    def add_ranker(self, search: Search, name: str) -> None:
+        """Score a baseline's rankings. If the run reranks, the base model does so here."""
+        inputs = self.inputs
+        if not inputs.task.has_text_queries:
+            held_out = inputs.collection.scored.held_out
+            self.add_ranking(on_first(inputs.task.rank, search, name, held_out))
+            return
+        blind = search.for_scoring()
+        found = on_first(blind.passages, name, self.queries, own=self.own)
+        scores = self._reread(blind, Retriever(inputs.teacher, inputs.template), found)
+        self.add_ranking(_rankings(found), _reranked(scores, found))
+
     def add_search(self, search: Search, retriever: Retriever) -> None:
-        """Search with the model for each held-out query, and score the rankings."""
+        """Search with the model for each held-out query, and score the rankings.
+
+        The row's metrics are those of the model alone, but for `guided_mrr@10`.
+        """
         task = self.inputs.task
         splits = task.collection.scored
-        queries = [task.collection.corpus.queries[query] for query in splits.held_out]
-        own = own_documents(task.collection.corpus, splits.held_out)
+        queries = self.queries
         blind = search.for_scoring()
-        generated = blind.generate(task.adapt(retriever, search.sids), queries, own=own)
-        found = blind.rerank(queries, generated)
+        weight = None
+        guided: MatchesByQuery = []
+        if search.config.search.guided and task.has_text_queries:
+            candidates = blind.candidates(retriever, queries, own=self.own)
+            generated = [one.generated for one in candidates]
+            found = [one.beams for one in candidates]
+            weight = self.row["search_weight"] = choose_weight(task, candidates)
+            guided = [one.guided(weight) for one in candidates]
+        else:
+            generated = blind.generate(task.adapt(retriever, search.sids), queries, own=self.own)
+            found = blind.rerank(queries, generated)
         if search.reranks and splits.test:
-            tests = [ranking(matches) for matches in generated[len(splits.validation) :]]
+            tests = _rankings(generated[len(splits.validation) :])
             self.row["unreranked"] = summarise(task.score(splits.test, tests))
-        scores: list[RerankerScores] = []
-        depth = search.config.evaluation.reread
         if retriever.model.vocabulary.switch:  # it has a search token, so it converses
-            scores, self.row["chat"] = measure_chat(search, retriever, found)
-        elif depth and task.has_text_queries:
-            documents = [by_document(matches) for matches in found]
-            scores = blind.reread(retriever, queries, documents, depth)
-        # The reranked passages come first, and then the rest. Without reranking, the list is empty.
-        reranked = [ranking(chain(first, rest)) for first, rest in zip(scores, found, strict=False)]
-        self.add_ranking([ranking(matches) for matches in found], reranked)
+            depth = chat_depth(search)
+            scores = blind.reread(retriever, queries, found, depth)
+            in_chat = blind.reread(retriever, queries, guided, depth) if guided else scores
+            self.row["chat"] = measure_chat(search, retriever, in_chat, weight)
+        else:
+            scores = self._reread(blind, retriever, found)
+        self.add_ranking(_rankings(found), _reranked(scores, found), _rankings(guided))
 
-    def add_language(self, model: SidModel) -> None:
-        """Measure the model's drift from the teacher, and write samples of its text."""
+    def _reread(
+        self, search: Search, reader: Retriever, found: MatchesByQuery
+    ) -> list[RerankerScores]:
+        """Return the reranker scores of each query's first documents, or none if it is off."""
+        depth = search.config.evaluation.reread
+        if not (depth and self.inputs.task.has_text_queries):
+            return []
+        documents = [by_document(matches) for matches in found]
+        return search.reread(reader, self.queries, documents, depth)
+
+    def add_drift(self, model: SidModel) -> None:
+        """Measure the model's drift from the teacher, on the test and validation texts."""
         texts = self.inputs.drift_texts
         drift = texts["test"].measure(model)
         self.items["fkl"] = drift.block_fkl
         self.row |= drift.figures()
         self.row["intervals"]["fkl"] = mean_interval(drift.block_fkl)
         self.row["validation"] |= texts["validation"].measure(model).figures()
-        self.row["other_text"] = texts["other_text"].measure(model).figures()
+
+    def add_language(self, model: SidModel) -> None:
+        """Measure the model's drift on every kind of text, and write samples of its own."""
+        self.add_drift(model)
+        self.row["other_text"] = self.inputs.drift_texts["other_text"].measure(model).figures()
         if self.inputs.config.evaluation.chat_prompts:
             replies = self.inputs.chat_replies
             with torch.no_grad():
@@ -119,14 +163,28 @@ class Evaluation:
         on_first(write_json, self.folder / MEASURES_FILE, measures)
 
 
+def _rankings(found: MatchesByQuery) -> RankedIds:
+    """Return the ids of each query's first documents."""
+    return [ranking(matches) for matches in found]
+
+
+def _reranked(scores: list[RerankerScores], found: MatchesByQuery) -> RankedIds:
+    """Return rankings in which the reranked passages come first, or none without `scores`."""
+    return [ranking(chain(first, rest)) for first, rest in zip(scores, found, strict=False)]
+
+
 def measure_baseline(inputs: Inputs, search: Search, folder: Path) -> None:
-    """Measure the baseline that `folder` is named after: the base model, or a ranker."""
+    """Measure what `folder` is named after: the base model, the untrained student, or a ranker."""
     evaluation = Evaluation(inputs, folder)
     if folder.name == "base":
         evaluation.add_language(inputs.teacher)
+    elif folder.name == UNTRAINED:
+        student = inputs.new_student(sids=search.sids)
+        with torch.autocast(student.model.device.type, enabled=False):  # keeps the weights' casts
+            evaluation.add_search(search, student)
+            evaluation.add_drift(student.model)
     else:
-        queries = inputs.collection.scored.held_out
-        evaluation.add_ranking(on_first(inputs.task.rank, search, folder.name, queries))
+        evaluation.add_ranker(search, folder.name)
     evaluation.save()
 
 

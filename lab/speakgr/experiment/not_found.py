@@ -11,7 +11,7 @@ import numpy as np
 from speakgr.data.splits import has_pseudo_queries
 from speakgr.model import Retriever
 from speakgr.runs.conversing import chat_template, would_search
-from speakgr.runs.search import Match, MatchesByQuery, Search
+from speakgr.runs.search import Match, Search
 from speakgr.utils.files import JsonObject
 from speakgr.utils.prompts import bundled_turns
 
@@ -22,25 +22,28 @@ UNRELATED_CITED = 0.1
 RerankerScores = dict[Match, float]  # of one query's reranked passages, best first
 
 
-def measure_chat(
-    search: Search, retriever: Retriever, found: MatchesByQuery
-) -> tuple[list[RerankerScores], JsonObject]:
-    """Return the reranker scores of the passages `found` for each query, and the row's `chat`.
+def chat_depth(search: Search) -> int:
+    """Return how many passages a conversation reranks. Several may be of one document."""
+    return search.config.evaluation.reread or DEPTH
 
-    A conversation must choose a passage, so it may read several of one document.
+
+def measure_chat(
+    search: Search, retriever: Retriever, scores: list[RerankerScores], weight: float | None
+) -> JsonObject:
+    """Return the row's `chat`, from the reranker scores of each held-out query's passages.
+
+    Those must come from the search that a conversation uses, which is guided if it has a `weight`.
     """
     collection = search.collection
-    depth = search.config.evaluation.reread or DEPTH
+    depth = chat_depth(search)
     splits = collection.scored
-    texts = [collection.corpus.queries[query] for query in splits.held_out]
-    scores = search.for_scoring().reread(retriever, texts, found, depth)
     best = dict(zip(splits.held_out, map(_best, scores), strict=True))
     real = [query for query in splits.validation if not has_pseudo_queries([query])]
     if len(real) >= 1 / TURNED_AWAY:
         threshold = float(np.quantile([best[query] for query in real], TURNED_AWAY))
     else:  # held-out sentences would not do, since they are not questions
         unrelated = bundled_turns("questions")  # few of which any one corpus can answer
-        passages = search.passages(retriever, unrelated)
+        passages = search.passages(retriever, unrelated, weight=weight)
         best_unrelated = [
             _best(one) for one in search.reread(retriever, unrelated, passages, depth)
         ]
@@ -61,7 +64,7 @@ def measure_chat(
                 "questions_searched": searched([collection.corpus.queries[q] for q in queries]),
                 "questions_turned_away": fmean(best[query] < threshold for query in queries),
             }
-    return scores, chat
+    return chat
 
 
 def _best(scores: RerankerScores) -> float:

@@ -37,7 +37,7 @@ from speakgr.runs.folder import (
     locked,
 )
 from speakgr.runs.indexing import build_index
-from speakgr.runs.results import BASELINES, Row, sft_peer, write_results
+from speakgr.runs.results import Row, baselines_of, sft_peer, write_results
 from speakgr.runs.search import Search
 from speakgr.runs.version import VERSION
 from speakgr.stored import erase_removed, read_removed, write_collection, write_queries
@@ -104,7 +104,7 @@ def complete(inputs: Inputs, recipe: Recipe, variants: list[Variant], folder: Pa
         on_first(write_collection, folder, inputs.collection)
         recipe.write_index()
     search = Search(folder, inputs.config, inputs.collection)
-    for name in BASELINES[run.task]:
+    for name in baselines_of(inputs.config):
         if not run.has(name, MEASURES_FILE):
             measure_baseline(inputs, search, folder / name)
     for name in run.trained:

@@ -30,7 +30,7 @@ from speakgr.methods import Method
 from speakgr.methods.combined import Combined, parts_of
 from speakgr.runs import identity, upgrade
 from speakgr.runs.folder import MANIFEST_FILE, METHOD_NAME, RunFolder, kind_of
-from speakgr.runs.results import BASELINES
+from speakgr.runs.results import baselines_of
 from speakgr.utils.files import JsonObject
 
 # The start of a request: a built-in name or `file.py:Class`, and the `+` before any further part.
@@ -211,7 +211,7 @@ def _resolve(request: Request, config: Config) -> Variant:
         else:
             suffix += _parse(str(piece), parts)
     # Only names that other code looks for, so that a user's own `Replay` keeps its name.
-    reserved = {*BASELINES[config.task], "sft", "speakgr", "adaptive"}
+    reserved = {*baselines_of(config), "sft", "speakgr", "adaptive"}
     if taken := reserved & {part.name.casefold() for part in parts if part.code}:
         raise UserError(f"methods: the name {min(taken)} is built in. Rename your class.")
     name = "+".join(part.name for part in parts) + suffix

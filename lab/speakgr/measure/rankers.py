@@ -1,60 +1,16 @@
-"""Rank without a trained model: by BM25, by dense search, or by one of three recommenders."""
+"""Rank without a trained model: by dense search, or by one of three recommenders."""
 
-import os
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from speakgr.data.collection import Collection
 from speakgr.data.histories import from_query, training_windows
-from speakgr.data.readers.corpus import Texts
 from speakgr.measure.retrieval import DEPTH
 from speakgr.utils.sequences import grouped
-from speakgr.utils.spans import UNSPACED
-
-INDIC = "\u0900-\u0963\u0966-\u0dff"  # with their vowel signs, which `\w` leaves out
-TERM = rf"[{UNSPACED}]{{1,2}}|[\w{INDIC}]{{2,}}"
-Scored = list[tuple[str, float]]  # documents with their scores, best first
-
-
-def bm25_search(documents: Texts) -> Callable[[Sequence[str], int], list[Scored]]:
-    """Index the documents, and return a function `search(queries, depth)` that ranks them.
-
-    It is bm25s as it comes: Lucene's variant, English stop words, no stemming. In a script
-    without spaces, each character and each pair of neighbours is a term.
-    """
-    # Importing bm25s starts JAX, if that is installed, which would take 75% of a GPU.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    import bm25s
-
-    def terms(texts: Iterable[str], *, as_ids: bool) -> Any:
-        spaced = [re.sub(f"([{UNSPACED}])(?=([{UNSPACED}]?))", r" \1 \1\2 ", t) for t in texts]
-        return bm25s.tokenize(spaced, token_pattern=TERM, return_ids=as_ids, show_progress=False)
-
-    ids = list(documents)
-    corpus = terms(documents.values(), as_ids=True)
-    if not any(corpus.ids):  # a single letter is no term
-        return lambda queries, depth: [[] for _ in queries]
-    index = bm25s.BM25()
-    index.index(corpus, show_progress=False)
-
-    def search(queries: Sequence[str], depth: int) -> list[Scored]:
-        asked = terms(queries, as_ids=False)
-        found = index.retrieve(
-            asked, k=min(depth, len(ids)), show_progress=False, backend_selection="numpy"
-        )
-        rankings = []
-        for rows, scores in zip(*found, strict=True):
-            ranked = zip(rows, scores, strict=True)
-            rankings.append([(ids[row], float(score)) for row, score in ranked if score > 0])
-        return rankings
-
-    return search
 
 
 def dense_search(

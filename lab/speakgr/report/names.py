@@ -8,6 +8,7 @@ METHODS = {
     "base": "Base model",
     "bm25": "BM25",
     "dense": "Dense retrieval",
+    "untrained": "Untrained student",
     "popular": "Most popular",
     "prefix": "SID prefix",
     "markov": "Markov chain",
@@ -47,6 +48,7 @@ METRICS = {
 # A column's name is a metric's, with any of these before or after it.
 PREFIXES = {
     "reread_": "{}, reranked",
+    "guided_": "{}, guided",
     "other_text_": "{}, other text",
     "gold_": "{}, gold passage",
     "retrieved_": "{}, retrieved passage",

@@ -19,6 +19,8 @@ from speakgr.report.axes import Axis, needs_log_scale
 from speakgr.report.colours import GREY, line_dashes
 from speakgr.report.colours import method_colours as method_colours
 from speakgr.report.labels import place_names
+from speakgr.runs.folder import kind_of
+from speakgr.runs.results import UNTRAINED
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -228,13 +230,15 @@ def trade_off(
     """Draw a named point for each method of `table`, with the Pareto front if that is asked for.
 
     Less is better of `fkl`, which runs across, and more of `y`. A row with no `fkl`, such as
-    BM25's, is a level line. A point from fewer `seeds` than others is hollow. `names` and
-    `colours` replace those of the methods. Either axis can be made logarithmic afterwards.
+    BM25's, is a level line, and so is the untrained student, which traded nothing. A point from
+    fewer `seeds` than others is hollow. `names` and `colours` replace those of the methods. Either
+    axis can be made logarithmic afterwards.
     """
     columns = [*with_intervals("fkl", y), "seeds"]
     rows = by_variant(table).set_index("method").reindex(columns=columns).astype(float)
     rows.columns = [*ACROSS, *UP, "seeds"]
     rows["text"] = [(names or {}).get(method, method) for method in rows.index]
+    rows.loc[rows.index.map(kind_of) == UNTRAINED, ACROSS] = np.nan
     rows = rows.dropna(subset="y")
     points = rows.dropna(subset="x")
     levels = rows.drop(points.index)

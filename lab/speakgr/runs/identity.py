@@ -13,7 +13,7 @@ Identity = dict[str, Any]  # settings and checksums, by names that can stand in 
 # All of a run's methods have these in common, except for what a variant sets for itself.
 SHARED_SECTIONS = (
     "task", "seed", "data", "language", "model", "sids", "pseudo_queries",
-    "recommend", "evaluation",
+    "recommend", "search", "evaluation",
 )  # fmt: skip
 # The settings of those sections that a variant may set, as in `sft@model.sid_start=noise`, beside
 # its seed. They change only the student's initial weights.
@@ -25,7 +25,7 @@ FREE_SETTINGS = {
     # These cannot change a result.
     "train.checkpoint_every", "train.micro_batch_size", "train.gradient_checkpointing",
     "train.fsdp", "train.compile", "train.tracker", "speak.micro_batch_size", "sids.grow",
-    "evaluation.batch_size", "evaluation.snapshots", "evaluation.mechanism",
+    "evaluation.batch_size", "evaluation.snapshots", "evaluation.mechanism", "evaluation.untrained",
     # These find an input, whose contents are compared instead.
     "data.source", "data.max_documents", "data.queries", "data.judgments", "data.query_ids",
     "data.id_column", "data.text_column", "data.title_column", "data.encoding", "recommend.items",

@@ -1,4 +1,4 @@
-"""Give a `model/` folder what it needs to stand alone: its SID table, threshold and model card."""
+"""Give a `model/` folder what it needs to stand alone, such as its SID table and model card."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -16,6 +16,7 @@ METRIC_LABELS = {
     "mrr@10": "MRR@10",
     "ndcg@10": "nDCG@10",
     "reread_mrr@10": "MRR@10, after reranking by query likelihood",
+    "guided_mrr@10": "MRR@10, guided by BM25 as in `speakgr search`",
     "fkl": "Drift from the base model (forward KL, nats per token)",
     "questions_searched": "Fraction of questions on which it searches",
     "other_turns_searched": "Fraction of other turns (model-written) on which it searches",
@@ -24,13 +25,15 @@ METRIC_LABELS = {
 
 
 def publish_model(method: Path, config: Config, row: Row) -> None:
-    """Write the SID table, any chat threshold and the model card into a method's `model/`."""
+    """Write the SID table, what validation chose and the model card into a method's `model/`."""
     folder = method / MODEL_FOLDER
     chat = row.get("chat", {})
     saved = read_json(folder / DESCRIPTION_FILE)
     if chat:
-        found = {"not_found_below": chat["threshold"], "reread": chat["reread"]}
-        write_json(folder / DESCRIPTION_FILE, saved | found)
+        saved |= {"not_found_below": chat["threshold"], "reread": chat["reread"]}
+    if "search_weight" in row:
+        saved["search_weight"] = row["search_weight"]
+    write_json(folder / DESCRIPTION_FILE, saved)
     write_json(folder / SIDS_FILE, read_json(method.parent / SIDS_FILE))
     metrics = row | chat.get("test", {})
     shown = {

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from speakgr.config import Config
 from speakgr.measure.intervals import bootstrap
 from speakgr.runs import identity
 from speakgr.runs.folder import RESULTS_FILE, RunFolder, kind_of
@@ -18,6 +19,7 @@ BASELINES = {
     "retrieval": ("base", "bm25", "dense"),
     "recommendation": ("base", "popular", "prefix", "markov"),
 }
+UNTRAINED = "untrained"  # the row of the student before its first step
 METRICS = ("recall@1", "recall@10", "mrr@10", "fkl", "perplexity", "top1_agreement", "sid_mass")
 
 
@@ -36,6 +38,14 @@ COMPARISONS: Comparisons = {
 TRAINING = ("train", "seed", *identity.SID_INITIALISATION)
 
 
+def baselines_of(config: Config) -> list[str]:
+    """List the rows that a run has before those of its methods."""
+    names = list(BASELINES[config.task])
+    if config.task == "retrieval" and config.evaluation.untrained:
+        names.append(UNTRAINED)
+    return names
+
+
 def empty_row(method: str) -> Row:
     """Return a row to fill in. A metric that does not apply stays null."""
     return {
@@ -51,7 +61,7 @@ def empty_row(method: str) -> Row:
 def write_results(run: RunFolder) -> None:
     """Write `results.json`, with a row for each baseline and each finished method."""
     rows = []
-    for name in [*BASELINES[run.task], *run.finished]:
+    for name in [*baselines_of(run.config), *run.finished]:
         measures = run.measures(name)
         row = measures["row"]
         if name in run.finished:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby, zip_longest
 from pathlib import Path
@@ -13,20 +13,25 @@ from torch import Tensor
 from speakgr.config import Config, with_overrides
 from speakgr.data.collection import Collection
 from speakgr.data.passages import best_passages
-from speakgr.decoding import build_trie
+from speakgr.decoding import Trie, build_trie
 from speakgr.errors import intact
-from speakgr.measure.rankers import bm25_search, dense_search
+from speakgr.measure.bm25 import Bm25
+from speakgr.measure.rankers import dense_search
 from speakgr.measure.rereading import reread
 from speakgr.measure.retrieval import DEPTH
 from speakgr.model import Retriever
+from speakgr.model.retriever import Hit
 from speakgr.runs.folder import SIDS_FILE, RunFolder
 from speakgr.runs.indexing import without_held_out
 from speakgr.runs.models import open_embedder
 from speakgr.sids import from_tokens, to_tokens
 from speakgr.stored import read_vectors, without
+from speakgr.utils import processes
 from speakgr.utils.files import read_json
+from speakgr.utils.sequences import batched
 
 MOST_BEAMS = 2048  # that a search widens to
+BEST_PASSAGES = 5  # so many of BM25's passages are candidates even if they share a document
 Ranker = Retriever | str  # a model, "bm25" or "dense"
 # For each query, the id of the document that is the query itself, if any. That is never a result.
 Own = Sequence[str | None]
@@ -38,10 +43,28 @@ class Match:
 
     row: int  # of the passage, in the collection
     document: str
-    score: float  # the log-probability of its SID, or else a baseline's own score
+    score: float  # the log-probability of its SID, or else a guided search's or a baseline's score
 
 
 MatchesByQuery = list[list[Match]]  # for each query, best first
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The passages that a guided search ranks for a query. Their scores are log p(SID)."""
+
+    generated: list[Match]  # what the beams found, as `Search.generate` returns it
+    beams: list[Match]  # the same after `Search.rerank`, which is the model's own ranking
+    missed: list[Match]  # those of BM25's best passages that no beam reached
+    bm25: dict[int, float]  # the BM25 score of each of them all, by its row
+
+    def guided(self, weight: float) -> list[Match]:
+        """Rank the passages by BM25 + weight · log p(SID). Equal scores keep the model's order."""
+        scored = [
+            replace(match, score=self.bm25[match.row] + weight * match.score)
+            for match in self.beams + self.missed
+        ]
+        return sorted(scored, key=lambda match: -match.score)
 
 
 class Search:
@@ -68,8 +91,18 @@ class Search:
         self._trie = cache(lambda device: build_trie(self.sids.to(device)))
         self._shares_sids = cache(lambda: len(self.sids.unique(dim=0)) < len(self.sids))
         self._vectors = cache(lambda: read_vectors(self.folder, collection))
-        self._bm25 = cache(lambda: bm25_search(collection.corpus.documents))
+        self._index_words(list(collection.corpus.documents.values()))
         self.for_scoring = cache(self._for_scoring)
+
+    def _index_words(self, documents: list[str]) -> None:
+        """Have BM25 index these texts of the documents, and `self.texts`, when it needs them."""
+        language = self.config.search.language
+        passages = self.texts
+        self._document_index = cache(lambda: Bm25(documents, language))
+        self._passage_index = cache(lambda: Bm25(passages, language))
+        if passages == documents:
+            self._passage_index = self._document_index
+        self._most_passages = max(map(len, self.collection.rows_of.values()), default=0)
 
     def _for_scoring(self) -> "Search":
         """Return a search in which no scorer reads a held-out sentence.
@@ -89,7 +122,7 @@ class Search:
         blind = copy(self)
         blind.texts = list((collection.texts | collection.shortened_texts).values())
         blind._vectors = cache(vectors)
-        blind._bm25 = cache(lambda: bm25_search(collection.corpus.documents | documents))
+        blind._index_words(list((collection.corpus.documents | documents).values()))
         return blind
 
     def withdraw(self, documents: Iterable[str]) -> None:
@@ -98,17 +131,33 @@ class Search:
             self._open(kept)
 
     def best(
-        self, by: Ranker, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
+        self,
+        by: Ranker,
+        queries: Sequence[str],
+        depth: int = DEPTH,
+        own: Own = (),
+        weight: float | None = None,
     ) -> MatchesByQuery:
         """Return each query's best `depth` documents, each represented by its best passage."""
-        return [by_document(found)[:depth] for found in self.passages(by, queries, depth, own)]
+        results = self.passages(by, queries, depth, own, weight)
+        return [by_document(found)[:depth] for found in results]
 
     def passages(
-        self, by: Ranker, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
+        self,
+        by: Ranker,
+        queries: Sequence[str],
+        depth: int = DEPTH,
+        own: Own = (),
+        weight: float | None = None,
     ) -> MatchesByQuery:
-        """Return each query's best passages, of at least `depth` documents if so many match."""
+        """Return each query's best passages, of at least `depth` documents if so many match.
+
+        With a `weight`, BM25 guides a model's search. Without one, the ranking is the model's own.
+        """
         if not self.texts or not queries:
             return [[] for _ in queries]
+        if isinstance(by, Retriever) and weight:
+            return [found.guided(weight) for found in self.candidates(by, queries, depth, own)]
         if isinstance(by, Retriever):
             return self.rerank(queries, self.generate(by, queries, depth, own))
         baseline = self._lexical if by == "bm25" else self._nearest
@@ -118,10 +167,60 @@ class Search:
             for found, itself in zip_longest(baseline(queries, depth + spare), own)
         ]
 
+    def candidates(
+        self, retriever: Retriever, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
+    ) -> list[Candidates]:
+        """Return what a guided search ranks: the model's beams, and BM25's best passages."""
+        if not self.texts or not queries:
+            return [Candidates([], [], [], {}) for _ in queries]
+        own = own or [None] * len(queries)
+        given = [
+            self.best_by_words(query, itself, max(depth, DEPTH))
+            for query, itself in zip(queries, own, strict=True)
+        ]
+        generated, scored = self._decode(retriever, queries, depth, own, given)
+        reranked = self.rerank(queries, generated)
+        found = []
+        for at, query in enumerate(queries):
+            reached = {match.row for match in generated[at]}
+            missed = [match for match in scored[at] if match.row not in reached]
+            scores = self._passage_index().scores(query)
+            bm25 = {row: float(scores[row]) for row in reached.union(given[at])}
+            found.append(Candidates(generated[at], reranked[at], missed, bm25))
+        return found
+
+    def best_by_words(self, query: str, itself: str | None, depth: int = DEPTH) -> list[int]:
+        """Return the rows of BM25's best passages, best first, leaving out the document `itself`.
+
+        They are the best passage of each of `depth` documents, and the first `BEST_PASSAGES`.
+        """
+        owners = self.collection.owners
+        enough = (depth + 1) * self._most_passages
+        rows: list[int] = []
+        documents: set[str] = set()
+        for row, _ in self._passage_index().best(query, enough):
+            is_new = owners[row] not in documents and len(documents) < depth
+            if owners[row] != itself and (is_new or len(rows) < BEST_PASSAGES):
+                rows.append(row)
+                documents.add(owners[row])
+        return rows
+
     def generate(
         self, retriever: Retriever, queries: Sequence[str], depth: int = DEPTH, own: Own = ()
     ) -> MatchesByQuery:
-        """Return the model's own ranking, in which passages of one SID keep the corpus's order.
+        """Return the model's own ranking, in which passages of one SID keep the corpus's order."""
+        found, _ = self._decode(retriever, queries, depth, own, [[] for _ in queries])
+        return found
+
+    def _decode(
+        self,
+        retriever: Retriever,
+        queries: Sequence[str],
+        depth: int,
+        own: Own,
+        given: list[list[int]],
+    ) -> tuple[MatchesByQuery, MatchesByQuery]:
+        """Return what the beams find for each query, and its `given` rows with their scores.
 
         The beam widens for the queries whose results hold fewer than `depth` documents.
         """
@@ -132,19 +231,54 @@ class Search:
         trie = self._trie(retriever.model.device)
         beams = max(self.config.evaluation.beams, depth)
         batch_size = self.config.evaluation.batch_size
+        scored: MatchesByQuery = [[] for _ in queries]
+        if any(given):
+            searched, scored = self._search_and_score(retriever, queries, trie, beams, given)
+        else:
+            searched = retriever.search(queries, trie, beams, batch_size)
         found: MatchesByQuery = [[] for _ in queries]
         short = list(range(len(queries)))  # the queries that have too few documents so far
-        while short:
-            searched = retriever.search([queries[at] for at in short], trie, beams, batch_size)
+        while True:
             for at, hits in zip(short, searched, strict=True):
                 matches = (Match(row, owners[row], score) for rows, score in hits for row in rows)
                 found[at] = [match for match in matches if match.document != own[at]]
-            if beams >= MOST_BEAMS:
-                break
             short = [at for at in short if len(by_document(found[at])) < needed[at]]
+            if not short or beams >= MOST_BEAMS:
+                return found, scored
             beams *= 2
             batch_size = max(batch_size // 2, 1)
-        return found
+            searched = retriever.search([queries[at] for at in short], trie, beams, batch_size)
+
+    def _search_and_score(
+        self,
+        retriever: Retriever,
+        queries: Sequence[str],
+        trie: Trie,
+        beams: int,
+        given: list[list[int]],
+    ) -> tuple[list[list[Hit]], MatchesByQuery]:
+        """Return each query's hits, and its `given` rows with their SIDs' log-probabilities."""
+        owners = self.collection.owners
+        most = max(map(len, given))
+        padded = torch.tensor([rows + [0] * (most - len(rows)) for rows in given])
+
+        def search_some(places: Sequence[int]) -> list[tuple[list[Hit], list[float]]]:
+            """Search for this process's queries, in batches of similar length."""
+            found: dict[int, tuple[list[Hit], list[float]]] = {}
+            by_length = sorted(places, key=lambda at: len(queries[at]))
+            for batch in batched(by_length, self.config.evaluation.batch_size):
+                asked = [queries[at] for at in batch]
+                sids = self.sids[padded[list(batch)]]
+                hits, scores = retriever.search_and_score(asked, trie, beams, sids)
+                found.update(zip(batch, zip(hits, scores.tolist(), strict=True), strict=True))
+            return [found[at] for at in places]
+
+        results = processes.spread(search_some, range(len(queries)))
+        scored = [
+            [Match(row, owners[row], scores[place]) for place, row in enumerate(rows)]
+            for rows, (_, scores) in zip(given, results, strict=True)
+        ]
+        return [hits for hits, _ in results], scored
 
     def rerank(self, queries: Sequence[str], results: MatchesByQuery) -> MatchesByQuery:
         """Order the passages that share a SID by the frozen embedder, as in the paper."""
@@ -184,14 +318,15 @@ class Search:
 
     def _lexical(self, queries: Sequence[str], depth: int) -> MatchesByQuery:
         """Rank whole documents by BM25, each shown by its passage closest to the query in words."""
+        documents = list(self.collection.corpus.documents)
+        index = self._document_index()
 
-        def match(query: str, document: str, score: float) -> Match:
-            rows = self.collection.rows_of[document]
+        def match(query: str, place: int, score: float) -> Match:
+            rows = self.collection.rows_of[documents[place]]
             [best] = best_passages([self.texts[row] for row in rows], [(query, ())])
-            return Match(rows[best], document, score)
+            return Match(rows[best], documents[place], score)
 
-        pairs = zip(queries, self._bm25()(queries, depth), strict=True)
-        return [[match(query, *scored) for scored in found] for query, found in pairs]
+        return [[match(query, *found) for found in index.best(query, depth)] for query in queries]
 
     def _nearest(self, queries: Sequence[str], depth: int) -> MatchesByQuery:
         """Rank documents by the cosine between the query and their best passage.

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 3
 
 # What runs did before they had each of these settings. A new setting gets a line here, unless
-# its whole section is new. No line ever changes.
+# it is in the section of a new method. No line ever changes.
 BEFORE: FlatSettings = {
     "task": "retrieval",
     "data.encoding": "cp1252",  # for a file that was not UTF-8
@@ -48,9 +48,12 @@ BEFORE: FlatSettings = {
     "nullspace.budget": None,
     "chat.search_shift": 0.0,
     "recommend.batch_of": "windows",
+    "search.guided": False,
+    "search.language": None,
     "evaluation.chat_prompts": 0,
     "evaluation.mechanism": False,
     "evaluation.reread": 0,
+    "evaluation.untrained": False,
 }
 # Other values that a setting had by default, in any profile, up to version 0.2. Those runs did not
 # record what they were asked for, so a default that has changed since gets a line here.
@@ -121,7 +124,11 @@ def manifest(stored: JsonObject, folder: Path) -> JsonObject:
         # Its judgments passed the check of their day, which today's might refuse, as ids.
         settings["data.query_ids"] = "as_written"
         added["asked"] = [key for key in (stored | added)["asked"] if key != "data.query_ids"]
-    config = stored_config(BEFORE | settings)
+    settings = BEFORE | settings
+    if settings["task"] != "retrieval" and "search" not in stored["config"]:
+        # Only retrieval reads that section, so other runs can be averaged with today's seeds.
+        settings = {key: settings[key] for key in settings if not key.startswith("search.")}
+    config = stored_config(settings)
     added["config"] = config.model_dump(mode="json")
     # Version 0.2 listed its edited modules among the checksums.
     added["checksums"] = {

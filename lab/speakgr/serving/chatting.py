@@ -41,8 +41,15 @@ class Conversation(LoadedRun):
     search token.
     """
 
-    def __init__(self, run: str | Path, method: str | None = None, device: str = "auto") -> None:
-        super().__init__(run, _choose_method(RunFolder(run), method), device)
+    def __init__(
+        self,
+        run: str | Path,
+        method: str | None = None,
+        device: str = "auto",
+        *,
+        guided: bool | None = None,
+    ) -> None:
+        super().__init__(run, _choose_method(RunFolder(run), method), device, guided=guided)
         self._template = chat_template(self._retriever.template.tokenizer)
         path = self.folder / self.method / MODEL_FOLDER / DESCRIPTION_FILE
         with intact(path, "Give `speakgr run` again, to finish measuring the model."):
@@ -96,15 +103,20 @@ class Conversation(LoadedRun):
         """Return the passage to answer from, if any, and whether the turn is a follow-up.
 
         A follow-up says too little for the reranker to judge. A turn counts as one if the model
-        gives over half of its probability to the passage that it has just cited.
+        alone gives over half of its probability to the passage that it has just cited.
         """
         self._follow_removals()
-        [matches] = self._search.passages(self._retriever, [query], depth=1)
+        if self.weight:
+            [candidates] = self._search.candidates(self._retriever, [query], depth=1)
+            own = candidates.beams
+            matches = candidates.guided(self.weight)
+        else:
+            [own] = [matches] = self._search.passages(self._retriever, [query], depth=1)
         if not matches:
             return None, False
-        first = self._found(matches[0])
+        first = self._found(next(match for match in matches if match.row == own[0].row))
         last = self._cited
-        if last and (first.id, first.start) == (last.id, last.start) and first.score > SURE:
+        if last and (first.id, first.start) == (last.id, last.start) and own[0].score > SURE:
             return first, True
         [scores] = self._search.reread(self._retriever, [query], [matches], self._rerank_depth)
         best = next(iter(scores))

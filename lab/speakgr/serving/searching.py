@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import overload
 
@@ -10,13 +11,13 @@ from speakgr.config import Config, with_overrides
 from speakgr.data.readers.corpus import Texts
 from speakgr.data.spans import snippet
 from speakgr.data.tokens import encode_within
-from speakgr.errors import UserError
+from speakgr.errors import UserError, intact
 from speakgr.measure.generation import whole_answer
 from speakgr.measure.machine import choose_device
 from speakgr.measure.retrieval import DEPTH
 from speakgr.model import Retriever
-from speakgr.runs.folder import RunFolder
-from speakgr.runs.models import open_model
+from speakgr.runs.folder import DESCRIPTION_FILE, MODEL_FOLDER, RunFolder
+from speakgr.runs.models import open_model, open_reader
 from speakgr.runs.search import MOST_BEAMS, Match, Own, Search
 from speakgr.stored import read_removed, read_stored
 
@@ -31,7 +32,8 @@ class Found:
     """Describe a document that a search found, and its best passage."""
 
     id: str  # the document's id in the user's data
-    score: float  # the log-probability of its best passage's SID, or else a baseline's own score
+    # BM25 + w · log p(SID) of that passage. Unguided it is log p(SID), and a baseline has its own.
+    score: float
     snippet: str  # the beginning of that passage, on one line
     passage: str
     start: int  # where the passage lies, in characters of the document's text
@@ -69,9 +71,18 @@ class LoadedRun:
     """Search a run with one of its methods, or with `bm25` or `dense`.
 
     The default is the newest version of the method that is likeliest to have kept its language.
+    `guided` says whether BM25 guides the model, by default as the run's `search.guided` does.
+    `weight` is then w in BM25 + w · log p(SID), and otherwise None.
     """
 
-    def __init__(self, run: str | Path, method: str | None = None, device: str = "auto") -> None:
+    def __init__(
+        self,
+        run: str | Path,
+        method: str | None = None,
+        device: str = "auto",
+        *,
+        guided: bool | None = None,
+    ) -> None:
         opened = RunFolder(run, device)
         opened.require_task("retrieval")
         self.folder = opened.folder
@@ -82,6 +93,9 @@ class LoadedRun:
         self._model = (
             None if method in WITHOUT_MODEL else open_model(self.folder / self.method, config)
         )
+        if guided is None:
+            guided = config.search.guided
+        self.weight = _stored_weight(opened, self.method) if guided and self._model else None
 
     @property
     def documents(self) -> Texts:
@@ -95,6 +109,11 @@ class LoadedRun:
         if self._model is None:
             raise UserError(f"{self.method} has no model to read with. Choose a trained method.")
         return self._model
+
+    @cached_property
+    def _reranker(self) -> Retriever:
+        """Return the model that reranks, which for a baseline is the base model."""
+        return self._model or open_reader(self._search.folder / "base", self._search.config)
 
     @overload
     def search(self, query: str, k: int = ..., reread: int = ...) -> list[Found]: ...  # type: ignore[overload-overlap]
@@ -115,9 +134,10 @@ class LoadedRun:
         queries = list(query)
         self._check(queries, k, reread)
         self._follow_removals()
-        results = self._search.best(self._model or self.method, queries, max(k, reread), own)
+        by = self._model or self.method
+        results = self._search.best(by, queries, max(k, reread), own, self.weight)
         if reread:
-            reranked = self._search.reread(self._retriever, queries, results, reread)
+            reranked = self._search.reread(self._reranker, queries, results, reread)
             for matches, scores in zip(results, reranked, strict=True):
                 matches[:reread] = list(scores)  # its keys are the matches in their new order
         return [[self._found(match) for match in matches[:k]] for matches in results]
@@ -141,8 +161,8 @@ class LoadedRun:
             name = f"Query {number}" if len(queries) > 1 else "The query"
             check_text(query, name)
             if self._model or reread:
-                room = self._retriever.model.context_tokens - self._search.config.sids.levels
-                encode_within(room, self._retriever.template.encode, query, name)
+                room = self._reranker.model.context_tokens - self._search.config.sids.levels
+                encode_within(room, self._reranker.template.encode, query, name)
 
     def _follow_removals(self) -> None:
         """Drop the removed documents from the index, even if another process removed them."""
@@ -154,6 +174,13 @@ class LoadedRun:
         text = self._search.texts[match.row]
         beginning = snippet(text, SNIPPET_CHARACTERS)
         return Found(match.document, match.score, beginning, text, passage.start, passage.end)
+
+
+def _stored_weight(run: RunFolder, method: str) -> float:
+    """Return the weight that was chosen when the method was measured, or else `search.weight`."""
+    name = f"{method}/{MODEL_FOLDER}/{DESCRIPTION_FILE}"
+    with intact(run.folder / name):
+        return float(run.read(name).get("search_weight", run.config.search.weight))
 
 
 load_run = LoadedRun

@@ -36,7 +36,7 @@ def assert_same_training(folder, other):
 
 def test_the_run_folder(smoke_run):
     rows = rows_of(smoke_run)
-    assert list(rows) == ["base", "bm25", "dense", *METHODS]
+    assert list(rows) == ["base", "bm25", "dense", "untrained", *METHODS]
     assert rows["base"]["recall@1"] is rows["bm25"]["fkl"] is None
     sids = json.loads((smoke_run / "sids.json").read_text())
     assert list(sids) == [
@@ -51,7 +51,7 @@ def test_the_run_folder(smoke_run):
     assert not [*smoke_run.rglob("checkpoint*"), *smoke_run.rglob("*.partial")]
 
 
-@pytest.mark.parametrize("method", ["bm25", "dense", *METHODS])
+@pytest.mark.parametrize("method", ["bm25", "dense", "untrained", *METHODS])
 def test_the_trec_files_give_the_reported_figures(smoke_run, method):
     qrels = list(ir_measures.read_trec_qrels(str(smoke_run / "test_qrels.trec")))
     ranking = list(ir_measures.read_trec_run(str(smoke_run / method / "ranking.trec")))
@@ -159,7 +159,8 @@ def test_with_rerank_the_headline_is_what_a_search_gives_and_the_models_own_stan
     assert diagnostics["collision_rate"] == 1 - len({tuple(sid) for sid in sids.values()}) / 32 > 0
     assert row["mrr@10"] > row["unreranked"]["mrr@10"]
     capsys.readouterr()
-    assert main(["search", str(tmp_path), "--queries", str(tmp_path / "test_queries.jsonl")]) == 0
+    queries = str(tmp_path / "test_queries.jsonl")
+    assert main(["search", str(tmp_path), "--queries", queries, "--no-guided"]) == 0
     ranking = capsys.readouterr().out
     assert ranking == (tmp_path / "sft/ranking.trec").read_text()
     first = [tuple(sids[line.split()[2]]) for line in ranking.splitlines()[:10]]

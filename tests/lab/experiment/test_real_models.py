@@ -39,7 +39,7 @@ def test_smollm2_starts_as_its_teacher_and_moves_away(folder):
     history = read_records(folder / "adaptive/history.jsonl")
     assert history[0]["speak_loss"] == pytest.approx(0, abs=1e-5)
     assert history[-1]["speak_loss"] > 1e-3
-    base, _, dense, adaptive = json.loads((folder / "results.json").read_text())["rows"]
+    base, _, dense, _, adaptive = json.loads((folder / "results.json").read_text())["rows"]
     assert 5 < base["perplexity"] < 60 and adaptive["fkl"] > 0 and dense["recall@1"] >= 0.75
     assert "Paris" in json.loads((folder / "base/samples.json").read_text())[0]["text"]
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from speakgr.measure.intervals import bootstrap, mean_interval
-from speakgr.measure.rankers import bm25_search, dense_search
+from speakgr.measure.rankers import dense_search
 from speakgr.measure.retrieval import score_queries, trec_qrels, trec_run
 
 
@@ -29,28 +29,6 @@ def test_the_last_of_three_tied_documents_has_mrr_one_third(ids):
     run = ir_measures.read_trec_run(trec_run(rankings, ["q"], "sft"))
     qrels = ir_measures.read_trec_qrels(trec_qrels(judgments, ["q"]))
     assert ir_measures.RR.calc_aggregate(qrels, run) == pytest.approx(1 / 3)
-
-
-def rank_bm25(documents, queries):
-    return [[id_ for id_, _ in found] for found in bm25_search(documents)(queries, 10)]
-
-
-def test_bm25_returns_only_documents_that_match():
-    documents = {"a": "bees dance", "b": "tides turn", "c": "bees sting and bees buzz"}
-    found = rank_bm25(documents, ["bees", "tides?", "volcano", "the"])
-    assert found == [["c", "a"], ["b"], [], []]
-    assert rank_bm25({"a": "x", "b": "y"}, ["x"]) == [[]]
-
-
-def test_bm25_finds_words_in_scripts_without_spaces_or_with_vowel_signs():
-    documents = {
-        "zh": "小猫在河边用iPhone钓鱼。",
-        "other": "边河很长",
-        "th": "แมวกินปลา",
-        "hi": "पानी ठंडा है",
-    }
-    found = rank_bm25(documents, ["河边有谁？", "猫", "iphone", "ใครกินปลา", "पानी"])
-    assert found == [["zh", "other"], ["zh"], ["zh"], ["th"], ["hi"]]
 
 
 def test_dense_search_ranks_a_document_by_its_best_passage():

@@ -35,7 +35,7 @@ def test_the_report_holds_the_figures_and_fetches_nothing(smoke_run):
     drawn = sum(attributes.get("class") == "plotly-graph-div" for _, attributes in page.tags)
     assert drawn == len(run_figures(open_run(smoke_run))) > 5
     assert any("mean nothing" in text for text in page.texts)
-    for row in json.loads((smoke_run / "results.json").read_text())["rows"][3:]:
+    for row in json.loads((smoke_run / "results.json").read_text())["rows"][4:]:
         assert any(text.startswith(f"{row['fkl']:.3f} [") for text in page.texts)
 
 

@@ -25,7 +25,7 @@ def seeds(smoke_run, tmp_path):
 def test_one_run_gives_its_own_figures_and_is_left_as_it_was(smoke_run):
     before = {path: path.stat().st_mtime_ns for path in smoke_run.rglob("*")}
     opened = open_run(str(smoke_run))
-    row = json.loads((smoke_run / "results.json").read_text())["rows"][3]
+    row = json.loads((smoke_run / "results.json").read_text())["rows"][4]
     sft = opened.table().set_index("method").loc["sft"]
     assert [sft["fkl"], sft["fkl_low"], sft["fkl_high"]] == [row["fkl"], *row["intervals"]["fkl"]]
     validation = opened.table("validation").set_index("method")
@@ -47,7 +47,7 @@ def test_a_run_opens_while_a_method_of_ones_own_trains(tmp_path):
             return {}
 
     run(load_config("smoke", {"train.steps": [0, 5, 0]}), tmp_path, [Looks()])
-    assert seen == [["base", "bm25", "dense"], [1, 2, 3]]
+    assert seen == [["base", "bm25", "dense", "untrained"], [1, 2, 3]]
     (tmp_path / "Looks/measures.json").unlink()
     with (tmp_path / "Looks/history.jsonl").open("a") as file:
         file.write('{"step": 6, "lo')

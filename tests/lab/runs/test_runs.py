@@ -54,7 +54,7 @@ def test_other_settings_neither_overwrite_nor_reuse_a_result(folder, overrides, 
 def test_data_may_move_but_not_change(folder, tmp_path):
     moved = shutil.copyfile(bundled("sample") / "corpus.json", tmp_path / "moved.json")
     overrides = {"data.source": str(moved), "train.micro_batch_size": 2}
-    assert len(rerun(folder, overrides=overrides)) == 6
+    assert len(rerun(folder, overrides=overrides)) == 7
     moved.write_bytes(moved.read_bytes().replace(b"What", b"Which", 1))
     with pytest.raises(UserError, match="the queries changed"):
         rerun(folder, overrides=overrides)

@@ -10,11 +10,10 @@ import pytest
 from speakgr.adding import add_documents
 from speakgr.cli import main
 from speakgr.config import load_config
-from speakgr.decoding import build_trie
 from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.measure.rereading import reread
-from speakgr.runs.search import Match
+from speakgr.runs.search import Candidates, Match
 from speakgr.serving import chatting, load_chat
 from speakgr.stored import read_stored, remove_documents
 from speakgr.utils.prompts import bundled_turns
@@ -44,8 +43,8 @@ def chat(chat_run, monkeypatch):
 def gains(chat, question):
     """Of the best five passages, by their texts."""
     retriever, texts = chat._retriever, chat._search.texts
-    [hits] = retriever.search([question], build_trie(chat._search.sids), beams=10)
-    passages = {texts[row]: texts[row] for [row], _ in hits[:5]}
+    [found] = chat._search.passages(retriever, [question], depth=1, weight=chat.weight)
+    passages = {texts[match.row]: texts[match.row] for match in found[:5]}
     return reread(retriever.model, retriever.template.tokenizer, [question], [passages])[0]
 
 
@@ -65,7 +64,9 @@ def test_it_reads_the_passage_that_rereading_prefers_and_remembers_only_what_was
     ).removesuffix("Fine.<|end|>")
 
 
-def test_below_the_threshold_it_cites_nothing(chat):
+@pytest.mark.parametrize("weight", [0.1, None])
+def test_below_the_threshold_it_cites_nothing(chat, weight):
+    chat.weight = weight
     gain = best_gain(chat, QUESTION)
     chat.threshold = gain + 1e-3
     assert chat.say(QUESTION) == chatting.Reply(chatting.NOT_FOUND, True, [])
@@ -74,17 +75,28 @@ def test_below_the_threshold_it_cites_nothing(chat):
     assert chat.say(QUESTION).sources
 
 
+def test_it_rereads_what_bm25_finds_unless_it_is_unguided(chat_run):
+    guided, alone = (load_chat(chat_run, device="cpu", guided=flag) for flag in (None, False))
+    assert "chimney" in next(iter(guided.search(QUESTION))).passage
+    assert gains(guided, QUESTION).keys() != gains(alone, QUESTION).keys()
+
+
 def test_a_follow_up_keeps_a_source_of_which_the_model_is_sure(chat, monkeypatch):
     [source], asked = chat.say(QUESTION).sources, []
     chat.threshold = math.inf
 
-    def passages(retriever, queries, depth, score):
-        asked.append(list(queries[0].earlier))
-        return [[Match(chat._search.texts.index(source.passage), source.id, score)]]
+    row = chat._search.texts.index(source.passage)
+    other = Match(row - 1, chat._search.collection.owners[row - 1], -9.0)  # which BM25 prefers
 
-    for score, sources in [(-0.1, 1), (-0.1, 1), (-2.0, 0)]:
-        monkeypatch.setattr(chat._search, "passages", partial(passages, score=score))
-        assert len(chat.say("and why?").sources) == sources
+    def candidates(retriever, queries, depth, score):
+        asked.append(list(queries[0].earlier))
+        beams = [Match(row, source.id, score)]
+        return [Candidates(beams, beams, [other], {row: 0.0, other.row: 50.0})]
+
+    for score, sources in [(-0.1, [row]), (-0.1, [row]), (-2.0, [])]:
+        monkeypatch.setattr(chat._search, "candidates", partial(candidates, score=score))
+        cited = chat.say("and why?").sources
+        assert [chat._search.texts.index(one.passage) for one in cited] == sources
     assert asked == [[QUESTION, "Fine."]] * 3
 
 
@@ -149,7 +161,7 @@ def test_documents_can_be_added_and_removed(chat_run, tmp_path, monkeypatch):
 def test_the_command_answers_each_line_and_an_empty_one_starts_again(
     chat, chat_run, monkeypatch, capsys
 ):
-    monkeypatch.setattr("speakgr.serving.load_chat", lambda *_: chat)
+    monkeypatch.setattr("speakgr.serving.load_chat", lambda *_, **__: chat)
     monkeypatch.setattr("sys.stdin", io.StringIO(f"hello\r\n{'x' * 3000}\n \n{QUESTION}"))
     assert main(["chat", str(chat_run), "--json"]) == 2
     printed = capsys.readouterr()

@@ -17,7 +17,7 @@ def test_the_loaded_retriever_finds_what_the_runs_search_finds(fixture, request)
     retriever = load_retriever(folder, device="cpu")
     [hits] = retriever.search([QUERY], build_trie(retriever.sids), beams=10)
     [row], score = hits[0]
-    best = load_run(folder, device="cpu").search(QUERY)[0]
+    best = load_run(folder, device="cpu", guided=False).search(QUERY)[0]
     assert (retriever.documents[row], score) == (best.id, pytest.approx(best.score, abs=1e-5))
 
 
@@ -28,7 +28,7 @@ def test_the_manuals_scoring_gives_each_codes_log_probability(smoke_run):
     assert scores.sum(1).tolist() == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("method", ["bm25", "base", "spekgr"])
+@pytest.mark.parametrize("method", ["bm25", "base", "untrained", "spekgr"])
 def test_a_row_without_a_trained_model_is_refused(smoke_run, method):
     with pytest.raises(UserError, match=f"no trained '{method}'"):
         load_retriever(smoke_run, method)

@@ -21,7 +21,7 @@ from support import read_records, write_records
 def test_a_file_of_the_test_queries_gives_the_runs_own_ranking_and_scores(
     method, smoke_run, capsys
 ):
-    command = ["search", str(smoke_run), "--method", method]
+    command = ["search", str(smoke_run), "--method", method, "--no-guided"]
     command += ["--queries", str(smoke_run / "test_queries.jsonl")]
     assert main(command) == 0
     assert capsys.readouterr().out == (smoke_run / method / "ranking.trec").read_text()

@@ -89,9 +89,9 @@ def test_the_text_leaves_the_folder_and_a_new_method_never_sees_it(root, source,
 
     rows = run(config_for(root / "notes"), folder, [Watched()])
     assert not telling(folder)
-    assert [row["method"] for row in rows] == ["base", "bm25", "dense", "sft", "Watched"]
+    assert [row["method"] for row in rows][3:] == ["untrained", "sft", "Watched"]
     left = len(read_records(folder / "test_queries.jsonl"))
-    for name in ("bm25", "sft", "Watched"):
+    for name in ("bm25", "untrained", "sft", "Watched"):
         assert len(read_json(folder / name / "measures.json")["items"]["mrr@10"]) == left < tests
         assert "code.md" not in (folder / name / "ranking.trec").read_text()
     vectors = load_file(folder / "embeddings.safetensors")["documents"]

@@ -30,9 +30,8 @@ def test_search_gives_the_ranking_that_was_measured(smoke_run):
     query = read_records(smoke_run / "test_queries.jsonl")[0]
     lines = map(str.split, (smoke_run / "speakgr/ranking.trec").read_text().splitlines())
     measured = [line[2] for line in lines if line[0] == query["id"]]
-    assert [
-        found.id for found in load_run(smoke_run, device="cpu").search(query["text"])
-    ] == measured
+    run = load_run(smoke_run, device="cpu", guided=False)
+    assert [found.id for found in run.search(query["text"])] == measured
 
 
 @torch.no_grad()
@@ -47,7 +46,7 @@ def test_each_document_comes_once_with_the_score_and_place_of_its_best_passage(n
         best[passage["document"]] = max(
             best.get(passage["document"], (-1e9,)), (score, passage["start"])
         )
-    results = load_run(notes_run, device="cpu").search("hens", k=len(sids))
+    results = load_run(notes_run, device="cpu", guided=False).search("hens", k=len(sids))
     assert len(sids) > 15 and [found.id for found in results] == sorted(best, key=best.get)[::-1]
     for found in results:
         assert (found.score, found.start) == pytest.approx(best[found.id], abs=1e-4)
