@@ -42,12 +42,12 @@ def test_the_examples_of_the_api_page_run(tmp_path, monkeypatch):
     script.write_text("\n".join(examples), "utf-8")
     monkeypatch.chdir(tmp_path)
     rows = runpy.run_path(str(script))["rows"]
-    assert [row["method"] for row in rows[3:]] == [
+    assert [row["method"] for row in rows[4:]] == [
         *("sft", "speakgr", "StayClose"),
         *("TeacherText", "speakgr+Margin", "RandomWords", "EWC"),
         *("Damped@strength=0.1", "Damped@strength=0.3", "speakgr+Damped"),
     ]
-    assert len({row["fkl"] for row in rows[3:]}) == 10
+    assert len({row["fkl"] for row in rows[4:]}) == 10
 
 
 def read_page(path):

@@ -273,7 +273,8 @@ class Search:
                 found.update(zip(batch, zip(hits, scores.tolist(), strict=True), strict=True))
             return [found[at] for at in places]
 
-        results = processes.spread(search_some, range(len(queries)))
+        with retriever.model.keeping_casts():
+            results = processes.spread(search_some, range(len(queries)))
         scored = [
             [Match(row, owners[row], scores[place]) for place, row in enumerate(rows)]
             for rows, (_, scores) in zip(given, results, strict=True)

@@ -43,7 +43,7 @@ def test_a_variant_may_hold_commas(tmp_path, capsys):
     methods = "sft@steps=[1,1,0], sft@steps=[0,0,1]"
     assert main(["run", "--profile", "smoke", "--out", str(tmp_path), "--methods", methods]) == 0
     rows = json.loads((tmp_path / "results.json").read_text())["rows"]
-    assert [row["steps"] for row in rows[3:]] == [2, 1]
+    assert [row["steps"] for row in rows[4:]] == [2, 1]
     assert "Validation" in capsys.readouterr().out
 
 

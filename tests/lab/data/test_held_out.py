@@ -115,10 +115,11 @@ def test_no_scorer_and_no_sid_reads_a_held_out_sentence_but_a_search_does(tmp_pa
     data = {"source": corpus_file(tmp_path, 16), "passage_words": 20, "passage_overlap": 0.5}
     config = load_config("smoke", BRIEF | {"data": data, "sids.collisions": "rerank"})
     folder = tmp_path / "run"
-    _, bm25, _, sft = run(config, folder, ["sft"])
+    _, bm25, _, _, sft = run(config, folder, ["sft"])
     stored = read_stored(folder)
     held = {word for text in stored.held_out_texts for word in text.split()}
     assert read and not held & {word for text in read for word in text.split()}
+    assert sft["guided_mrr@10"] == sft["mrr@10"]  # since BM25 finds no word of the queries
     assert bm25["recall@10"] == 0 and sft["queries"] == {"validation": 2, "test": 2}
     shown = embed(list(stored.taught_texts.values()), "hashed")
     torch.testing.assert_close(quantised[0], shown)
@@ -207,4 +208,4 @@ def test_a_stored_run_keeps_its_queries_and_shows_only_the_scores_that_hold(tmp_
     queries = (folder / "queries.jsonl").read_text()
     rows = run(config, folder, ["sft"])
     assert (folder / "queries.jsonl").read_text() == queries and queries.count("pseudo:") == 2
-    assert [sum(row["queries"].values()) for row in rows[1:]] == [1, 1, 1]
+    assert [sum(row["queries"].values()) for row in rows[1:]] == [1, 1, 1, 1]

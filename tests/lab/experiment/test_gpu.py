@@ -20,7 +20,7 @@ def test_the_gpu_trains_as_the_cpu_does(smoke_run, tmp_path, bfloat16, tolerance
         for folder in (tmp_path, smoke_run)
     )
     assert gpu == pytest.approx(cpu, abs=tolerance)
-    sft, speakgr, _ = rows[3:]
+    sft, speakgr, _ = rows[4:]
     assert 0 < speakgr["fkl"] < sft["fkl"]
 
 

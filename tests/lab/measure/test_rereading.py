@@ -36,12 +36,12 @@ def test_the_first_results_are_ordered_by_what_the_query_gains(architecture):
 
 
 def test_a_row_keeps_its_own_ranking_and_gains_the_reread_one(smoke_run, tmp_path):
-    row = run(load_config("smoke", {"evaluation.reread": 8}), tmp_path, ["sft"])[3]
-    plain = json.loads((smoke_run / "results.json").read_text())["rows"][3]
+    row = run(load_config("smoke", {"evaluation.reread": 8}), tmp_path, ["sft"])[4]
+    plain = json.loads((smoke_run / "results.json").read_text())["rows"][4]
     assert "reread_mrr@10" not in plain and row["mrr@10"] == plain["mrr@10"]
     tests = DataSettings(
         queries=str(tmp_path / "test_queries.jsonl"), judgments=str(tmp_path / "test_qrels.trec")
     )
-    _, served = search_file(load_run(tmp_path), tests, k=10, reread=8)
+    _, served = search_file(load_run(tmp_path, guided=False), tests, k=10, reread=8)
     assert row["reread_mrr@10"] == served["mrr@10"] != row["mrr@10"]
     assert row["validation"]["reread_mrr@10"] != row["validation"]["mrr@10"]

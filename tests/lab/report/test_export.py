@@ -19,7 +19,7 @@ from speakgr.report.colours import COLOURS, SPARE_COLOURS
 from speakgr.report.export import as_csv
 from speakgr.report.names import METHODS, display_name, heading, shown_column
 from speakgr.runs import export_results, open_run
-from speakgr.runs.results import BASELINES
+from speakgr.runs.results import BASELINES, UNTRAINED
 from speakgr.utils.files import bundled
 from support import read_records
 
@@ -112,7 +112,7 @@ def test_an_orbit_that_never_merged_is_marked(tmp_path, no_browser):
 def test_seeds_are_exported_without_a_browser(tmp_path, no_browser, caplog):
     folders, out, name = [tmp_path / "0", tmp_path / "1"], tmp_path / "out", "sft@min_lr=0"
     fkl = [
-        run(load_config("smoke", {"seed": seed, "train.steps": [0, 2, 0]}), folder, methods)[3][
+        run(load_config("smoke", {"seed": seed, "train.steps": [0, 2, 0]}), folder, methods)[4][
             "fkl"
         ]
         for seed, (folder, methods) in enumerate(zip(folders, ([name], [name, "sft"]), strict=True))
@@ -123,7 +123,7 @@ def test_seeds_are_exported_without_a_browser(tmp_path, no_browser, caplog):
 
     mean, margin = sum(fkl) / 2, 12.7062 * abs(fkl[0] - fkl[1]) / 2  # t at 1 degree of freedom
     assert margin > 0
-    assert float(read_csv(out / "results.csv")[3]["fkl_high"]) == pytest.approx(mean + margin, 1e-4)
+    assert float(read_csv(out / "results.csv")[4]["fkl_high"]) == pytest.approx(mean + margin, 1e-4)
     lines = (out / "results.tex").read_text(encoding="utf-8").splitlines()
     assert r"\toprule" in lines and r"\bottomrule" in lines
     cells = latex_rows(out)[r"SFT (min\_lr=0)"]
@@ -278,7 +278,8 @@ def test_no_two_colours_of_an_export_are_alike():
 
 
 def test_every_built_in_method_and_every_metric_has_a_name(smoke_run):
-    assert METHODS.keys() == {*BUILT_IN, *(name for own in BASELINES.values() for name in own)}
+    baselines = [name for own in BASELINES.values() for name in own]
+    assert METHODS.keys() == {*BUILT_IN, *baselines, UNTRAINED}
     folders = [path.parent for path in bundled("reference").rglob("manifest.json")]
     columns = {column for folder in [smoke_run, *folders] for column in open_run(folder).table()}
     metrics = {column for column in columns if not column.endswith(("_low", "_high"))}

@@ -62,7 +62,7 @@ def test_an_older_spelling_is_read_back_and_then_mended(tmp_path):
     before = {path: path.read_bytes() for path in folder.rglob("*.trec")}
     for path, content in before.items():
         path.write_bytes(content.replace(b"%25", b"%"))
-    for method in ("bm25", "dense"):
+    for method in ("bm25", "dense", "untrained"):
         as_released(folder, method)
     (folder / "queries.jsonl").unlink()  # which version 1 did not have
     assert read_stored(folder).corpus.judgments == {f"q {id_}": {id_: 1} for id_ in ids}
