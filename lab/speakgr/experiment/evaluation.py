@@ -180,7 +180,7 @@ def measure_baseline(inputs: Inputs, search: Search, folder: Path) -> None:
         evaluation.add_language(inputs.teacher)
     elif folder.name == UNTRAINED:
         student = inputs.new_student(sids=search.sids)
-        with torch.autocast(student.model.device.type, enabled=False):  # keeps the weights' casts
+        with student.model.keeping_casts():
             evaluation.add_search(search, student)
             evaluation.add_drift(student.model)
     else:
@@ -194,7 +194,7 @@ def measure_method(inputs: Inputs, search: Search, folder: Path) -> None:
     on_first((folder / CHECKPOINT_FILE).unlink, missing_ok=True)
     gc.collect()  # the trained model and its optimiser make way for the loaded one
     retriever = open_model(folder, inputs.config)
-    with torch.autocast(retriever.model.device.type, enabled=False):  # keeps the weights' casts
+    with retriever.model.keeping_casts():
         evaluation.add_search(search, retriever)
         evaluation.add_language(retriever.model)
         if inputs.config.evaluation.mechanism:

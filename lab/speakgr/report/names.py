@@ -41,6 +41,7 @@ METRICS = {
     "f1": "F1",
     "benchmark_average": "Benchmarks",
     "fkl_change": "Δ FKL, relative",
+    "search_weight": "Model's weight, guided",
     "merges": "Merges",
     "parameters": "Trained weights",
     "seeds": "Seeds",
