@@ -5,7 +5,7 @@ Queries and documents appear by id only, so that a run can be exported without i
 
 import math
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import pandas as pd
@@ -43,7 +43,8 @@ class Recorder:
         self.shown_queries = shown_queries  # returns each shown query's id, by its text
         self.index = Search(run.folder, run.config, read_stored(run.folder))
         self.retriever = cache(self._open)
-        self.loaded = cache(lambda method: load_run(run.folder, method, run.config.device))
+        # Without BM25's guidance, so that a typed question is searched as the recorded ones were.
+        self.loaded = cache(partial(load_run, run.folder, device=run.config.device, guided=False))
 
     @cached_property
     def inputs(self) -> Inputs:

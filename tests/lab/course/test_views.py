@@ -135,6 +135,15 @@ def test_the_table_of_all_answers_agrees_with_the_question_box():
         assert f"({right})" in soup(box).get_text()
 
 
+def test_a_typed_question_is_searched_by_the_model_alone_as_a_recorded_one_is(smoke_run, tmp_path):
+    folder = shutil.copytree(smoke_run, tmp_path / "run")
+    run = open_lesson("smoke", out=folder, methods="sft", overrides="device=cpu")
+    assert run.config.search.guided
+    for query, id_ in list(run.shown_queries.items())[:4]:
+        [best] = run.recorder.loaded("sft").search(query, k=1)
+        assert best.id == run.recorded("asked", "sft")[id_]["found"]
+
+
 def test_a_table_of_chosen_metrics_leaves_out_the_rows_that_have_none():
     run = reference_run("course", "sft")
     header, *rows = rows_of(views.metrics(run, "recall@1", "reread_mrr@10"))
