@@ -56,7 +56,9 @@ def our_table(study: dict[str, Results]) -> Table:
 
 
 def seeds_of(row: dict) -> str:
-    """Return a remark such as `, 3 seeds`."""
+    """Return a remark such as `, 3 seeds`, or nothing for a row of the paper."""
+    if "steps" not in row:
+        return ""
     seeds = row.get("seeds", 1)
     return f", {seeds} seeds" if seeds > 1 else ", 1 seed"
 
@@ -73,7 +75,7 @@ def paper_rows(setting: str) -> list[dict]:
 def brief_table(groups: dict[str, list[dict]]) -> Table:
     """Return the measures that the paper's main table has, for each named group of rows."""
     rows = [
-        row | {"method": f"{name}: {METHODS[row['method']]}"}
+        row | {"method": f"{name}: {METHODS[row['method']]}{seeds_of(row)}"}
         for name, own in groups.items()
         for row in own
     ]
@@ -101,8 +103,8 @@ def count_verdicts(judged: pd.DataFrame) -> str:
     effect = judged["effect"].value_counts()
     as_large = sum(judged["size"] == "holds")
     return (
-        f"For {effect.get('holds', 0)} of them we see the same effect, and for {as_large} of those "
-        f"it is as large as in the paper. Of the others, {effect.get('does not hold here', 0)} do "
+        f"We see the paper's effect for {effect.get('holds', 0)} of them, and an effect as large "
+        f"as the paper's for {as_large}. Of the others, {effect.get('does not hold here', 0)} do "
         f"not hold here, {effect.get('too noisy to tell', 0)} are too noisy to tell, and "
         f"{effect.get(NOT_TESTED, 0)} are not tested here."
     )
@@ -115,7 +117,7 @@ def readme_part(study: dict[str, Results]) -> str:
         groups[f"Paper, {setting.partition(',')[0]}"] = paper_rows(setting)[:2]
     for corpus in ("NQ", "XQuAD"):
         rows = [row for row in study[corpus].rows() if row["method"] in MAIN[:2]]
-        groups[f"Ours, {corpus}{seeds_of(rows[-1])}"] = rows
+        groups[f"Ours, {corpus}"] = rows
 
     run = reference_run("replication/nq/seed-0")
     lines = [f"{'Prompt':<12}{run.prompts[0]}"]

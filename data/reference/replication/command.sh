@@ -1,5 +1,5 @@
 #!/bin/sh
-# Rebuilds these folders, in about three hours on one core that has bfloat16. Run it from the
+# Rebuilds these folders, in about two hours on one core that has bfloat16. Run it from the
 # repository's root. Our runs had SPEAKGR_DATA naming a folder with xquad/, nq-open/ and wikitext-2-raw/.
 set -e
 export OMP_NUM_THREADS=1
@@ -15,6 +15,7 @@ record() {
 }
 
 record xquad 0 sft,speakgr
-for number in 0 1 2; do
-    record nq $number sft,speakgr --data nq-open --set data.max_documents=400
+record nq 0 sft,speakgr --data nq-open --set data.max_documents=400
+for number in 1 2; do
+    record nq $number sft --data nq-open --set data.max_documents=400
 done

@@ -230,7 +230,7 @@ def _why_untested(claim: Mapping[str, Any], rows: pd.DataFrame) -> str:
     if "untested" in claim:
         return claim["untested"]
     if own["seeds"].min() < claim.get("seeds", 1):
-        return f"It needs {claim['seeds']} seeds."
+        return f"A verdict needs {claim['seeds']} seeds of each method."
     if own["at_ceiling"].any():
         return "Recall@10 is at its ceiling."
     if (controls["effect"] == mistaken).any():
