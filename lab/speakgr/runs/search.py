@@ -13,22 +13,19 @@ from torch import Tensor
 from speakgr.config import Config, with_overrides
 from speakgr.data.collection import Collection
 from speakgr.data.passages import best_passages
-from speakgr.decoding import Trie, build_trie
+from speakgr.decoding import build_trie
 from speakgr.errors import intact
 from speakgr.measure.bm25 import Bm25
 from speakgr.measure.rankers import dense_search
 from speakgr.measure.rereading import reread
 from speakgr.measure.retrieval import DEPTH
 from speakgr.model import Retriever
-from speakgr.model.retriever import Hit
 from speakgr.runs.folder import SIDS_FILE, RunFolder
 from speakgr.runs.indexing import without_held_out
 from speakgr.runs.models import open_embedder
 from speakgr.sids import from_tokens, to_tokens
 from speakgr.stored import read_vectors, without
-from speakgr.utils import processes
 from speakgr.utils.files import read_json
-from speakgr.utils.sequences import batched
 
 MOST_BEAMS = 2048  # that a search widens to
 BEST_PASSAGES = 5  # so many of BM25's passages are candidates even if they share a document
@@ -231,11 +228,14 @@ class Search:
         trie = self._trie(retriever.model.device)
         beams = max(self.config.evaluation.beams, depth)
         batch_size = self.config.evaluation.batch_size
-        scored: MatchesByQuery = [[] for _ in queries]
-        if any(given):
-            searched, scored = self._search_and_score(retriever, queries, trie, beams, given)
-        else:
-            searched = retriever.search(queries, trie, beams, batch_size)
+        most = max(map(len, given), default=0)
+        padded = torch.tensor([rows + [0] * (most - len(rows)) for rows in given], dtype=torch.long)
+        results = retriever.search_and_score(queries, trie, beams, self.sids[padded], batch_size)
+        searched = [hits for hits, _ in results]
+        scored = [
+            [Match(row, owners[row], scores[place]) for place, row in enumerate(rows)]
+            for rows, (_, scores) in zip(given, results, strict=True)
+        ]
         found: MatchesByQuery = [[] for _ in queries]
         short = list(range(len(queries)))  # the queries that have too few documents so far
         while True:
@@ -248,38 +248,6 @@ class Search:
             beams *= 2
             batch_size = max(batch_size // 2, 1)
             searched = retriever.search([queries[at] for at in short], trie, beams, batch_size)
-
-    def _search_and_score(
-        self,
-        retriever: Retriever,
-        queries: Sequence[str],
-        trie: Trie,
-        beams: int,
-        given: list[list[int]],
-    ) -> tuple[list[list[Hit]], MatchesByQuery]:
-        """Return each query's hits, and its `given` rows with their SIDs' log-probabilities."""
-        owners = self.collection.owners
-        most = max(map(len, given))
-        padded = torch.tensor([rows + [0] * (most - len(rows)) for rows in given])
-
-        def search_some(places: Sequence[int]) -> list[tuple[list[Hit], list[float]]]:
-            """Search for this process's queries, in batches of similar length."""
-            found: dict[int, tuple[list[Hit], list[float]]] = {}
-            by_length = sorted(places, key=lambda at: len(queries[at]))
-            for batch in batched(by_length, self.config.evaluation.batch_size):
-                asked = [queries[at] for at in batch]
-                sids = self.sids[padded[list(batch)]]
-                hits, scores = retriever.search_and_score(asked, trie, beams, sids)
-                found.update(zip(batch, zip(hits, scores.tolist(), strict=True), strict=True))
-            return [found[at] for at in places]
-
-        with retriever.model.keeping_casts():
-            results = processes.spread(search_some, range(len(queries)))
-        scored = [
-            [Match(row, owners[row], scores[place]) for place, row in enumerate(rows)]
-            for rows, (_, scores) in zip(given, results, strict=True)
-        ]
-        return [hits for hits, _ in results], scored
 
     def rerank(self, queries: Sequence[str], results: MatchesByQuery) -> MatchesByQuery:
         """Order the passages that share a SID by the frozen embedder, as in the paper."""

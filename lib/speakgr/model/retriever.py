@@ -18,6 +18,7 @@ from speakgr.utils.sequences import batched
 from speakgr.utils.templates import Template, TokenIds, parse_template
 
 Hit = tuple[list[int], float]  # the documents that share a SID, and that SID's log-probability
+HitsAndScores = tuple[list[Hit], list[float]]  # a query's hits, and the scores of its given SIDs
 
 
 @dataclass(frozen=True)
@@ -40,37 +41,44 @@ class Retriever:
         tokens = self.model.pack(sequences, last=[sids.shape[1]] * len(sids))
         return replace(tokens, wanted=tokens.wanted.view(sids.shape))
 
-    @torch.no_grad()
     def search(
         self, queries: Sequence[str], trie: Trie, beams: int, batch_size: int = 32
     ) -> list[list[Hit]]:
         """Return each query's hits, best first. Documents are rows of the trie's SID table."""
-
-        def search_some(prompts: Sequence[TokenIds]) -> list[list[Hit]]:
-            """Search for this process's prompts, in batches of similar length."""
-            by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
-            hits: list[list[Hit]] = [[] for _ in prompts]
-            for batch in batched(by_length, batch_size):
-                leaves, scores = self._beam_search([prompts[index] for index in batch], trie, beams)
-                for index, best, score in zip(batch, leaves.tolist(), scores.tolist(), strict=True):
-                    buckets = [trie.bucket(leaf) for leaf in best]
-                    hits[index] = list(zip(buckets, score, strict=True))
-            return hits
-
-        prompts = [self.template.encode(query) for query in queries]
-        with self.model.keeping_casts():
-            return processes.spread(search_some, prompts)
+        no_sids = torch.zeros(len(queries), 0, len(trie.codes), dtype=torch.long)
+        found = self.search_and_score(queries, trie, beams, no_sids, batch_size)
+        return [hits for hits, _ in found]
 
     @torch.no_grad()
     def search_and_score(
-        self, queries: Sequence[str], trie: Trie, beams: int, sids: Tensor
-    ) -> tuple[list[list[Hit]], Tensor]:
-        """Return `search`'s hits for one batch, and the log-probabilities of the given SIDs.
+        self, queries: Sequence[str], trie: Trie, beams: int, sids: Tensor, batch_size: int = 32
+    ) -> list[HitsAndScores]:
+        """Return each query's hits, and the log-probabilities of the SIDs that it was given.
 
-        sids: (queries, given, levels), and their scores are (queries, given). They are decoded in
-        the beams' forward passes, where a prefix that several SIDs or beams share is fed once.
+        sids: (queries, given, levels).
         """
         prompts = [self.template.encode(query) for query in queries]
+
+        def search_some(indices: Sequence[int]) -> list[HitsAndScores]:
+            """Search for this process's queries, in batches of similar length."""
+            found: dict[int, HitsAndScores] = {}
+            by_length = sorted(indices, key=lambda index: len(prompts[index]))
+            for batch in batched(by_length, batch_size):
+                own_prompts = [prompts[index] for index in batch]
+                results = self._decode(own_prompts, trie, beams, sids[list(batch)])
+                found.update(zip(batch, results, strict=True))
+            return [found[index] for index in indices]
+
+        with self.model.keeping_casts():
+            return processes.spread(search_some, range(len(queries)))
+
+    def _decode(
+        self, prompts: list[TokenIds], trie: Trie, beams: int, sids: Tensor
+    ) -> list[HitsAndScores]:
+        """Run the beam search for one batch, and score the given SIDs in the same forward passes.
+
+        A prefix that several SIDs or beams share is fed once. sids: (prompts, given, levels).
+        """
         rows = self.model.vocabulary.level_rows
         width = rows.shape[1]
         shares_rows = max(map(len, prompts)) + len(trie.codes) <= self.model.longest_shared
@@ -99,23 +107,7 @@ class Retriever:
             list(zip(map(trie.bucket, best), score, strict=True))
             for best, score in zip(leaves.tolist(), scores.tolist(), strict=True)
         ]
-        return hits, torch.stack(given_scores).sum(0)
-
-    def _beam_search(
-        self, prompts: list[TokenIds], trie: Trie, beams: int
-    ) -> tuple[Tensor, Tensor]:
-        """Return the trie's best leaves and their scores, both (prompts, beams)."""
-        rows = self.model.vocabulary.level_rows
-        shares_rows = max(map(len, prompts)) + len(trie.codes) <= self.model.longest_shared
-        kind = BeamDecoder if shares_rows else Decoder
-        decoder = kind(self.model, "retrieve")
-
-        def step(level: int, parents: Tensor, codes: Tensor) -> Tensor:
-            logits = decoder.extend(parents, rows[level - 1, codes.cpu()], rows[level])
-            return logits.log_softmax(-1).to(codes.device)
-
-        first = decoder.start(prompts, rows[0]).log_softmax(-1)
-        return beam_search(first.to(trie.buckets.device), step, trie, beams)
+        return list(zip(hits, torch.stack(given_scores).sum(0).tolist(), strict=True))
 
 
 def _distinct_by_row(values: Tensor) -> tuple[Tensor, Tensor]:

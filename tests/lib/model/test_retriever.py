@@ -49,9 +49,10 @@ def test_a_short_query_scores_the_same_beside_a_long_one(architecture):
 def test_given_sids_are_scored_exactly_and_leave_the_beams_as_they_are(architecture):
     _, retriever = make_pair(architecture)
     given = [SIDS[::2], [SIDS[7], SIDS[7], SIDS[6], (1, 0, 3)]]  # the last is not in the trie
-    hits, scores = retriever.search_and_score(QUERIES, TRIE, 2, torch.tensor(given))
+    results = retriever.search_and_score(QUERIES, TRIE, 2, torch.tensor(given))
+    hits, scores = zip(*results, strict=True)
     assert_same_hits(hits, retriever.search(QUERIES, TRIE, 2))
-    for query, sids, found in zip(QUERIES, given, scores.tolist(), strict=True):
+    for query, sids, found in zip(QUERIES, given, scores, strict=True):
         expected = [plain_sid_score(retriever, query, sid).item() for sid in sids]
         assert found == pytest.approx(expected, abs=1e-4)
 
