@@ -103,10 +103,10 @@ def count_verdicts(judged: pd.DataFrame) -> str:
     effect = judged["effect"].value_counts()
     as_large = sum(judged["size"] == "holds")
     return (
-        f"We see the paper's effect for {effect.get('holds', 0)} of them, and an effect as large "
-        f"as the paper's for {as_large}. Of the others, {effect.get('does not hold here', 0)} do "
-        f"not hold here, {effect.get('too noisy to tell', 0)} are too noisy to tell, and "
-        f"{effect.get(NOT_TESTED, 0)} are not tested here."
+        f"The effect holds for {effect.get('holds', 0)} claims, does not hold here for "
+        f"{effect.get('does not hold here', 0)}, is too noisy to tell for "
+        f"{effect.get('too noisy to tell', 0)}, and is not tested for {effect.get(NOT_TESTED, 0)}. "
+        f"The size holds for {as_large or 'none'} of them."
     )
 
 

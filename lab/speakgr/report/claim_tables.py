@@ -33,7 +33,7 @@ def quantity_of(check: Check) -> str:
 
 def claim_table(found: pd.DataFrame, number: str) -> Table:
     """Return a row for each check, setting and method of a claim, with its control beside it."""
-    table = [["Quantity", "Setting", "Paper", "Ours", "The effect needs", "Control"]]
+    table = [["Quantity", "Setting", "Paper", "Ours", "Passes if", "Control"]]
     for (index, setting), rows in found[found["claim"] == number].groupby(["check", "setting"]):
         check = CLAIMS[number]["checks"][index]
         unit = check["unit"]
@@ -67,7 +67,7 @@ def verdict_sentences(found: pd.DataFrame, number: str) -> list[str]:
         elif row.size == "–":
             sentences.append(f"{row.setting}: {row.effect}.")
         else:
-            sentences.append(f"{row.setting}: in effect, {row.effect}; in size, {row.size}.")
+            sentences.append(f"{row.setting}. Effect: {row.effect}. Size: {row.size}.")
     why = "These runs lack a method or a measurement that it needs."
     return sentences or [f"{NOT_TESTED.capitalize()}. {why}"]
 

@@ -203,9 +203,9 @@ def test_each_kind_of_measure_is_what_its_run_reports():
     nq, office, exam = map(reference_run, ["replication/nq/seed-0", "office", "crn-exam"])
     sft = {name: fmean(values) for name, values in measures_of(nq, "sft").items()}
     table = nq.table().set_index("method").loc["sft"]
-    probes = nq.curves().query("method == 'sft'").set_index("step")
-    assert sft["early_perplexity"] == pytest.approx(probes.perplexity[25] / probes.perplexity[1])
-    assert sft["first_recall@10"] == probes["recall@10"][1]
+    first, later = nq.history("sft")[0], nq.history("sft")[24]
+    assert sft["early_perplexity"] == pytest.approx(later["perplexity"] / first["perplexity"])
+    assert sft["first_recall@10"] == first["snapshot"]["recall@10"]
     assert sft["leakage"] / sft["excess"] == pytest.approx(table.leakage_share)
     for name in ("shared_mass", "last_layer_drift", "other_text_fkl", "top1_agreement"):
         assert sft[name] == pytest.approx(table[name], 1e-5)
@@ -216,7 +216,7 @@ def test_each_kind_of_measure_is_what_its_run_reports():
     assert fmean(measures_of(office, "base")["benchmarks"]) == pytest.approx(average - chance)
 
     base, crn = (measures_of(exam, name)["trained_and_answered"] for name in ("base", "crn"))
-    said = exam.measures("base")["said"][:60]
+    said = exam.read("base/measures.json")["said"][:60]
     assert len(base) == sum(bool(text.strip()) for text in said) == 33
     gains = np.subtract(crn, base)
     assert exam.rows["crn"]["parts"]["trained"]["fixed"] - sum(gains > 0) == 7  # as C1's note says
@@ -310,6 +310,10 @@ def test_a_claims_commands_ask_for_the_runs_that_it_is_judged_on(number, monkeyp
         config, out, methods = caught.value.args
         recorded = reference_run(out.relative_to("runs").as_posix())
         sections = {*identity.SHARED_SECTIONS, "train"} - {"task", "sids"}  # the data size the SIDs
+        if recorded.task != "retrieval":  # nothing else uses BM25
+            sections.remove("search")
+        if recorded.task == "correction":  # which has no SID embeddings to initialise
+            sections = sections - {"model"} | {"model.name", "model.chat", "model.bfloat16"}
         asked, made = (
             identity.binding(one.values(), sections) for one in (config, recorded.config)
         )
