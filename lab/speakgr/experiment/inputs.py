@@ -101,7 +101,9 @@ class Inputs:
         if sids is None:
             return student
         self.grounded(config, student, sids)
-        if config.model.sid_start == "documents" and config.model.sid_shift:
+        # A recommender's whole input is SID tokens, which the shift would make look alike.
+        is_shifted = config.model.sid_start == "documents" and self.task.has_text_queries
+        if is_shifted and config.model.sid_shift:
             model = student.model
             rows = model.vocabulary.sid_rows
             lower_logits(model, rows, self.shift_direction, config.model.sid_shift)

@@ -7,9 +7,10 @@ import torch
 from safetensors.torch import load_file
 
 from speakgr.adding import add_documents
-from speakgr.config import load_config
+from speakgr.config import load_config, with_overrides
 from speakgr.errors import UserError
 from speakgr.experiment import run
+from speakgr.experiment.inputs import read_inputs
 from speakgr.experiment.variants import resolve_variants
 from speakgr.methods import Method
 from speakgr.runs import open_run
@@ -147,3 +148,23 @@ def test_a_variant_is_measured_again_after_a_removal_and_keeps_its_peer(mixed, t
     rows = {row["method"]: row for row in run(GROUNDED, folder, [ABLATED])}
     assert rows["speakgr@sid_start=noise"]["versus_sft"]["method"] == ABLATED
     assert load_retriever(folder, ABLATED, "cpu").documents == kept
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_shifted"),
+    [
+        ({"model.sid_start": "documents"}, True),
+        ({"model.sid_start": "noise"}, False),
+        ({"model.sid_start": "documents", "data.source": "sample-shop"}, False),
+    ],
+)
+def test_only_a_retriever_that_starts_from_documents_is_shifted(settings, is_shifted):
+    inputs = read_inputs(load_config("smoke", {"device": "cpu"} | settings))
+    sids = torch.randint(inputs.config.sids.codes, (len(inputs.collection.passages), 3))
+    tables = [
+        inputs.new_student(with_overrides(inputs.config, {"model.sid_shift": nats}), sids)
+        .model.lm.get_output_embeddings()
+        .weight
+        for nats in (0, 40)
+    ]
+    assert torch.equal(*tables) != is_shifted
