@@ -34,6 +34,7 @@ def test_a_wrong_setting_fails_its_cell_with_the_message_alone(given, remedy, sm
     result = shell.run_cell("open_it()")
     InteractiveShell.clear_instance()
     assert not result.success and len(shown) == 1 and remedy in shown[0]
+    assert " --" not in shown[0]
 
 
 @pytest.mark.parametrize(

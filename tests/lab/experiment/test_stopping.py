@@ -101,3 +101,10 @@ def test_a_correction_that_is_trained_is_only_measured_and_keeps_its_settings(
     assert main([*command, "--set=crn.lr=0.5"]) == 2
     assert "crn was trained differently" in capsys.readouterr().err
     assert main(command) == 0 and read_json(tmp_path / "corrections.json") == before
+
+
+def test_the_notices_name_no_key_since_a_notebook_shows_them_too(tmp_path, capfd, caplog):
+    with pytest.raises(KeyboardInterrupt), stopping.holding_signals(tmp_path):
+        signal.raise_signal(signal.SIGINT)
+    notice = capfd.readouterr().err
+    assert notice and "Ctrl-C" not in notice + caplog.text
