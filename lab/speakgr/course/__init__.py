@@ -3,6 +3,8 @@
 from speakgr.course import figures, views
 from speakgr.course.cells import Setup as cell_setup
 from speakgr.course.cells import adam, four_queries
+from speakgr.course.comparisons import beside_the_paper
+from speakgr.course.edits import compare_with_library, try_divergence
 from speakgr.course.exercises import check
 from speakgr.course.lesson import (
     notes,
@@ -16,8 +18,10 @@ from speakgr.course.widgets import explore
 
 __all__ = [
     "adam",
+    "beside_the_paper",
     "cell_setup",
     "check",
+    "compare_with_library",
     "explore",
     "figures",
     "four_queries",
@@ -27,5 +31,6 @@ __all__ = [
     "open_shop",
     "paper",
     "reference_run",
+    "try_divergence",
     "views",
 ]
