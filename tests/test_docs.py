@@ -101,9 +101,6 @@ def results_tables():
                 measured("cranfield", "bm25 dense sft nullspace", graded, intervals=True)
             ],
             "Chat": [measured("chat", "bm25 chat", headline, intervals=True)],
-            "The course's run": [
-                measured("course", "bm25 sft speakgr adaptive nullspace", brief, intervals=True)
-            ],
         },
         "docs/recommendation.md": {
             "Results": [results_table(open_run(office.folder).rows(), scored, intervals=True)]

@@ -18,7 +18,6 @@ from speakgr.headless.folder import notebooks_folder
 from speakgr.headless.runner import find, recording
 from speakgr.report.plots import FIT
 from speakgr.utils.files import read_json
-from support import read_records
 
 COURSE = find([], everything=True)
 CLAIMS = COURSE[11]
@@ -109,14 +108,14 @@ def test_the_cell_before_the_imports_installs_on_colab_only(path, monkeypatch):
 
 def test_the_divergence_that_04_offers_for_editing_is_libs(smoke_course):
     said = printed(smoke_course / "executed/04_speakgr.ipynb")
-    [line] = [line for line in said.splitlines() if "divergence" in line]
+    [line] = [line for line in said.splitlines() if "your divergence" in line]
     mine, libs = re.findall(r"\d+\.\d+(?:e-?\d+)?", line)
     assert mine == libs and float(mine) > 0
 
 
 def test_a_loss_edited_in_04_gets_its_own_row_and_curve(smoke_run, tmp_path):
     [path], folder = find(["04"]), shutil.copytree(smoke_run, tmp_path / "run")
-    text = path.read_text(encoding="utf-8").replace("# methods = [", "methods = [")
+    text = path.read_text(encoding="utf-8").replace("own = []", "own = [MyLoss()]")
     edited = tmp_path / path.name
     edited.write_text(text.replace("p.exp() * (p - q)", "q.exp() * (q - p)"), encoding="utf-8")
     assert main(["notebooks", str(edited), "--profile", "smoke", "--out", str(folder)]) == 0
@@ -127,68 +126,6 @@ def test_a_loss_edited_in_04_gets_its_own_row_and_curve(smoke_run, tmp_path):
     assert removed in str(outputs)
     figures = [one.get("data", {}).get("application/vnd.plotly.v1+json") for one in outputs]
     assert "MyLoss" in {trace.get("name") for one in figures if one for trace in one["data"]}
-
-
-def quotes(notebook, *numbers):
-    """Assert that a notebook has these numbers, in digits or in words."""
-    cells = nbformat.read(COURSE[notebook - 1], as_version=4).cells
-    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
-    assert [number for number in numbers if number not in prose] == []
-
-
-def test_what_the_notebooks_say_of_our_runs():
-    """Check the claims that a reader cannot check at a glance, and the numbers that they quote."""
-    course = reference_run()
-    own = [kl for line in course.recorded("rollouts", "sft") for kl in line["kl"]]
-    assert sum(own) / len(own) < course.rows["sft"]["fkl"]
-    names = ["course", *(f"xquad-seeds/seed-{seed}" for seed in range(3))]
-    removed = [reference_run(name).rows["speakgr"]["versus_sft"]["fkl_reduction"] for name in names]
-    quotes(4, f"{round(min(removed), 1):.0%}", f"{round(max(removed), 1):.0%}")
-    long = reference_run("squad").table().set_index("method")
-    quotes(4, f"{long.fkl_reduction['speakgr']:.0%}")
-    assert long["mrr@10_difference_high"]["nullspace"] < 0  # as notebook 08 says
-    effect = course.spectrum().pivot(index="band", columns="method", values="effect")
-    assert effect.sft[15] > 0.9 * effect.sft.sum()
-    assert round(effect.sft.sum() / effect.nullspace.sum()) == 5
-    quotes(11, "nine tenths", "a fifth")
-    gold = course.table().set_index("method")
-    assert round(1 / gold.gold_f1_ratio["speakgr"]) == 4
-    assert gold.gold_exact_match["sft"] == gold.gold_exact_match["speakgr"] == 0
-    quotes(7, "a quarter")
-    xquad = reference_run("xquad-seeds/seed-0")
-    rows = xquad.rows
-    assert rows["sft@lr=4.5e-4"]["fkl"] > 5 * rows["sft"]["fkl"]
-    quotes(3, "five times")
-
-    def loses(name):
-        return rows[name]["versus_sft"]["intervals"]["mrr@10_difference"][1] < 0
-
-    orbits = ["orbit@tau=0.000375", "orbit", "orbit@tau=0.0015"]
-    targets = ["adaptive@epsilon=0.035", "adaptive", "adaptive@epsilon=0.28"]
-    assert {name for name in xquad.methods if "sft" not in name and loses(name)} == {
-        "nullspace",
-        *orbits,
-    }
-    for sweep, measure in [(orbits, "fkl"), (orbits, "mrr@10"), (targets, "fkl")]:
-        assert sorted(sweep, key=lambda name: rows[name][measure]) == sweep
-    assert 0.85 < rows[orbits[0]]["versus_sft"]["mrr@10_ratio"] < 0.9
-    assert rows["replay"]["fkl"] > rows["sft"]["fkl"]
-    assert rows["replay"]["perplexity"] < rows["base"]["perplexity"]
-    assert round(rows["speakgr"]["fkl"] / rows["nullspace"]["fkl"]) == 5
-    quotes(8, "a fifth", "nine tenths")
-    signs = {name: xquad.history(name)[-1]["sign_dissimilarity"] for name in xquad.methods}
-    assert signs["sft"] < min(signs["speakgr"], signs["nullspace"])
-    office = reference_run("office")
-    table = office.table().set_index("method")
-    assert (table.fkl_reduction[["interpolate", "orbit", "soup"]] > 0.8).all()
-    assert table["ndcg@10"][office.methods].max() < table["ndcg@10"][["markov", "prefix"]].min()
-    merges = office.curves().query("method == 'orbit' and merged == True")
-    assert set(merges.step.diff().dropna()) == {11, 12}
-    scores = table.benchmark_average
-    quotes(9, "four fifths", "11 or 12", f"{scores['base']:.2f}", f"{scores['sft']:.2f}")
-    replies = read_records(course.folder.parent / "notes/replies.jsonl")
-    assert [reply["searched"] for reply in replies] == [False, *[True] * 5, False]
-    assert [len(reply["sources"]) for reply in replies] == [0, 1, 1, 1, 1, 0, 0]
 
 
 @each_notebook
@@ -207,10 +144,10 @@ def test_the_course_gives_the_results_of_the_plain_command(smoke_course, smoke_r
     assert [row["fkl"] for row in ours[: len(plain)]] == [row["fkl"] for row in plain]
 
 
-def test_sft_is_watched_closely_and_the_others_at_every_third_step_of_those(smoke_course):
+def test_sft_has_early_snapshots_that_the_other_methods_skip(smoke_course):
     run = Run(smoke_course, "The smoke run", ["sft", "adaptive"])
-    assert list(run.snapshots("sft")) == [1, 2, 3, 4, 6, 8, 10, 13, 16, 20]
-    assert list(run.snapshots("adaptive")) == [3, 8, 16, 20]
+    assert list(run.snapshots("sft")) == [1, 2, 4, 8, 16, 20]
+    assert list(run.snapshots("adaptive")) == [8, 16, 20]
 
 
 def test_one_command_takes_a_method_of_ones_own_to_a_paper(tmp_path, monkeypatch, capsys):

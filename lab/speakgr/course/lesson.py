@@ -35,14 +35,17 @@ def open_lesson(
     needs_training: bool = True,
     recorded: str = "course",
     task: str = "retrieval",
+    own: Sequence[Any] | None = None,
 ) -> Run:
     """Train whichever of `methods` the run folder still lacks, and return the run.
 
     The `reference` profile trains nothing, and opens the recorded run named `recorded`.
     `needs_training=False` allows `methods` to be empty. Data for another `task` is refused.
+    `own` lists methods of the reader's own, to train after `methods`. If it is given, even empty,
+    the run also shows every method of the reader's own that the folder already holds.
     """
     data = str(data) if isinstance(data, Path) else data
-    requests = split_methods(methods)
+    requests = split_methods(methods) + split_methods(own)
     if needs_training and not requests:
         raise UserError("methods is empty, and this notebook shows a trained model. Give sft.")
     config = lesson_config(profile, data, model, seed, overrides)
@@ -56,7 +59,7 @@ def open_lesson(
 
     from speakgr.experiment import run
     from speakgr.experiment.inputs import read_task
-    from speakgr.experiment.variants import row_names
+    from speakgr.experiment.variants import row_names, to_train
 
     if requests and config.data.source not in SAMPLES and not read_task(config)[0].splits.test:
         raise UserError(
@@ -76,14 +79,19 @@ def open_lesson(
     names = row_names(requests, config, folder)
     sft_names = [name for name in names if kind_of(name) == "sft"]
     # Snapshots are slow. SFT takes them all, so that the reader can watch it forget, and the
-    # other methods take every third.
+    # other methods skip the first three.
     all_snapshots = _with_snapshots(config, slice(None))
     if sft_names == names:
         run(all_snapshots, folder, requests)
     else:
         if not all((folder / name / MEASURES_FILE).exists() for name in sft_names):
             run(all_snapshots, folder, sft_names)
-        run(_with_snapshots(config, slice(2, None, 3)), folder, requests)
+        run(_with_snapshots(config, slice(3, None)), folder, requests)
+    if own is not None:
+        finished = RunFolder(folder).finished
+        built_in = to_train(finished, folder)
+        versions = [name for name in finished if name not in built_in]
+        names = [name for name in names if name not in versions] + versions
     return Run(folder, "Your run", names, live=True)
 
 
@@ -194,5 +202,5 @@ def notes() -> Path:
 
 
 def paper() -> dict[str, Any]:
-    """Return the results that the paper reports. We have reproduced none of them."""
+    """Return the results that the paper reports."""
     return read_json(bundled("reference") / "paper.json")

@@ -27,7 +27,7 @@ from speakgr.runs.search import Search
 from speakgr.serving import load_run
 from speakgr.stored import read_stored
 
-MECHANISM_BLOCKS = 8  # every layer's states are held at once
+MECHANISM_BLOCKS = 4  # every layer's states are held at once
 BANDS = 16
 GEOMETRY_DOCUMENTS = 2000  # every pair of them is compared
 

@@ -24,7 +24,7 @@ from speakgr.runs.folder import (
     RunFolder,
 )
 from speakgr.runs.opened import model_name
-from speakgr.runs.results import BASELINES, main_rate
+from speakgr.runs.results import BASELINES, UNTRAINED, main_rate
 from speakgr.stored import DOCUMENTS, read_removed, read_stored
 from speakgr.tables import MECHANISM
 
@@ -95,7 +95,7 @@ class Run(RunFolder):
     def rows(self) -> dict[str, Row]:
         """Return the results of the baselines and these methods, by name."""
         rows = super().rows
-        names = [*BASELINES.get(self.task, ["base"]), *self.methods]
+        names = [*BASELINES.get(self.task, ["base"]), UNTRAINED, *self.methods]
         return {name: rows[name] for name in names if name in rows}
 
     def table(self) -> pd.DataFrame:

@@ -206,10 +206,8 @@ def at_step(run: Run, method: str, step: int) -> HTML:
 
 
 def passage_by_step(run: Run, method: str) -> HTML:
-    """Show the fixed passage coloured by its KL at every third snapshot, ending with the last."""
-    snapshots = run.snapshots(method)
-    latest_first = list(snapshots)[::-3]
-    lines = {f"step {step}": snapshots[step]["passage"] for step in reversed(latest_first)}
+    """Show the fixed passage coloured by its KL at each snapshot."""
+    lines = {f"step {step}": found["passage"] for step, found in run.snapshots(method).items()}
     return _show(MACROS.coloured(lines, f"{run.title}, {method}: the KL before each token"))
 
 

@@ -12,7 +12,7 @@ from speakgr.errors import UserError
 Overrides = Mapping[str, Any] | Sequence[str] | str | None
 REFERENCE = "reference"
 # Close together at first, where most of the forgetting happens.
-SNAPSHOT_STEPS = (1, 2, 3, 4, 6, 8, 10, 13, 16, 20, 25, 35, 100, 200, 500, 1000, 2000, 5000)
+SNAPSHOT_STEPS = tuple(2**power for power in range(14))
 
 
 def split_methods(methods: str | Sequence[Any] | None) -> list[Any]:

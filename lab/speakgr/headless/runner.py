@@ -23,9 +23,9 @@ from speakgr.runs.folder import EXECUTED_FOLDER, LOCK_FILE, make_folder
 from speakgr.utils.files import bundled
 
 CONFIG_PARAMETERS = ("profile", "data", "model", "seed", "overrides")
-COURSE_LENGTH = 6  # the notebooks that `make run` fits into half an hour
+COURSE_LENGTH = 6  # the notebooks on the paper's method, which `make run` executes
 COURSE_NOTICE = (
-    "The whole course trains a real model three times: about 30 minutes on two cores, less\n"
+    "The whole course trains a real model three times: about 10 minutes on two cores, less\n"
     "whatever the run folder holds. To skip the wait, add --profile reference (our recorded run)\n"
     'or --profile smoke (a tiny random model); with make, ARGS="--profile smoke".'
 )

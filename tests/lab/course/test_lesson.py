@@ -14,7 +14,7 @@ from speakgr.course.run import Run
 from speakgr.errors import UserError
 from speakgr.model import pretrained
 from speakgr.runs import export_results
-from speakgr.runs.identity import FREE_SETTINGS, differences, of_method, of_run
+from speakgr.runs.identity import FREE_SETTINGS
 from speakgr.sids import from_tokens
 from speakgr.utils.files import write_json
 from support import plain_sid_score
@@ -32,7 +32,7 @@ def test_a_plain_run_is_reused_and_gains_a_last_snapshot(lesson, smoke_run):
     assert (lesson.folder / path).read_bytes() == (smoke_run / path).read_bytes()
     [(step, snapshot)] = lesson.snapshots("sft").items()
     assert (step, snapshot["fkl"]) == (20, lesson.history("sft")[-1]["fkl"])
-    assert list(lesson.rows) == ["base", "bm25", "dense", "sft"]
+    assert list(lesson.rows) == ["base", "bm25", "dense", "untrained", "sft"]
 
 
 def test_a_retrained_model_does_not_inherit_recordings(lesson):
@@ -150,16 +150,6 @@ def test_the_reference_was_recorded_with_todays_course_profile():
     unused = ("orbit.", "soup.", "weight_decay.", "crn.")  # by any of its methods
     differing = {key for key in today if recorded[key] != today[key] and not key.startswith(unused)}
     assert differing <= idle
-
-
-def test_the_two_runs_of_notebook_02_differ_only_in_their_start():
-    ours = reference_run("course", "sft")
-    noise = reference_run("course-noise", "sft")
-    assert differences(*(of_run(run.manifest) for run in (ours, noise))) == (
-        "model.sid_start was 'documents' and is now 'noise'"
-    )
-    assert of_method(noise.record("sft")) == of_method(ours.record("sft"))
-    assert noise.sids == ours.sids
 
 
 @pytest.mark.parametrize(

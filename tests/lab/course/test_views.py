@@ -23,13 +23,13 @@ def soup(view):
 
 
 def test_every_position_of_every_control_works_on_the_reference():
-    run = reference_run()
+    run = reference_run("course", "sft,speakgr,adaptive")
     shown = [views.side_by_side(run, prompt) for prompt in run.prompts]
     shown += [views.rollouts(run, prompt) for prompt in run.prompts]
     for method in run.methods:
         shown += [views.at_step(run, method, step) for step in run.snapshots(method)]
         shown += [views.beams(run, method, query) for query in run.queries]
-    assert len({view.data for view in shown}) == len(shown) > 60
+    assert len({view.data for view in shown}) == len(shown) > 50
     with pytest.raises(UserError, match="only what was recorded"):
         views.beams(run, "sft", "A question of my own?")
 

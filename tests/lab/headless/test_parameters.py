@@ -19,11 +19,11 @@ def test_overrides_in_every_form(overrides):
     assert (config.train.lr, config.model.chat, config.seed) == (1e-4, False, 3)
 
 
-def test_the_course_extends_the_laptop_profile():
-    course, laptop = load_config("course"), load_config("laptop")
-    in_float32 = laptop.model.model_copy(update={"bfloat16": False})
-    assert (course.model, course.adaptive.eta) == (in_float32, laptop.adaptive.eta)
-    assert (course.train.lr, laptop.train.lr) == (1e-3, 1.5e-4)
+def test_the_course_trains_as_the_replication_does():
+    course, replication = (load_config(name).values() for name in ("course", "replication"))
+    keys = ["model.sid_start", "search.guided", "train.lr", "speak.positions"]
+    keys += ["speak.passage_every", *(key for key in course if key.startswith("adaptive."))]
+    assert {key: course[key] for key in keys} == {key: replication[key] for key in keys}
 
 
 @pytest.mark.parametrize(
