@@ -20,6 +20,14 @@ from speakgr.tables import SMOKE_WARNING
 from speakgr.utils.files import bundled, read_json
 
 Methods = str | Sequence[Any]
+# What the course profile changes for recommendation, where a query is made of SIDs too. With the
+# profile's own initialisation and schedule, SFT recommends little better than `popular`.
+SHOP_SETTINGS = {
+    "model.sid_start": "documents",
+    "train.lr": 1e-3,
+    "train.warmup_steps": 10,
+    "train.steps": [2, 16, 6],
+}
 log = logging.getLogger(__name__)
 
 
@@ -120,7 +128,10 @@ def open_shop(
     """
     if profile == REFERENCE:
         return open_lesson(profile, data, model, seed, out, methods, overrides, recorded="shop")
-    settings = {"task": "recommendation", "evaluation.snapshots": []} | read_overrides(overrides)
+    settings: dict[str, Any] = {"task": "recommendation", "evaluation.snapshots": []}
+    if profile == "course":
+        settings |= SHOP_SETTINGS
+    settings |= read_overrides(overrides)
     if data is None:
         out = lesson_folder(lesson_config(profile), out, beside="shop")
     return open_lesson(
