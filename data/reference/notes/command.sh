@@ -1,6 +1,6 @@
 #!/bin/sh
-# Rebuilds replies.jsonl: about a quarter of an hour on one core. Run it from the repository's root.
-# The turns are model-written, and were fixed before the model was trained.
+# Rebuilds replies.jsonl: about five minutes on one core. Run it from the repository's root.
+# The turns are model-written, and were chosen before the model was trained.
 set -e
 here=data/reference/notes
 speakgr run --data data/sample/notes --methods chat --out runs/notes \
