@@ -1,15 +1,20 @@
 """Notebooks 07 to 12: their menus, and what their prose says of our recorded runs."""
 
+import re
 from itertools import product
 
 import nbformat
+import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
 from speakgr.correcting.marks import mark
-from speakgr.course import reference_run
+from speakgr.course import lesson, reference_run
 from speakgr.data.pairs import read_pairs
+from speakgr.headless.parameters import lesson_config
 from speakgr.headless.runner import find
+from speakgr.report.standings import standings
+from support import read_records
 
 
 def sources(number, kind):
@@ -43,6 +48,72 @@ def menu_views(monkeypatch):
     return run
 
 
+def test_what_07_says_of_the_answers():
+    run = reference_run("course", "sft,speakgr")
+    table = run.table().set_index("method")
+    assert table.gold_f1["sft"] == 0
+    assert round(2 * table.gold_f1_ratio["speakgr"]) == 1
+    assert table.gold_f1_difference_high["speakgr"] > 0
+    assert (table.gold_f1 - table.retrieved_f1).max() < 0.01
+    [example] = re.findall("such as “(.*?)”", "\n".join(sources("07", "markdown")))
+    assert any(example in said["retrieved"] for said in run.recorded("asked", "speakgr").values())
+
+    replies = read_records(run.folder.parent / "notes/replies.jsonl")
+    assert [reply["searched"] for reply in replies] == [False, *[True] * 5, False]
+    assert [len(reply["sources"]) for reply in replies] == [0, 1, 1, 1, 1, 0, 0]
+
+
+def test_what_08_says_of_the_baselines():
+    slow = "sft@lr=3e-4"
+    orbits = ["orbit", "orbit@tau=0.007"]
+    methods = ["sft", slow, "speakgr", "adaptive", "replay", *orbits]
+    table = pd.DataFrame(standings(reference_run().folder, methods, None)).set_index("method")
+    assert table.p.min() > 0.05
+    for name in ("speakgr", "adaptive"):
+        assert round(table.fkl["sft"] / table.fkl[name]) == 4
+    assert round(table.fkl["replay"] / table.fkl["speakgr"]) == 2
+    assert table.fkl.idxmin() == "orbit"
+    assert set(table["mrr@10"].nsmallest(2).index) == set(orbits)
+    assert table["mrr@10"][slow] >= table["mrr@10"]["speakgr"]
+    assert table.fkl[slow] < table.fkl["speakgr"]
+    assert {name for name in methods if table.fronts[name]} == {slow, "adaptive", "orbit"}
+
+
+def test_the_menu_in_09_has_every_recommender_of_its_table(menu_views):
+    shown = menu_views("09", "open_shop(", "recommendations")
+    assert [name for [name] in shown] == ["popular", "prefix", "markov", "sft", "orbit"]
+    lists = {
+        name: tuple(cell.get_text() for cell in page.select("td:nth-child(3)"))
+        for [name], page in shown.items()
+    }
+    assert len(set(lists.values())) == 5 and all(len(own) == 5 for own in lists.values())
+    assert len(set(lists["popular"])) == 1  # it recommends the same to every customer
+
+
+def test_the_shop_was_recorded_with_the_settings_that_09_trains_with(monkeypatch):
+    asked = []
+    monkeypatch.setattr(lesson, "open_lesson", lambda *given, task: asked.extend(given))
+    lesson.open_shop()
+    profile, data, model, seed, _, _, overrides = asked
+    today = lesson_config(profile, data, model, seed, overrides)
+    recorded = reference_run("shop").config
+    assert today.train == recorded.train and today.orbit == recorded.orbit
+    assert today.model.sid_start == recorded.model.sid_start
+
+
+def test_what_09_says_of_amazon_office():
+    office = reference_run("office")
+    table = office.table().set_index("method")
+    assert (table.fkl_reduction[["interpolate", "orbit", "soup"]] > 0.8).all()
+    ndcg = table["ndcg@10"]
+    assert ndcg[office.methods].max() < ndcg[["markov", "prefix"]].min()
+    assert round(3 * ndcg["orbit"] / ndcg["sft"]) == 2
+    merges = office.curves().query("method == 'orbit' and merged == True")
+    assert set(merges.step.diff().dropna()) == {11, 12}
+    scores = table.benchmark_average
+    assert_quotes("09", f"{scores['base']:.2f}", f"{scores['sft']:.2f}")
+
+
 def test_every_selection_in_10_shows_as_many_answers_as_its_table_counts(menu_views):
     shown = menu_views("10", "main = ", "changed")
     rows = reference_run("exam").rows
@@ -68,3 +139,22 @@ def test_what_10_says_of_the_answers_that_the_base_model_left_blank():
     for layer in (8, 24):
         fixes = marked(f"crn@inject_at={layer}@dpo_steps=0", "unseen").query("gain == 1")
         assert (fixes["before"] == "").mean() > 0.5
+
+
+def test_what_11_says_of_the_initialisation_and_the_spectrum():
+    from_words = "sft@sid_start=documents"
+    nullspace = "nullspace@sid_start=documents"
+    run = reference_run("course", ["sft", "speakgr", from_words, nullspace])
+    recall = run.curves().pivot(index="step", columns="method", values="recall@1")
+    assert recall[from_words][1] > 2 * recall["sft"][1] and recall[from_words][4] < recall["sft"][4]
+    assert recall[nullspace][8] > 2 * recall.drop(columns=nullspace).loc[8].max()
+    assert run.rows[from_words]["fkl"] >= run.rows["sft"]["fkl"]
+    assert run.curves().groupby("method")["fkl"].max()[nullspace] < 0.05
+
+    bands = run.spectrum().pivot(index="band", columns="method")
+    change, effect = bands["change"], bands["effect"]
+    assert change["sft"].idxmax() == change[nullspace].idxmin() == 15
+    assert round(effect["sft"][15] / effect["sft"].sum(), 1) == 0.9
+    assert change[nullspace].sum() > change["sft"].sum()
+    assert effect[nullspace].sum() < effect["sft"].sum() / 5
+    assert (change["speakgr"] / change["sft"]).between(0.8, 1.25).all()

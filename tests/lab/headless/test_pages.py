@@ -58,9 +58,7 @@ def page(browser):
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     """Of the reference run with the most methods."""
-    return write_report(
-        reference_run("xquad-seeds/seed-0").folder, tmp_path_factory.mktemp("report") / "r.html"
-    )
+    return write_report(reference_run().folder, tmp_path_factory.mktemp("report") / "r.html")
 
 
 def show(page, width):
@@ -96,7 +94,7 @@ def test_every_figure_fits_as_the_window_changes(name, reference_pages, page):
 def test_no_name_in_the_comparison_covers_another_or_a_point(width, reference_pages, page):
     page.goto(next(reference_pages.glob("08_*.html")).as_uri())
     show(page, width)
-    methods = reference_run("xquad-seeds/seed-0").methods
+    methods = ["sft", "sft@lr=3e-4", "speakgr", "adaptive", "replay", "orbit", "orbit@tau=0.007"]
     charts = page.locator(".js-plotly-plot", has_text="Pareto front").filter(has_text="replay")
     assert charts.count() >= 1
     for chart in charts.all():
@@ -145,7 +143,7 @@ def test_the_report_shows_the_methods_that_are_chosen(width, report, page):
     page.goto(report.as_uri())
     show(page, width)
     trade_off, loss = page.locator(".js-plotly-plot").all()[:2]
-    assert_named_apart(trade_off, reference_run("xquad-seeds/seed-0").methods)
+    assert_named_apart(trade_off, reference_run().methods)
 
     page.get_by_text("Choose methods").click()
     page.get_by_role("button", name="None").click()
@@ -157,7 +155,7 @@ def test_the_report_shows_the_methods_that_are_chosen(width, report, page):
     assert_named_apart(trade_off, ["sft", "replay"])
     expect(page.locator(".js-plotly-plot:visible")).to_have_count(7)  # neither has a speak loss
     shown = set(page.locator("td:first-child:visible").all_inner_texts())
-    assert shown == {"base", "bm25", "dense", "sft", "replay"}
+    assert shown == {"base", "bm25", "dense", "untrained", "sft", "replay"}
 
 
 def test_for_colab_a_widgets_figure_waits_for_plotly(page, monkeypatch):
