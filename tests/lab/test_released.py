@@ -37,6 +37,12 @@ from support import read_records
 STORED = Path(__file__).parents[1] / "stored"
 SURFACE = read_json(STORED / "bec51db/surface.json")
 PROFILES = read_json(STORED / "bec51db/profiles.json")
+COURSE_OF_FA00261 = {
+    "model.sid_start": "documents",
+    "train.steps": [2, 16, 6],
+    "speak.rollout_every": 12,
+    "adaptive.epsilon": 0.3,
+}
 BRIEF = {"train.steps": [2, 4, 2], "train.checkpoint_every": 4}
 
 
@@ -90,9 +96,11 @@ def test_no_setting_is_lost_and_each_new_one_has_its_former_value():
     assert not new - upgrade.BEFORE.keys(), "Add these to upgrade.BEFORE."
 
 
-@pytest.mark.parametrize("profile", PROFILES)
-def test_a_folder_keeps_the_defaults_of_its_release(profile, tmp_path):
-    made = {key: value for key, value in PROFILES[profile].items() if key != "sids.grow"}
+@pytest.mark.parametrize(
+    ("profile", "later"), [*((profile, {}) for profile in PROFILES), ("course", COURSE_OF_FA00261)]
+)
+def test_a_folder_keeps_the_defaults_of_its_release(profile, later, tmp_path):
+    made = {key: value for key, value in PROFILES[profile].items() if key != "sids.grow"} | later
     sections = sorted({key.partition(".")[0] for key in made} - {"profile", "device"})
     manifest = read_json(STORED / "bec51db/retrieval/manifest.json")
     write_json(tmp_path / "manifest.json", manifest | {"config": made})
