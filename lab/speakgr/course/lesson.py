@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from speakgr.config import SAMPLES, Config, default_folder, with_overrides
+from speakgr.config import SAMPLES, Config, default_folder, with_defaults, with_overrides
 from speakgr.course.run import ITEMS, Run, benchmark_files, hide_progress_bars
 from speakgr.errors import UserError
 from speakgr.headless.parameters import (
@@ -22,7 +22,7 @@ from speakgr.utils.files import bundled, read_json
 Methods = str | Sequence[Any]
 # What the course profile changes for recommendation, where a query is made of SIDs too. With the
 # profile's own initialisation and schedule, SFT recommends little better than `popular`.
-SHOP_SETTINGS = {
+RECOMMENDATION_DEFAULTS = {
     "model.sid_start": "documents",
     "train.lr": 1e-3,
     "train.warmup_steps": 10,
@@ -64,6 +64,9 @@ def open_lesson(
             f"data: this notebook is about {task}, and {config.data.source} is for {config.task}. "
             "Give other data; notebook 09 takes histories."
         )
+    if profile == "course" and config.recommends:
+        unasked = RECOMMENDATION_DEFAULTS.keys() - config.asked
+        config = with_defaults(config, {key: RECOMMENDATION_DEFAULTS[key] for key in unasked})
 
     from speakgr.experiment import run
     from speakgr.experiment.inputs import read_task
@@ -128,10 +131,7 @@ def open_shop(
     """
     if profile == REFERENCE:
         return open_lesson(profile, data, model, seed, out, methods, overrides, recorded="shop")
-    settings: dict[str, Any] = {"task": "recommendation", "evaluation.snapshots": []}
-    if profile == "course":
-        settings |= SHOP_SETTINGS
-    settings |= read_overrides(overrides)
+    settings = {"task": "recommendation", "evaluation.snapshots": []} | read_overrides(overrides)
     if data is None:
         out = lesson_folder(lesson_config(profile), out, beside="shop")
     return open_lesson(

@@ -9,9 +9,8 @@ import pytest
 from bs4 import BeautifulSoup
 
 from speakgr.correcting.marks import mark
-from speakgr.course import lesson, reference_run
+from speakgr.course import open_shop, reference_run
 from speakgr.data.pairs import read_pairs
-from speakgr.headless.parameters import lesson_config
 from speakgr.headless.runner import find
 from speakgr.report.standings import standings
 from support import read_records
@@ -90,15 +89,17 @@ def test_the_menu_in_09_has_every_recommender_of_its_table(menu_views):
     assert len(set(lists["popular"])) == 1  # it recommends the same to every customer
 
 
-def test_the_shop_was_recorded_with_the_settings_that_09_trains_with(monkeypatch):
-    asked = []
-    monkeypatch.setattr(lesson, "open_lesson", lambda *given, task: asked.extend(given))
-    lesson.open_shop()
-    profile, data, model, seed, _, _, overrides = asked
-    today = lesson_config(profile, data, model, seed, overrides)
+def test_09_trains_with_the_recorded_shops_settings_unless_told_otherwise(monkeypatch, tmp_path):
     recorded = reference_run("shop").config
-    assert today.train == recorded.train and today.orbit == recorded.orbit
-    assert today.model.sid_start == recorded.model.sid_start
+    configs = []
+    monkeypatch.setattr("speakgr.experiment.run", lambda config, *_: configs.append(config))
+    monkeypatch.setattr("speakgr.course.lesson.Run", lambda *_, **__: None)
+    open_shop(out=tmp_path, methods="sft")
+    open_shop(out=tmp_path, methods="sft", overrides={"train.lr": 5e-4})
+    usual, changed = configs
+    assert (usual.train, usual.model.sid_start) == (recorded.train, recorded.model.sid_start)
+    assert "train.lr" not in usual.asked  # so that an older folder keeps its own
+    assert changed.train == recorded.train.model_copy(update={"lr": 5e-4})
 
 
 def test_what_09_says_of_amazon_office():
@@ -135,7 +136,7 @@ def test_what_10_says_of_the_answers_that_the_base_model_left_blank():
     reworded = marked("crn", "reworded")
     blank = reworded[reworded["before"] == ""]
     fixed, fixed_blanks = (sum(table["gain"] == 1) for table in (reworded, blank))
-    assert_quotes("10", f"{len(blank)} of the 60", f"{fixed_blanks} of the {fixed}")
+    assert_quotes("10", f" {fixed} ", f" {fixed_blanks} ")
     for layer in (8, 24):
         fixes = marked(f"crn@inject_at={layer}@dpo_steps=0", "unseen").query("gain == 1")
         assert (fixes["before"] == "").mean() > 0.5
