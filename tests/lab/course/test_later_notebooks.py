@@ -62,6 +62,26 @@ def test_what_07_says_of_the_answers():
     assert [len(reply["sources"]) for reply in replies] == [0, 1, 1, 1, 1, 0, 0]
 
 
+def test_what_07_08_and_09_say_of_the_defaults_on_xquad():
+    run = reference_run("xquad-seeds/seed-0")
+    table = run.table().set_index("method")
+    trained = table.loc[run.methods]
+    assert table.none_f1.max() < 0.1
+    assert 0.7 < table.gold_f1_ratio["sft"] < 0.9
+    assert table.gold_f1_ratio[["speakgr", "nullspace"]].between(0.9, 1.1).all()
+
+    bm25 = table["mrr@10"]["bm25"]
+    guided = trained["guided_mrr@10"]
+    assert (bm25 - trained["mrr@10"] > 2 * (guided - bm25)).all()
+    assert 0.3 < table["mrr@10"]["untrained"] < trained["mrr@10"].min() - 0.2
+
+    assert trained.fkl.idxmin() == trained["mrr@10"].idxmin() == "nullspace"
+    assert trained.fkl.max() < reference_run().rows["sft"]["fkl"] / 5
+    flipped = {name: run.history(name)[-1]["sign_dissimilarity"] for name in run.methods}
+    for name in ("speakgr", "nullspace"):
+        assert flipped[name] > flipped["sft"] and trained.fkl[name] < trained.fkl["sft"] / 2
+
+
 def test_what_08_says_of_the_baselines():
     slow = "sft@lr=3e-4"
     orbits = ["orbit", "orbit@tau=0.007"]
