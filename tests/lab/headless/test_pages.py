@@ -106,9 +106,11 @@ def test_the_intervals_that_a_slider_turns_on_lie_inside_the_axes(reference_page
     show(page, DESK)
     plot = page.locator(".js-plotly-plot", has=page.locator(".slider-container")).first
     bars = plot.locator(".xerror, .yerror")
-    expect(bars).to_have_count(0)
+    assert bars.last.evaluate("bar => bar.getTotalLength()") == 0
+    hidden = bars.last.get_attribute("d")
     rail = plot.locator(".slider-rail-touch-rect")
     rail.click(position={"x": rail.bounding_box()["width"] - 2, "y": 10})
+    expect(bars.last).not_to_have_attribute("d", hidden)
     expect(bars).to_have_count(2 * plot.locator(".point").count())
     panel = plot.locator(".nsewdrag").bounding_box()
     for bar in bars.all():
