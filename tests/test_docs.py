@@ -1,8 +1,10 @@
 import csv
+import operator
 import re
 import runpy
 from collections import Counter
 from pathlib import Path
+from statistics import fmean
 from urllib.parse import unquote, urlsplit
 
 import plotly.graph_objects as go
@@ -10,13 +12,13 @@ import pytest
 
 from speakgr.cli import main
 from speakgr.course import reference_run
+from speakgr.measure.intervals import bootstrap
 from speakgr.model.pretrained import load_pretrained
 from speakgr.report import write_report
 from speakgr.runs import open_run
 from speakgr.runs.folder import RunFolder
 from speakgr.tables import (
     OTHER_DRIFT,
-    VERSUS,
     benchmarks_table,
     corrections_table,
     markdown,
@@ -26,7 +28,8 @@ from speakgr.tables import (
 from speakgr.utils.files import bundled, read_json
 
 ROOT = Path(__file__).parents[1]
-README_ROWS = "bm25 sft speakgr adaptive nullspace"
+TRAINED = "sft speakgr nullspace"
+CORPORA = {"XQuAD": "xquad-seeds/seed-0", "SQuAD": "squad", "Cranfield": "cranfield"}
 SEEDS = sorted(bundled("reference").glob("xquad-seeds/seed-*"))
 
 
@@ -55,52 +58,70 @@ def read_page(path):
     return re.sub(r"(?ms)^```.*?^```", "", path.read_text(encoding="utf-8"))
 
 
-def measured(run, methods, columns, part=None, intervals=False):
-    """The table of one reference run: its test figures, unless `part` names others."""
-    rows = RunFolder(bundled("reference") / run).rows
-    chosen = [rows[method] for method in methods.split()]
-    return results_table(chosen, columns, part, intervals=intervals)
-
-
-def over_seeds(columns, order="base bm25 dense sft speakgr adaptive nullspace"):
-    """A row that trains nothing is the same under each seed."""
+def over_seeds(columns, order=f"bm25 dense untrained {TRAINED}"):
+    """A row that trains nothing is nearly the same under each seed."""
     found = {row["method"]: row for row in open_run(*SEEDS).rows()}
     rows = [
         row | ({} if "steps" in row else {"intervals": {}}) for row in map(found.get, order.split())
     ]
-    return results_table(rows, columns, intervals=columns.keys() - {"sid_mass"})
+    return results_table(rows, columns, intervals=True)
+
+
+def guided_table():
+    """What guidance adds to BM25, with an interval over the paired test questions."""
+    table = [["Method", "Corpus", "w", "Guided minus BM25"]]
+    for corpus, name in CORPORA.items():
+        run = RunFolder(bundled("reference") / name)
+        bm25 = run.measures("bm25")["items"]["mrr@10"]
+        for method in run.finished:
+            guided = run.measures(method)["items"]["guided_mrr@10"]
+            low, high = bootstrap(operator.sub, guided, bm25)
+            gain = f"{fmean(guided) - fmean(bm25):+.3f} [{low:+.3f}, {high:+.3f}]"
+            table.append([method, corpus, f"{run.rows[method]['search_weight']:g}", gain])
+    return table
+
+
+def leakage_table():
+    table = [["Method", "Corpus", "WikiText-2", "Chat", "Passages"]]
+    for corpus, name in CORPORA.items():
+        for method, masses in read_json(bundled("reference") / name / "leakage.json").items():
+            table.append([method, corpus, *(f"{mass:.0e}" for mass in masses.values())])
+    return table
 
 
 def results_tables():
     """Each page's sections, with the tables of results that they hold, in order."""
     brief = {"mrr@10": "MRR@10", "fkl": "FKL"}
-    headline = {"mrr@10": "MRR@10", "reread_mrr@10": "MRR@10, reranked", "fkl": "FKL"}
-    drifts = {"fkl_reduction": VERSUS["fkl_reduction"], "other_text_fkl": "FKL, LAMBADA"}
-    drifts |= OTHER_DRIFT | {"sid_mass": "SID mass"}
+    guided = {"mrr@10": "MRR@10", "guided_mrr@10": "MRR@10, guided"}
+    reranked = {"reread_mrr@10": "MRR@10, reranked"}
+    drift = {"fkl": "FKL"}
+    drifts = {"fkl_reduction": "FKL removed", "other_text_fkl": "FKL, LAMBADA"} | OTHER_DRIFT
     reading = {"gold_f1": "Right passage", "retrieved_f1": "Own passage", "none_f1": "No passage"}
-    xquad, office, exam = map(reference_run, ["xquad-seeds/seed-0", "office", "crn-exam"])
+    office, exam = map(reference_run, ["office", "crn-exam"])
     scored = {"ndcg@10": "NDCG@10", "fkl": "FKL", "benchmark_average": "Benchmarks"}
-    long = {"recall@10": "Recall@10"} | brief | {"perplexity": "Perplexity"}
-    graded = {"ndcg@10": "nDCG@10"} | brief
+
+    def whole(run, columns):
+        rows = [
+            row for row in open_run(bundled("reference") / run).rows() if row["method"] != "base"
+        ]
+        return [results_table(rows, columns, intervals=True)]
+
     return {
-        "README.md": {"Your own files": [over_seeds(headline, README_ROWS)]},
+        "README.md": {"Your own files": [over_seeds(guided | drift)]},
         "docs/results.md": {
             "XQuAD on three seeds": [
-                over_seeds(headline),
-                over_seeds(drifts, "sft speakgr adaptive nullspace"),
+                over_seeds(guided | reranked | drift),
+                over_seeds(drifts, TRAINED),
             ],
             "Question answering": [
                 results_table(open_run(SEEDS[0]).rows(), reading, intervals=True)
             ],
-            "Baselines": [
-                measured("xquad-seeds/seed-0", " ".join(xquad.methods), brief, intervals=True)
-            ],
-            "A long run on SQuAD": [measured("squad", f"base {README_ROWS}", long, intervals=True)],
-            "A larger model": [measured("360m", "bm25 sft nullspace", brief, intervals=True)],
-            "Cranfield": [
-                measured("cranfield", "bm25 dense sft nullspace", graded, intervals=True)
-            ],
-            "Chat": [measured("chat", "bm25 chat", headline, intervals=True)],
+            "SQuAD": whole("squad", {"recall@10": "Recall@10"} | guided | drift),
+            "Cranfield": whole("cranfield", {"ndcg@10": "nDCG@10"} | guided | drift),
+            "What guidance adds to BM25": [guided_table()],
+            "SID tokens in ordinary text": [leakage_table()],
+            "A larger model": whole("360m", brief),
+            "Chat": whole("chat", {"mrr@10": "MRR@10"} | reranked | drift),
         },
         "docs/recommendation.md": {
             "Results": [results_table(open_run(office.folder).rows(), scored, intervals=True)]

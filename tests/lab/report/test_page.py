@@ -102,10 +102,8 @@ def test_the_trade_off_shows_the_tasks_main_measure(name, measure):
 
 
 def test_a_method_has_one_colour_in_every_figure_and_beside_any_others():
-    run, few = (
-        reference_run("xquad-seeds/seed-0"),
-        reference_run("xquad-seeds/seed-0", "replay,orbit@tau=0.0015,sft"),
-    )
+    run = reference_run("course")
+    few = reference_run("course", "replay,orbit@tau=0.007,sft")
     drawn = [figure for figure, _ in run_figures(open_run(run.folder)).values()]
     drawn += [plots.trade_off(few.table(), "mrr@10"), figures.curves(few, "fkl")]
     traces = [trace for figure in drawn for trace in figure.data]
@@ -114,11 +112,18 @@ def test_a_method_has_one_colour_in_every_figure_and_beside_any_others():
     assert len({colour for _, colour in pairs}) == len(run.methods)
 
 
-@pytest.mark.parametrize("kind", ["sft", "speakgr", "adaptive", "orbit"])
-def test_the_variants_of_a_sweep_differ_clearly(kind):
-    sweep = [name for name in reference_run("xquad-seeds/seed-0").methods if name.startswith(kind)]
+@pytest.mark.parametrize(
+    "sweep",
+    [
+        ["sft", "sft@lr=4.5e-4"],
+        ["speakgr", "speakgr@prompts=6@max_tokens=32"],
+        ["adaptive", "adaptive@epsilon=0.28", "adaptive@epsilon=0.035"],
+        ["orbit", "orbit@tau=0.000375", "orbit@tau=0.0015"],
+    ],
+)
+def test_the_variants_of_a_sweep_differ_clearly(sweep):
     colours = plots.method_colours(sweep).values()
-    assert len(colours) > 1
+    assert len(colours) == len(sweep)
     for pair in combinations(colours, 2):
         assert math.dist(*(bytes.fromhex(colour[1:]) for colour in pair)) >= ALIKE
 
