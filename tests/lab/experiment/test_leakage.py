@@ -20,7 +20,7 @@ BRIEF = {
     "nullspace": {"tokens_per_input": 2, "pull": 0.03},
     "evaluation": {
         "blocks": 1, "side_blocks": 1, "block_tokens": 32, "probe_blocks": 1, "probe_tokens": 32,
-        "sample_tokens": 1, "chat_prompts": 0,
+        "sample_tokens": 1, "chat_prompts": 0, "untrained": False,
     },
 }  # fmt: skip
 

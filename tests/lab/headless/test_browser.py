@@ -73,16 +73,16 @@ def replace_in_cell(page, old, new):
 def test_in_jupyterlab_editing_the_speak_loss_changes_the_next_results(lab, browser):
     page = run_all(browser, lab("04"))
     outputs = page.locator(".jp-OutputArea-output")
-    toy, trained = (outputs.filter(has_text=text) for text in ("On the toy", "FKL ends at"))
+    toy, trained = (outputs.filter(has_text=text) for text in ("On random logits", "FKL ends at"))
     mine, libs = re.findall(r"\d+\.\d+", toy.inner_text())
     speakgr, sft = re.findall(r"\d+\.\d+", trained.inner_text())
     assert mine == libs and speakgr != sft
 
-    # A loss without a gradient must train exactly as SFT does.
-    replace_in_cell(page, "return (p.exp()", "return 0 * (p.exp()")
+    # A negligible loss must train exactly as SFT does.
+    replace_in_cell(page, "return (p.exp()", "return 1e-20 * (p.exp()")
     from_the_run_menu(page, "Run Selected Cell and All Below")
-    expect(toy).to_contain_text(f"your divergence is 0.000, and lib's forward KL is {libs}")
-    expect(trained).to_contain_text(f"{sft} with your loss, and {sft} without")
+    expect(toy).to_contain_text(f"your divergence is 0.000, and the library's forward KL is {libs}")
+    expect(trained).to_contain_text(f"{sft} with your speak loss")
 
     replace_in_cell(page, "# methods = [", "methods = [")
     from_the_run_menu(page, "Run Selected Cell and All Below")

@@ -164,7 +164,7 @@ def test_a_second_command_in_one_folder_is_refused_until_the_first_has_ended(tmp
     monkeypatch.setattr(runner, "execute", execute_with_a_rival)
     assert main(["notebooks", first, "--out", "run"]) == 0
     index = tmp_path / "run/executed/index.html"
-    assert statuses == [2, 0] and "second" not in index.read_text("utf-8")
+    assert statuses == [2, 0] and "second.html" not in index.read_text("utf-8")
     assert main(["notebooks", second, "--out", "run"]) == 0
     links = BeautifulSoup(index.read_text("utf-8"), "html.parser").select("a")
     assert [link["href"] for link in links] == ["first.html", "second.html"]

@@ -1,4 +1,3 @@
-import json
 import shutil
 from itertools import permutations
 
@@ -16,6 +15,7 @@ from speakgr.measure.benchmarks import score_items
 from speakgr.measure.scoreboard import scoreboard
 from speakgr.model.pretrained import load_original
 from speakgr.report.standings import standings
+from speakgr.runs.folder import RunFolder
 from speakgr.utils.files import read_json, write_json
 from support import ARCHITECTURES, disturb, make_pair, own_logits, write_records
 
@@ -185,7 +185,7 @@ def test_the_standings_pair_each_method_with_sft(smoke_run):
     scores = {"sft": 0.2, "speakgr": 0.9}
     board = {"rows": [{"method": m, "average": a, "intervals": {}} for m, a in scores.items()]}
     sft, speakgr, adaptive = standings(smoke_run, ["sft", "speakgr", "adaptive"], board)
-    plain = json.loads((smoke_run / "results.json").read_text())["rows"][4]["versus_sft"]
+    plain = RunFolder(smoke_run).rows["speakgr"]["versus_sft"]
     assert speakgr["difference"] == plain["mrr@10_difference"] and "p" not in sft
     assert speakgr["intervals"]["difference"] == plain["intervals"]["mrr@10_difference"]
     assert "average" in speakgr["fronts"] and adaptive["dtip_average"] is None

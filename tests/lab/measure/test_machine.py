@@ -1,3 +1,5 @@
+import gc
+import mmap
 import time
 
 import pytest
@@ -9,13 +11,17 @@ from speakgr.measure.machine import choose_device, in_bfloat16, watch_memory
 
 
 def test_a_peak_is_remembered_after_its_memory_is_freed():
+    gc.collect()
     with watch_memory(torch.device("cpu")) as peak:
-        before, block = peak(), torch.ones(200 * 2**20, dtype=torch.uint8)
+        before = peak()
+        # New pages, since a tensor may reuse memory that earlier tests have left resident.
+        block = mmap.mmap(-1, 200 * 2**20)
+        block[:: mmap.PAGESIZE] = b"x" * (len(block) // mmap.PAGESIZE)
         for _ in range(200):
             if peak() > before + 150:
                 break
             time.sleep(0.05)
-        del block
+        block.close()
         time.sleep(0.1)
         assert peak() - before == pytest.approx(200, abs=50)
 
