@@ -84,7 +84,7 @@ def test_in_jupyterlab_editing_the_speak_loss_changes_the_next_results(lab, brow
     expect(toy).to_contain_text(f"your divergence is 0.000, and the library's forward KL is {libs}")
     expect(trained).to_contain_text(f"{sft} with your speak loss")
 
-    replace_in_cell(page, "# methods = [", "methods = [")
+    replace_in_cell(page, "own = []", "own = [MyLoss()]")
     from_the_run_menu(page, "Run Selected Cell and All Below")
     error = page.locator("[data-mime-type='application/vnd.jupyter.stderr']", has_text="methods:")
     expect(error).to_have_text(re.compile(r"^methods: the reference run .* another profile\.\s*$"))
