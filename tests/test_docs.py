@@ -221,7 +221,7 @@ def test_a_correction_is_used_as_its_page_says(tmp_path, monkeypatch, capsys):
     assert "Answer: Lima" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["ratios", "rivals", "scale"])
+@pytest.mark.parametrize("name", ["ratios", "search", "rivals", "scale"])
 def test_the_tables_of_speed_are_those_of_the_recorded_bench(name):
     table = markdown(records_table(read_json(bundled("reference") / f"bench/{name}.json")))
     assert table in (ROOT / "docs/scale.md").read_text(encoding="utf-8")
