@@ -11,6 +11,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from speakgr.course import paper, reference_run
+from speakgr.course.comparisons import paper_rows
 from speakgr.report.claim_tables import claim_table, verdict_sentences
 from speakgr.report.claims import CLAIMS, NOT_TESTED, commands, findings, open_study, summary
 from speakgr.report.names import METHODS
@@ -63,13 +64,9 @@ def seeds_of(row: dict) -> str:
     return f", {seeds} seeds" if seeds > 1 else ", 1 seed"
 
 
-def paper_rows(setting: str) -> list[dict]:
-    """Return the paper's rows for one of its six settings, with the fraction of FKL removed."""
-    reported = paper()["results"][setting]
-    rows = [{"method": method} | reported[method] for method in MAIN]
-    for row in rows[1:]:
-        row["fkl_reduction"] = 1 - row["fkl"] / reported["sft"]["fkl"]
-    return rows
+def main_rows(setting: str) -> list[dict]:
+    """Return the paper's rows of the three main methods, for one of its six settings."""
+    return [row for row in paper_rows(setting) if row["method"] in MAIN]
 
 
 def brief_table(groups: dict[str, list[dict]]) -> Table:
@@ -114,7 +111,7 @@ def readme_part(study: dict[str, Results]) -> str:
     """Return the paper's rows beside ours, and the first of the fixed prompts with its answers."""
     groups = {}
     for setting in ("MS MARCO, Qwen3-0.6B", "NQ, Qwen3-0.6B"):
-        groups[f"Paper, {setting.partition(',')[0]}"] = paper_rows(setting)[:2]
+        groups[f"Paper, {setting.partition(',')[0]}"] = main_rows(setting)[:2]
     for corpus in ("NQ", "XQuAD"):
         rows = [row for row in study[corpus].rows() if row["method"] in MAIN[:2]]
         groups[f"Ours, {corpus}"] = rows
@@ -144,7 +141,7 @@ judged = summary(found)
 template = (HERE / "reproduction.template").read_text(encoding="utf-8")
 page = template.format(
     results=markdown(our_table(study)),
-    paper=markdown(brief_table({name: paper_rows(name) for name in paper()["results"]})),
+    paper=markdown(brief_table({name: main_rows(name) for name in paper()["results"]})),
     counts=count_verdicts(judged),
     summary=markdown([["Claim", "Says", "Effect", "Size"], *judged.to_numpy().tolist()]),
     claims="\n\n".join(claim_section(found, number) for number in CLAIMS),

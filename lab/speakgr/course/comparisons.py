@@ -49,16 +49,21 @@ def _with_seeds(results: Results) -> list[Row]:
     return [{"seeds": 1} | row for row in results.rows()]
 
 
+def paper_rows(setting: str) -> list[Row]:
+    """Return the paper's rows for one of its six settings, with the fraction of FKL removed."""
+    by_method = paper()["results"][setting]
+    rows = [{"method": method, **found} for method, found in by_method.items()]
+    for row in rows:
+        if row["method"] != "sft":
+            row["fkl_reduction"] = reduction(row["fkl"], by_method["sft"]["fkl"])
+    return rows
+
+
 def _paper() -> Iterator[tuple[str, list[Row]]]:
     """Yield a name and the rows for each of the paper's corpora, and for its mechanism study."""
     reported = paper()
-    for name, by_method in reported["results"].items():
+    for name in reported["results"]:
         if name.endswith(PAPERS_MODEL):
-            rows = [{"method": method, **found} for method, found in by_method.items()]
-            for row in rows:
-                row["steps"] = PAPERS_STEPS
-                if row["method"] != "sft":
-                    row["fkl_reduction"] = reduction(row["fkl"], by_method["sft"]["fkl"])
-            yield f"The paper: {name}", rows
+            yield f"The paper: {name}", [row | {"steps": PAPERS_STEPS} for row in paper_rows(name)]
     mechanism = reported["mechanism"].items()
     yield "The paper", [{"method": method, **found} for method, found in mechanism]

@@ -310,8 +310,6 @@ def test_a_claims_commands_ask_for_the_runs_that_it_is_judged_on(number, monkeyp
         config, out, methods = caught.value.args
         recorded = reference_run(out.relative_to("runs").as_posix())
         sections = {*identity.SHARED_SECTIONS, "train"} - {"task", "sids"}  # the data size the SIDs
-        if recorded.task != "retrieval":  # nothing else uses BM25
-            sections.remove("search")
         if recorded.task == "correction":  # which has no SID embeddings to initialise
             sections = sections - {"model"} | {"model.name", "model.chat", "model.bfloat16"}
         asked, made = (
