@@ -59,7 +59,9 @@ def fit(
         start = new_student(config, sids)
     retriever = inputs.task.adapt(start, sids)
     if variant.method.converses:
-        retriever = with_switch(retriever, config.chat.search_shift, inputs.shift_direction)
+        # Finding the direction is slow, and a model that has its search token needs none.
+        direction = None if retriever.model.vocabulary.switch else inputs.shift_direction
+        retriever = with_switch(retriever, config.chat.search_shift, direction)
     context = inputs.context(config, retriever, sids, trained_passages)
     # A copy, so that the caller's object neither changes nor keeps the student alive.
     state = start_training(deepcopy(variant.method), context)
