@@ -1,0 +1,49 @@
+"""Add a run's finished methods to a reference run of the same experiment.
+
+    python data/reference/extend.py RUN NAME
+
+No method depends on the others in its run, so a long reference run can be made in parts.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from speakgr.data.checksums import checksum
+from speakgr.errors import UserError
+from speakgr.runs import export_results, identity
+from speakgr.runs.folder import MANIFEST_FILE, SIDS_FILE, SPLITS_FILE, RunFolder
+from speakgr.runs.results import write_results
+from speakgr.utils.files import read_json, write_json
+
+# A method's name says how it departs from its run in these sections, so they must agree too.
+SECTIONS = (*identity.SHARED_SECTIONS, "train", "speak")
+
+
+def experiment_of(run: RunFolder) -> identity.Identity:
+    """Return the settings and checksums that two parts of one run must have in common."""
+    made = {name: checksum(run.read(name)) for name in (SIDS_FILE, SPLITS_FILE)}
+    return identity.of_run(run.manifest, SECTIONS) | made
+
+
+def extend(recorded: Path, part: Path) -> None:
+    """Copy the results of each method that `part` has finished and `recorded` lacks."""
+    old = RunFolder(recorded)
+    new = RunFolder(part)
+    if changes := identity.differences(experiment_of(old), experiment_of(new)):
+        raise UserError(f"{part} is not a part of {recorded}: {changes}. Nothing was added.")
+    methods = [method for method in new.finished if method not in old.finished]
+    with TemporaryDirectory() as exported:
+        export_results(part, exported)
+        for method in methods:
+            rankings = shutil.ignore_patterns("*.trec")  # they are large
+            shutil.copytree(Path(exported, method), recorded / method, ignore=rankings)
+    manifest = read_json(recorded / MANIFEST_FILE)
+    manifest["methods"] = [*old.finished, *methods]
+    write_json(recorded / MANIFEST_FILE, manifest)
+    write_results(RunFolder(recorded))
+
+
+if __name__ == "__main__":
+    extend(Path(__file__).parent / sys.argv[2], Path(sys.argv[1]))
