@@ -14,10 +14,11 @@ from speakgr.course import paper, reference_run
 from speakgr.course.comparisons import paper_rows
 from speakgr.report.claim_tables import claim_table, verdict_sentences
 from speakgr.report.claims import CLAIMS, NOT_TESTED, commands, findings, open_study, summary
-from speakgr.report.names import METHODS
+from speakgr.report.names import METHODS, display_name
 from speakgr.report.plots import curves, trade_off
 from speakgr.runs import open_run
 from speakgr.runs.opened import Results
+from speakgr.runs.results import BASELINES
 from speakgr.tables import Table, markdown, results_table
 
 HERE = Path(__file__).parent
@@ -47,10 +48,10 @@ def our_table(study: dict[str, Results]) -> Table:
     rows = []
     for corpus in ("NQ", "XQuAD"):
         for row in study[corpus].rows():
-            name = f"{corpus}: {METHODS[row['method']]}"
+            name = f"{corpus}: {display_name(row['method'])}"
             if row["method"] in MAIN:
                 rows.append(row | {"method": name + seeds_of(row)})
-            else:  # it trains nothing, so it is the same under every seed
+            elif row["method"] in BASELINES["retrieval"]:  # the same under every seed
                 rows.append(row | {"method": name, "intervals": {}})
     with_intervals = ["recall@10", "mrr@10", "fkl", "fkl_reduction"]
     return results_table(rows, COLUMNS, intervals=with_intervals, heading="Corpus and method")
