@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from speakgr.errors import UserError
-from speakgr.measure.intervals import bootstrap, student_interval
+from speakgr.measure.intervals import bootstrap, seed_interval, student_interval
 from speakgr.report.claim_measures import Measures, measures_of
 from speakgr.runs.folder import MANIFEST_FILE, Row
 from speakgr.runs.opened import Results, open_groups
@@ -165,8 +165,10 @@ def estimate(check: Check, pairs: Sequence[Sides]) -> Estimate:
             low, high = bootstrap(statistic, *pairs[0])
         elif is_geometric:
             low, high = np.exp(student_interval(np.log(values).tolist()))
-        else:
+        elif "how" in check:
             low, high = student_interval(values)
+        else:  # the measure itself, which has a range
+            low, high = seed_interval(check["measure"], values)
     return Estimate(value, low, high) if 0 < high - low < math.inf else Estimate(value)
 
 

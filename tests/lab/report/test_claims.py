@@ -162,12 +162,18 @@ def test_a_small_loss_that_is_wholly_below_zero_is_a_loss():
     assert judge(claim, pd.DataFrame([row]))["effect"] == FAILS
 
 
+def test_an_interval_over_seeds_stays_within_the_range_of_its_measure():
+    seeds = [([recall], [recall]) for recall in (0.0, 0.05, 0.1)]
+    found = estimate({"measure": "first_recall@10", "unit": "%"}, seeds)
+    assert (found.low, found.high) == (0, pytest.approx(0.05 + T_OF_THREE * 0.05 / math.sqrt(3)))
+
+
 def test_seeds_give_students_interval_on_the_scale_of_their_unit():
     pairs = [([value], [value]) for value in (10, 100, 1000)]
     ratio = estimate({"unit": "times"}, pairs)
     assert (ratio.value, ratio.high) == pytest.approx((100, 10 ** (2 + T_OF_THREE / 3**0.5)), 1e-5)
-    plain = estimate({"unit": ""}, [([value], [value]) for value in (1, 2, 3)])
-    assert (plain.value, plain.low) == pytest.approx((2, 2 - T_OF_THREE / 3**0.5), 1e-5)
+    plain = estimate({"measure": "fkl", "unit": ""}, [([value], [value]) for value in (4, 5, 6)])
+    assert (plain.value, plain.low) == pytest.approx((5, 5 - T_OF_THREE / 3**0.5), 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +187,7 @@ def test_seeds_give_students_interval_on_the_scale_of_their_unit():
     ],
 )
 def test_too_little_evidence_gives_no_interval(check, pairs):
-    assert math.isnan(estimate(check | {"unit": ""}, pairs).low)
+    assert math.isnan(estimate(check | {"measure": "fkl", "unit": ""}, pairs).low)
 
 
 def test_every_check_that_decides_has_a_control_and_none_of_ours_is_fooled(found):
