@@ -12,6 +12,7 @@ import pytest
 
 from speakgr.cli import main
 from speakgr.course import reference_run
+from speakgr.experiment.built_in import BUILT_IN
 from speakgr.measure.intervals import bootstrap
 from speakgr.model.pretrained import load_pretrained
 from speakgr.report import write_report
@@ -86,6 +87,11 @@ def leakage_table():
     for corpus, name in CORPORA.items():
         for method, masses in read_json(bundled("reference") / name / "leakage.json").items():
             table.append([method, corpus, *(f"{mass:.0e}" for mass in masses.values())])
+    others = read_json(bundled("reference") / "leakage/leakage.json")
+    assert {*others, *TRAINED.split()} == set(BUILT_IN)
+    texts = ("prose", "chat", "passages")
+    most = [max(masses[text] for masses in others.values()) for text in texts]
+    table.append(["any other", "`xquad-small`", *(f"{mass:.0e}" for mass in most)])
     return table
 
 
