@@ -166,6 +166,17 @@ def test_the_page_of_claims_is_what_its_command_writes(monkeypatch):
     assert written.keys() - {page, readme} == set(ROOT.glob("docs/*.svg"))
 
 
+def test_what_is_said_of_the_learning_rate():
+    table = open_run(bundled("reference") / "replication/xquad/seed-0").table().set_index("method")
+    slow, speakgr = table.loc["sft@lr=3e-4"], table.loc["speakgr"]
+    assert slow.fkl_high < speakgr.fkl_low
+    assert slow["mrr@10"] == pytest.approx(speakgr["mrr@10"], abs=0.01)
+    at_rates = table.loc[["speakgr", "speakgr@lr=6e-4", "speakgr@lr=3e-4"]]
+    assert at_rates.fkl_reduction.min() > 0.75 and at_rates["mrr@10_difference_high"].min() > 0
+    assert set(table.index[table.sid_mass > 0.01]) == {"speakgr", "nullspace"}
+    assert table.drop("base").fkl.idxmin() == table["mrr@10"].idxmin() == "nullspace"
+
+
 def test_the_table_of_trials_has_their_figures():
     figures = [
         (row["mrr@10"], row["fkl"])

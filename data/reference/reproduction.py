@@ -7,6 +7,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -15,15 +16,17 @@ from speakgr.course.comparisons import paper_rows
 from speakgr.report.claim_tables import claim_table, verdict_sentences
 from speakgr.report.claims import CLAIMS, NOT_TESTED, commands, findings, open_study, summary
 from speakgr.report.names import METHODS, display_name
-from speakgr.report.plots import curves, trade_off
+from speakgr.report.plots import curves, method_colours, trade_off
 from speakgr.runs import open_run
-from speakgr.runs.opened import Results
-from speakgr.runs.results import BASELINES
+from speakgr.runs.folder import kind_of
+from speakgr.runs.opened import Results, as_frame
+from speakgr.runs.results import BASELINES, main_rate
 from speakgr.tables import Table, markdown, results_table
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 MAIN = ["sft", "speakgr", "adaptive"]
+AT_RATES = ["sft", "speakgr", "nullspace"]
 # The settings' names on the page. All have the same model.
 SETTINGS = {
     "nq-open": "NQ",
@@ -79,6 +82,38 @@ def brief_table(groups: dict[str, list[dict]]) -> Table:
     ]
     columns = {key: COLUMNS[key] for key in ("recall@10", "fkl", "fkl_reduction", "perplexity")}
     return results_table(rows, columns, heading="Run")
+
+
+def rate_rows() -> list[dict]:
+    """Return the rows of XQuAD's seed 0 that compare learning rates, each named with its rate."""
+    results = open_run(HERE / "replication/xquad/seed-0")
+    [run] = results.runs
+    rows = []
+    for row, validation in zip(results.rows(), results.rows("validation"), strict=True):
+        kind = kind_of(row["method"])
+        if kind in AT_RATES:
+            rate = main_rate(run.settings(row["method"]))
+            name = f"{METHODS[kind]}, {np.format_float_scientific(rate, trim='-', exp_digits=1)}"
+            row |= {"method": name, "kind": kind, "rate": rate}
+            row["validation_mrr@10"] = validation["mrr@10"]
+            if kind == "nullspace":  # no SFT has its rate
+                row["fkl_reduction"] = None
+            rows.append(row)
+    return sorted(rows, key=lambda row: (row["rate"], AT_RATES.index(row["kind"])))
+
+
+def rate_table(rows: list[dict]) -> Table:
+    """Return the retrieval and the forgetting of each method at each of its rates."""
+    shown = ("mrr@10", "fkl", "fkl_reduction", "perplexity", "sid_mass")
+    columns = {"validation_mrr@10": "MRR@10, validation"} | {key: COLUMNS[key] for key in shown}
+    return results_table(rows, columns, intervals=shown[:3], heading="Method and rate")
+
+
+def rate_figure(rows: list[dict]) -> go.Figure:
+    """Draw MRR@10 against FKL, with one colour for all the rates of a method."""
+    by_kind = method_colours(AT_RATES)
+    colours = {row["method"]: by_kind[row["kind"]] for row in rows}
+    return trade_off(as_frame(rows), "mrr@10", colours=colours)
 
 
 def claim_section(found: pd.DataFrame, number: str) -> str:
@@ -139,9 +174,11 @@ def collapse_figure(results: Results) -> go.Figure:
 study = {SETTINGS[name.partition(",")[0]]: results for name, results in open_study().items()}
 found = findings(study)
 judged = summary(found)
+rates = rate_rows()
 template = (HERE / "reproduction.template").read_text(encoding="utf-8")
 page = template.format(
     results=markdown(our_table(study)),
+    rates=markdown(rate_table(rates)),
     paper=markdown(brief_table({name: main_rows(name) for name in paper()["results"]})),
     counts=count_verdicts(judged),
     summary=markdown([["Claim", "Says", "Effect", "Size"], *judged.to_numpy().tolist()]),
@@ -155,6 +192,7 @@ part = readme_part(study)
 
 figures = {
     "replication": collapse_figure(study["NQ"]),
+    "rates": rate_figure(rates),
     "office": trade_off(open_run(HERE / "office").table(), "ndcg@10", names=METHODS),
 }
 for name, figure in figures.items():

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Rebuilds these folders, in about four hours on one core that has bfloat16. Run it from the
+# Rebuilds these folders, in about five hours on one core that has bfloat16. Run it from the
 # repository's root. Our runs had SPEAKGR_DATA naming a folder with xquad/, nq-open/ and wikitext-2-raw/.
 set -e
 export OMP_NUM_THREADS=1
@@ -14,7 +14,10 @@ record() {
     data/reference/keep.sh "runs/$name" "$name"
 }
 
-for number in 0 1 2; do
+record xquad 0 sft,speakgr,sft@lr=3e-4,speakgr@lr=3e-4,nullspace,sft@lr=6e-4,speakgr@lr=6e-4
+for number in 1 2; do
     record xquad $number sft,speakgr
+done
+for number in 0 1 2; do
     record nq $number sft,speakgr --data nq-open --set data.max_documents=400
 done
