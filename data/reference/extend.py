@@ -10,10 +10,10 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from speakgr.data.checksums import checksum
 from speakgr.errors import UserError
 from speakgr.runs import export_results, identity
-from speakgr.runs.folder import MANIFEST_FILE, SIDS_FILE, SPLITS_FILE, RunFolder
+from speakgr.runs.folder import MANIFEST_FILE, RunFolder
+from speakgr.runs.grid import inputs_of
 from speakgr.runs.results import write_results
 from speakgr.utils.files import read_json, write_json
 
@@ -21,17 +21,11 @@ from speakgr.utils.files import read_json, write_json
 SECTIONS = (*identity.SHARED_SECTIONS, "train", "speak")
 
 
-def experiment_of(run: RunFolder) -> identity.Identity:
-    """Return the settings and checksums that two parts of one run must have in common."""
-    made = {name: checksum(run.read(name)) for name in (SIDS_FILE, SPLITS_FILE)}
-    return identity.of_run(run.manifest, SECTIONS) | made
-
-
 def extend(recorded: Path, part: Path) -> None:
     """Copy the results of each method that `part` has finished and `recorded` lacks."""
     old = RunFolder(recorded)
     new = RunFolder(part)
-    if changes := identity.differences(experiment_of(old), experiment_of(new)):
+    if changes := identity.differences(inputs_of(old, SECTIONS), inputs_of(new, SECTIONS)):
         raise UserError(f"{part} is not a part of {recorded}: {changes}. Nothing was added.")
     methods = [method for method in new.finished if method not in old.finished]
     with TemporaryDirectory() as exported:

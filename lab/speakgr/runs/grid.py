@@ -1,7 +1,7 @@
 """Find the settings that differ between runs, and which runs are seeds of one experiment."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -108,12 +108,14 @@ class Grid:
     @cached_property
     def _inputs(self) -> dict[RunFolder, identity.Identity]:
         """Return the checksums of each run's inputs, SIDs and splits."""
-        found = {}
-        for run in self.runs:
-            made = filter(run.has, (SIDS_FILE, SPLITS_FILE))
-            given = identity.of_run(run.manifest, sections=())
-            found[run] = given | {name: checksum(run.read(name)) for name in made}
-        return found
+        return {run: inputs_of(run) for run in self.runs}
+
+
+def inputs_of(run: RunFolder, sections: Collection[str] = ()) -> identity.Identity:
+    """Return the checksums of a run's inputs, SIDs and splits, with its settings of `sections`."""
+    made = filter(run.has, (SIDS_FILE, SPLITS_FILE))
+    given = identity.of_run(run.manifest, sections)
+    return given | {name: checksum(run.read(name)) for name in made}
 
 
 def setting_text(value: Any) -> str:
