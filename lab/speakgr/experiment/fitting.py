@@ -1,10 +1,12 @@
 """Train one method into its folder, with its history, probes and checkpoints."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 from torch import Tensor
 from tqdm import tqdm
@@ -31,6 +33,7 @@ from speakgr.training.loop import Record, TrainingState, start_training, train
 from speakgr.utils import processes
 
 PAPERS_PROBE = 25  # the step at which the paper reports the collapse
+LAST_STEPS = 50  # enough that their mean loss says more of the model than of the batches
 log = logging.getLogger(__name__)
 
 
@@ -115,6 +118,7 @@ def fit(
 
         train(state, retriever, sids, batches, config.train, after_step)
         _warn_if_never_merged(variant.name, state.history)
+        _warn_if_at_chance(variant.name, state.history, inputs.config.sids.codes)
         save_retriever(retriever, folder / MODEL_FOLDER)
 
 
@@ -126,6 +130,21 @@ def _warn_if_never_merged(name: str, history: list[Record]) -> None:
             "%s never merged, so it is plain fine-tuning. Set orbit.tau below %.3g, its distance.",
             name,
             checked[-1]["distance"],
+        )
+
+
+def _warn_if_at_chance(name: str, history: list[Record], codes: int) -> None:
+    """Warn if the retrieval loss ended at ln(codes), which is the loss of a blind guess."""
+    if len(history) < LAST_STEPS:
+        return
+    loss = fmean(record["retrieval_loss"] for record in history[-LAST_STEPS:])
+    if math.isclose(loss, math.log(codes), rel_tol=0.05):
+        log.warning(
+            "%s has not learnt to retrieve: its loss ended at %.2f, and a blind guess has %.2f. "
+            "Its learning rate is too high or too low, so try another train.lr.",
+            name,
+            loss,
+            math.log(codes),
         )
 
 

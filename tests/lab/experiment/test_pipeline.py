@@ -181,6 +181,15 @@ def test_a_beir_folder_with_test_queries_only_trains_on_two_stages(tmp_path):
     assert (row["steps"], row["recall@10"], row["validation"]["recall@1"]) == (15, 1.0, None)
 
 
+def test_a_method_that_ends_at_chance_says_so(tmp_path, caplog):
+    config = smoke(
+        **{"train.steps": [60, 0, 0], "data.max_documents": 8, "model.sid_start": "noise"}
+    )
+    run(config, tmp_path, ["sft", "sft@lr=1e-9"])
+    warned = [line.split()[0] for line in caplog.messages if "a blind guess" in line]
+    assert warned == ["sft@lr=1e-9"]
+
+
 def test_an_orbit_that_never_merged_says_so(tmp_path, caplog):
     config = smoke(**{"train.steps": [1, 1, 1], "data.max_documents": 8})
     run(config, tmp_path, ["orbit@tau=1e-9", "orbit@tau=0.9"])
