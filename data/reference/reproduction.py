@@ -25,7 +25,8 @@ from speakgr.tables import Table, markdown, results_table
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-MAIN = ["sft", "speakgr", "adaptive"]
+ON_FIRST_PAGE = ["sft", "speakgr"]
+MAIN = [*ON_FIRST_PAGE, "adaptive"]
 AT_RATES = ["sft", "speakgr", "nullspace"]
 # The settings' names on the page. All have the same model.
 SETTINGS = {
@@ -116,6 +117,17 @@ def rate_figure(rows: list[dict]) -> go.Figure:
     return trade_off(as_frame(rows), "mrr@10", colours=colours)
 
 
+def rival_table() -> Table:
+    """Return every trained method of NQ's seed 0, where the paper's baselines were run too."""
+    rows = [
+        row | {"method": display_name(row["method"])}
+        for row in open_run(HERE / "replication/nq/seed-0").rows()
+        if row["method"] not in BASELINES["retrieval"]
+    ]
+    shown = ("recall@10", "mrr@10", "fkl", "fkl_reduction", "perplexity")
+    return results_table(rows, {key: COLUMNS[key] for key in shown}, intervals=shown[:4])
+
+
 def claim_section(found: pd.DataFrame, number: str) -> str:
     """Return a claim's part of the page: the paper's result, ours, the verdict and the commands."""
     claim = CLAIMS[number]
@@ -149,7 +161,7 @@ def readme_part(study: dict[str, Results]) -> str:
     for setting in ("MS MARCO, Qwen3-0.6B", "NQ, Qwen3-0.6B"):
         groups[f"Paper, {setting.partition(',')[0]}"] = main_rows(setting)[:2]
     for corpus in ("NQ", "XQuAD"):
-        rows = [row for row in study[corpus].rows() if row["method"] in MAIN[:2]]
+        rows = [row for row in study[corpus].rows() if row["method"] in ON_FIRST_PAGE]
         groups[f"Ours, {corpus}"] = rows
 
     run = reference_run("replication/nq/seed-0")
@@ -163,7 +175,7 @@ def readme_part(study: dict[str, Results]) -> str:
 
 def collapse_figure(results: Results) -> go.Figure:
     """Draw perplexity and Recall@10 by step, on validation data, with the range over seeds."""
-    steps = results.curves().query("method in @MAIN")
+    steps = results.curves().query("method in @ON_FIRST_PAGE")
     snapshots = steps["snapshot"].dropna()
     steps = steps.assign(**{"recall@10": snapshots.map(lambda taken: taken["recall@10"])})
     figure = curves(steps, "perplexity", "recall@10", names=METHODS)
@@ -178,6 +190,7 @@ rates = rate_rows()
 template = (HERE / "reproduction.template").read_text(encoding="utf-8")
 page = template.format(
     results=markdown(our_table(study)),
+    rivals=markdown(rival_table()),
     rates=markdown(rate_table(rates)),
     paper=markdown(brief_table({name: main_rows(name) for name in paper()["results"]})),
     counts=count_verdicts(judged),
