@@ -53,7 +53,7 @@ def our_table(study: dict[str, Results]) -> Table:
     for corpus in ("NQ", "XQuAD"):
         for row in study[corpus].rows():
             name = f"{corpus}: {display_name(row['method'])}"
-            if row["method"] in MAIN:
+            if row["method"] in MAIN and row["seeds"] > 1:
                 rows.append(row | {"method": name + seeds_of(row)})
             elif row["method"] in BASELINES["retrieval"]:  # the same under every seed
                 rows.append(row | {"method": name, "intervals": {}})
