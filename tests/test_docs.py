@@ -177,6 +177,26 @@ def test_what_is_said_of_the_learning_rate():
     assert table.drop("base").fkl.idxmin() == table["mrr@10"].idxmin() == "nullspace"
 
 
+def test_what_is_said_of_the_papers_baselines():
+    run = reference_run("replication/nq/seed-0")
+    table = open_run(run.folder).table().set_index("method").loc[run.methods]
+    speakgr, replay = table.loc["speakgr"], table.loc["replay"]
+    assert table["recall@10"].idxmax() == table.fkl.idxmin() == "speakgr"
+    assert table.loc[["sft", "replay", "adaptive"], "recall@10_high"].min() > speakgr["recall@10"]
+    assert table.perplexity.idxmin() == table.sid_mass.idxmax() == "replay"
+    assert 3.5 < replay.other_text_perplexity / speakgr.other_text_perplexity < 4
+
+
+def test_what_is_said_of_orbits_last_merges():
+    run = RunFolder(bundled("reference") / "replication/nq/seed-0")
+    histories = [run.history(f"orbit@tau={tau}") for tau in (0.007, 0.013, 0.02)]
+    since_merge = [[step["merged"] for step in reversed(steps)].index(True) for steps in histories]
+    assert max(since_merge) == 12 and since_merge[-1] == 2
+    nine_before_end = histories[-1][-10], run.history("sft@decay_share=0")[-10]
+    orbit, sft = (step["fkl"] for step in nine_before_end)
+    assert orbit > 0.9 * sft
+
+
 def test_the_table_of_trials_has_their_figures():
     figures = [
         (row["mrr@10"], row["fkl"])

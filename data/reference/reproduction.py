@@ -124,8 +124,8 @@ def rival_table() -> Table:
         for row in open_run(HERE / "replication/nq/seed-0").rows()
         if row["method"] not in BASELINES["retrieval"]
     ]
-    shown = ("recall@10", "mrr@10", "fkl", "fkl_reduction", "perplexity")
-    return results_table(rows, {key: COLUMNS[key] for key in shown}, intervals=shown[:4])
+    shown = ("recall@10", "mrr@10", "fkl", "perplexity", "sid_mass")
+    return results_table(rows, {key: COLUMNS[key] for key in shown}, intervals=shown[:3])
 
 
 def claim_section(found: pd.DataFrame, number: str) -> str:
