@@ -4,7 +4,7 @@
 # xquad/ and wikitext-2-raw/.
 set -e
 here=data/reference/bench
-speakgr bench steps trl search kl trie --data xquad --json 2>&1 >$here/ratios.json |
+speakgr bench steps trl search kl trie --data xquad --set model.bfloat16=false --json 2>&1 >$here/ratios.json |
     grep -v -e 'repeats the held-out' -e FutureWarning -e warnings.warn >$here/notes.txt
 OMP_NUM_THREADS=1 speakgr bench search --data xquad --set model.bfloat16=true --json >$here/search.json
 speakgr bench --scale --json >$here/scale.json
