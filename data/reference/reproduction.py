@@ -63,15 +63,12 @@ def our_table(study: dict[str, Results]) -> Table:
 
 def seeds_of(row: dict) -> str:
     """Return a remark such as `, 3 seeds`, or nothing for a row of the paper."""
-    if "steps" not in row:
-        return ""
-    seeds = row.get("seeds", 1)
-    return f", {seeds} seeds" if seeds > 1 else ", 1 seed"
+    return f", {row['seeds']} seeds" if "seeds" in row else ""
 
 
-def main_rows(setting: str) -> list[dict]:
-    """Return the paper's rows of the three main methods, for one of its six settings."""
-    return [row for row in paper_rows(setting) if row["method"] in MAIN]
+def rows_of(methods: list[str], rows: list[dict]) -> list[dict]:
+    """Return the rows that belong to these methods."""
+    return [row for row in rows if row["method"] in methods]
 
 
 def brief_table(groups: dict[str, list[dict]]) -> Table:
@@ -159,10 +156,9 @@ def readme_part(study: dict[str, Results]) -> str:
     """Return the paper's rows beside ours, and the first of the fixed prompts with its answers."""
     groups = {}
     for setting in ("MS MARCO, Qwen3-0.6B", "NQ, Qwen3-0.6B"):
-        groups[f"Paper, {setting.partition(',')[0]}"] = main_rows(setting)[:2]
+        groups[f"Paper, {setting.partition(',')[0]}"] = rows_of(ON_FIRST_PAGE, paper_rows(setting))
     for corpus in ("NQ", "XQuAD"):
-        rows = [row for row in study[corpus].rows() if row["method"] in ON_FIRST_PAGE]
-        groups[f"Ours, {corpus}"] = rows
+        groups[f"Ours, {corpus}"] = rows_of(ON_FIRST_PAGE, study[corpus].rows())
 
     run = reference_run("replication/nq/seed-0")
     lines = [f"{'Prompt':<12}{run.prompts[0]}"]
@@ -187,12 +183,13 @@ study = {SETTINGS[name.partition(",")[0]]: results for name, results in open_stu
 found = findings(study)
 judged = summary(found)
 rates = rate_rows()
+published = {setting: rows_of(MAIN, paper_rows(setting)) for setting in paper()["results"]}
 template = (HERE / "reproduction.template").read_text(encoding="utf-8")
 page = template.format(
     results=markdown(our_table(study)),
     rivals=markdown(rival_table()),
     rates=markdown(rate_table(rates)),
-    paper=markdown(brief_table({name: main_rows(name) for name in paper()["results"]})),
+    paper=markdown(brief_table(published)),
     counts=count_verdicts(judged),
     summary=markdown([["Claim", "Says", "Effect", "Size"], *judged.to_numpy().tolist()]),
     claims="\n\n".join(claim_section(found, number) for number in CLAIMS),
