@@ -64,6 +64,8 @@ class SidModel(nn.Module, Wrapper):
         self._cache_argument = "cache" if "cache" in arguments else "past_key_values"
         self.autocast = False  # the check compares in the weights' own precision
         self.recomputes_layers = False
+        # Off unless our loop trains the model. Another may be quantised, or shared by threads.
+        self.allows_graphs = False
         self.longest_shared = 0.0  # the most tokens in a sequence that is packed with others
         with torch.autocast(self.device.type, enabled=False):
             self._check_fast_paths()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from speakgr.losses import Divergence, chunked_kl, forward_kl
 from speakgr.model.decoders import Decoder
+from speakgr.model.graphs import GraphDecoder, can_record
 from speakgr.model.network import SidModel
 from speakgr.model.packing import Tokens
 from speakgr.utils import processes
@@ -85,7 +86,9 @@ def roll_out(
         """Continue these prompts together, dropping each from the batch when it stops."""
         rollouts = {row: Rollout(prompts[row], []) for row in rows}
         speaking = torch.tensor(rows)
-        decoder = Decoder(model, "speak")
+        longest = max(len(prompts[row]) for row in rows) + max_tokens
+        uses_graph = model.allows_graphs and can_record(model, longest)
+        decoder = GraphDecoder(model, max_tokens) if uses_graph else Decoder(model, "speak")
         logits = decoder.start([prompts[row] for row in rows])
         for position in range(max_tokens):
             ids = draw_tokens(logits, uniform[speaking, position], temperature, top_k, top_p).cpu()

@@ -136,6 +136,7 @@ def start_training(method: Method, context: Context) -> TrainingState:
     """Set up the method, the student and an optimiser, and return the state before any step."""
     torch.manual_seed(context.config.seed)  # for a method that draws from the global generator
     model = context.student
+    model.allows_graphs = model.device.type == "cuda"
     settings = context.config.train
     if method.keeps_rate_constant and settings.constant_lr:
         settings = settings.model_copy(update={"lr": settings.constant_lr})
