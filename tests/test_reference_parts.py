@@ -48,3 +48,15 @@ def test_a_part_of_another_experiment_is_refused(tmp_path, change):
     write_json(tmp_path / "part/sids.json", sids)
     with pytest.raises(UserError, match=change):
         extend(tmp_path / "recorded", tmp_path / "part")
+
+
+def test_a_part_from_another_commit_keeps_the_checksum_of_its_own_code(tmp_path):
+    part = bundled("reference") / "replication/nq/seed-1"
+    recorded = RunFolder(tmp_path / "recorded")
+    shutil.copytree(part, recorded.folder, ignore=shutil.ignore_patterns("adaptive"))
+    earlier = dict.fromkeys(recorded.manifest["code"], "an earlier commit")
+    write_json(recorded.folder / "manifest.json", recorded.manifest | {"code": earlier})
+    extend(recorded.folder, part)
+    extended = RunFolder(recorded.folder)
+    assert extended.manifest["code"] == earlier
+    assert extended.record("adaptive")["code"] == RunFolder(part).record("adaptive")["code"]

@@ -3,6 +3,8 @@
     python data/reference/extend.py RUN NAME
 
 No method depends on the others in its run, so a long reference run can be made in parts.
+The parts may come from different commits, and each method keeps the checksum of its own code.
+So check first that no commit between them changes how a model is trained or measured.
 """
 
 import shutil
@@ -21,11 +23,17 @@ from speakgr.utils.files import read_json, write_json
 SECTIONS = (*identity.SHARED_SECTIONS, "train", "speak")
 
 
+def experiment_of(run: RunFolder) -> identity.Identity:
+    """Return the inputs, SIDs and settings that all parts of a run must share."""
+    inputs = inputs_of(run, SECTIONS)
+    return {key: inputs[key] for key in inputs if not key.startswith(identity.LIBRARY_CODE)}
+
+
 def extend(recorded: Path, part: Path) -> None:
     """Copy the results of each method that `part` has finished and `recorded` lacks."""
     old = RunFolder(recorded)
     new = RunFolder(part)
-    if changes := identity.differences(inputs_of(old, SECTIONS), inputs_of(new, SECTIONS)):
+    if changes := identity.differences(experiment_of(old), experiment_of(new)):
         raise UserError(f"{part} is not a part of {recorded}: {changes}. Nothing was added.")
     methods = [method for method in new.finished if method not in old.finished]
     with TemporaryDirectory() as exported:

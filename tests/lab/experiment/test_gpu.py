@@ -39,12 +39,12 @@ def test_a_random_model_of_qwen3s_shape_trains_and_resumes(tmp_path):
     model = {"name": str(tmp_path / "qwen3"), "bfloat16": True}
     train = {"lr": 1e-4, "steps": [2, 6, 2]}
     config = load_config("smoke", {"device": "cuda", "model": model, "train": train})
-    stops = [7]
+    stopped = tmp_path / "stopped"
 
     class StoppedOnce(Adaptive):
         def after_update(self, model, step):
-            if step.index in stops:
-                stops.clear()
+            if step.index == 7 and not stopped.exists():
+                stopped.touch()
                 raise KeyboardInterrupt
             return super().after_update(model, step)
 
