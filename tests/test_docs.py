@@ -4,7 +4,7 @@ import re
 import runpy
 from collections import Counter
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from urllib.parse import unquote, urlsplit
 
 import plotly.graph_objects as go
@@ -97,7 +97,6 @@ def leakage_table():
 
 def results_tables():
     """Each page's sections, with the tables of results that they hold, in order."""
-    brief = {"mrr@10": "MRR@10", "fkl": "FKL"}
     guided = {"mrr@10": "MRR@10", "guided_mrr@10": "MRR@10, guided"}
     reranked = {"reread_mrr@10": "MRR@10, reranked"}
     drift = {"fkl": "FKL"}
@@ -126,7 +125,6 @@ def results_tables():
             "Cranfield": whole("cranfield", {"ndcg@10": "nDCG@10"} | guided | drift),
             "What guidance adds to BM25": [guided_table()],
             "SID tokens in ordinary text": [leakage_table()],
-            "A larger model": whole("360m", brief),
             "Chat": whole("chat", {"mrr@10": "MRR@10"} | reranked | drift),
         },
         "docs/recommendation.md": {
@@ -168,6 +166,7 @@ def test_the_page_of_claims_is_what_its_command_writes(monkeypatch):
 
 def test_what_is_said_of_the_learning_rate():
     table = open_run(bundled("reference") / "replication/xquad/seed-0").table().set_index("method")
+    table = table.drop("adaptive")
     slow, speakgr = table.loc["sft@lr=3e-4"], table.loc["speakgr"]
     assert slow.fkl_high < speakgr.fkl_low
     assert slow["mrr@10"] == pytest.approx(speakgr["mrr@10"], abs=0.01)
@@ -181,20 +180,43 @@ def test_what_is_said_of_the_papers_baselines():
     run = reference_run("replication/nq/seed-0")
     table = open_run(run.folder).table().set_index("method").loc[run.methods]
     speakgr, replay = table.loc["speakgr"], table.loc["replay"]
-    assert table["recall@10"].idxmax() == table.fkl.idxmin() == "speakgr"
-    assert table.loc[["sft", "replay", "adaptive"], "recall@10_high"].min() > speakgr["recall@10"]
-    assert table.perplexity.idxmin() == table.sid_mass.idxmax() == "replay"
+    is_constant = table.index.str.contains("orbit|decay_share")
+    decaying = table[~is_constant]
+    assert decaying["recall@10_high"].min() > decaying["recall@10"].max()
+    assert table[is_constant]["recall@10"].max() < decaying["recall@10_low"].min()
+    assert table.fkl.idxmin() == "orbit@tau=0.007"
+    assert replay.perplexity < speakgr.perplexity and table.sid_mass.idxmax() == "replay"
     assert 3.5 < replay.other_text_perplexity / speakgr.other_text_perplexity < 4
+
+
+def test_what_is_said_of_the_controllers_target():
+    run = RunFolder(bundled("reference") / "replication/nq/seed-0")
+    for epsilon, weight in {0.25: 1, 0.5: 1, 2: 0.01}.items():
+        history = run.history(f"adaptive@epsilon={epsilon}")
+        assert {step["lambda"] for step in history[49:]} == {weight}
+    assert run.rows["adaptive@epsilon=2"]["fkl"] > 2 * run.rows["adaptive"]["fkl"]
 
 
 def test_what_is_said_of_orbits_last_merges():
     run = RunFolder(bundled("reference") / "replication/nq/seed-0")
-    histories = [run.history(f"orbit@tau={tau}") for tau in (0.007, 0.013, 0.02)]
-    since_merge = [[step["merged"] for step in reversed(steps)].index(True) for steps in histories]
-    assert max(since_merge) == 12 and since_merge[-1] == 2
-    nine_before_end = histories[-1][-10], run.history("sft@decay_share=0")[-10]
-    orbit, sft = (step["fkl"] for step in nine_before_end)
-    assert orbit > 0.9 * sft
+    tight, middle = (run.history(f"orbit@tau={tau}") for tau in (0.007, 0.013))
+    for history, steps_since_merge in ((tight, 1), (middle, 2)):
+        assert [step["merged"] for step in reversed(history)].index(True) == steps_since_merge
+    probed = [step["fkl"] for step in tight[24:275] if "fkl" in step]
+    assert (min(probed), max(probed)) == pytest.approx((1.0, 3.7), abs=0.05)
+    sft = run.history("sft@decay_share=0")[-10]["fkl"]
+    assert 1 - tight[-10]["fkl"] / sft == pytest.approx(0.63, abs=0.005)
+    assert 1 - middle[-10]["fkl"] / sft == pytest.approx(0.12, abs=0.005)
+
+
+def test_what_is_said_of_the_larger_runs():
+    table = open_run(bundled("reference") / "nq-all").table().set_index("method")
+    sft, speakgr, slow = (table.loc[name] for name in ("sft", "speakgr", "sft@lr=3e-4"))
+    assert sft["recall@10_high"] < speakgr["recall@10_low"]
+    assert speakgr["recall@10_high"] < slow["recall@10_low"] and speakgr.fkl_high < slow.fkl_low
+    assert speakgr.sid_mass == pytest.approx(0.24, abs=0.005)
+    blocks = RunFolder(bundled("reference") / "360m").measures("speakgr")["items"]["fkl"]
+    assert (median(blocks), max(blocks)) == pytest.approx((1.6, 9.3), abs=0.05)
 
 
 def test_the_table_of_trials_has_their_figures():
@@ -258,7 +280,7 @@ def test_a_correction_is_used_as_its_page_says(tmp_path, monkeypatch, capsys):
     assert "Answer: Lima" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["ratios", "search", "rivals", "scale"])
+@pytest.mark.parametrize("name", ["ratios", "search", "rivals", "scale", "gpu", "gpu-qwen3"])
 def test_the_tables_of_speed_are_those_of_the_recorded_bench(name):
     table = markdown(records_table(read_json(bundled("reference") / f"bench/{name}.json")))
     assert table in (ROOT / "docs/scale.md").read_text(encoding="utf-8")

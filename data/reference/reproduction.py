@@ -28,6 +28,7 @@ ROOT = HERE.parents[1]
 ON_FIRST_PAGE = ["sft", "speakgr"]
 MAIN = [*ON_FIRST_PAGE, "adaptive"]
 AT_RATES = ["sft", "speakgr", "nullspace"]
+LARGER = {"All of NQ": "nq-all", "360M": "360m"}
 # The settings' names on the page. All have the same model.
 SETTINGS = {
     "nq-open": "NQ",
@@ -53,7 +54,7 @@ def our_table(study: dict[str, Results]) -> Table:
     for corpus in ("NQ", "XQuAD"):
         for row in study[corpus].rows():
             name = f"{corpus}: {display_name(row['method'])}"
-            if row["method"] in MAIN and row["seeds"] > 1:
+            if row["method"] in MAIN:
                 rows.append(row | {"method": name + seeds_of(row)})
             elif row["method"] in BASELINES["retrieval"]:  # the same under every seed
                 rows.append(row | {"method": name, "intervals": {}})
@@ -125,6 +126,18 @@ def rival_table() -> Table:
     return results_table(rows, {key: COLUMNS[key] for key in shown}, intervals=shown[:3])
 
 
+def larger_table() -> Table:
+    """Return every row of the runs with a larger corpus and with a larger model."""
+    rows = [
+        row | {"method": f"{setting}: {display_name(row['method'])}"}
+        for setting, name in LARGER.items()
+        for row in open_run(HERE / name).rows()
+    ]
+    shown = ("recall@10", "mrr@10", "fkl", "fkl_reduction", "perplexity", "sid_mass")
+    columns = {key: COLUMNS[key] for key in shown}
+    return results_table(rows, columns, intervals=shown[:4], heading="Setting and method")
+
+
 def claim_section(found: pd.DataFrame, number: str) -> str:
     """Return a claim's part of the page: the paper's result, ours, the verdict and the commands."""
     claim = CLAIMS[number]
@@ -189,6 +202,7 @@ page = template.format(
     results=markdown(our_table(study)),
     rivals=markdown(rival_table()),
     rates=markdown(rate_table(rates)),
+    larger=markdown(larger_table()),
     paper=markdown(brief_table(published)),
     counts=count_verdicts(judged),
     summary=markdown([["Claim", "Says", "Effect", "Size"], *judged.to_numpy().tolist()]),

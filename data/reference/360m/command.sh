@@ -1,8 +1,7 @@
 #!/bin/sh
-# Rebuilds this folder: about 50 minutes on one core. Run it from the repository's root, with SPEAKGR_DATA
-# naming a folder that holds xquad/, wikitext-2-raw/ and benchmarks/lambada.jsonl.
+# Rebuilds this folder, in under half an hour on a GPU. Run it from the repository's root. Our run had
+# SPEAKGR_DATA naming a folder with xquad/ and wikitext-2-raw/.
 set -e
-export OMP_NUM_THREADS=1
-here=data/reference/360m
-speakgr run --config $here/settings.toml --methods sft,nullspace --out runs/360m
+speakgr run --profile replication --model HuggingFaceTB/SmolLM2-360M-Instruct --methods sft,speakgr \
+    --set evaluation.untrained=false --set train.checkpoint_every=2000 --out runs/360m
 data/reference/keep.sh runs/360m 360m

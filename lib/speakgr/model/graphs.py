@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import DynamicCache
 
 from speakgr.model.attention import PLAIN_MODELS
@@ -21,21 +21,28 @@ from speakgr.model.packing import Tokens
 from speakgr.model.vocabulary import Rows
 
 GROWING_ROPE = ("dynamic", "longrope")  # these choose their frequencies by the positions' values
+KNOWN_PACKAGES = ("torch", "transformers", "peft")
 
 
 def can_record(model: SidModel, length: int) -> bool:
     """Return whether a graph can stand for the model's pass, in sequences of up to `length` tokens.
 
-    A graph repeats the kernels and none of the Python. So the pass may have no hook, and no
-    branch that depends on a tensor's values.
+    A graph repeats the kernels and none of the Python, so the pass may have no branch that depends
+    on a tensor's values.
     """
     rope = str(getattr(model.text_config, "rope_parameters", ""))
     return (
         model.text_config.model_type in PLAIN_MODELS
         and length <= model.longest_shared
         and not any(kind in rope for kind in GROWING_ROPE)
-        and not any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
+        and not any(map(_runs_other_code, model.lm.modules()))
     )
+
+
+def _runs_other_code(part: nn.Module) -> bool:
+    """Return whether a module has a hook, or is of a class that a method may have brought."""
+    package = type(part).__module__.partition(".")[0]
+    return bool(part._forward_hooks or part._forward_pre_hooks) or package not in KNOWN_PACKAGES
 
 
 @dataclass

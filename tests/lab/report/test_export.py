@@ -174,7 +174,7 @@ def test_any_row_can_be_paired_with_and_any_column_chosen(tmp_path, no_browser):
     ],
 )
 def test_a_row_or_column_that_the_runs_lack_is_refused(option, message, tmp_path, capsys):
-    assert main(["export", str(bundled("reference") / "360m"), "--out", str(tmp_path), option]) == 2
+    assert main(["export", str(bundled("reference") / "chat"), "--out", str(tmp_path), option]) == 2
     assert message in capsys.readouterr().err and not contents(tmp_path)
 
 
@@ -182,7 +182,7 @@ def test_settings_stand_in_one_table_and_a_random_model_says_so(smoke_run, tmp_p
     folders = [*bundled("reference").glob("xquad-seeds/seed-*"), bundled("reference") / "360m"]
     assert main(["export", *map(str, folders), "--out", str(tmp_path)]) == 0
     sft = [row for row in read_csv(tmp_path / "results.csv") if row["method"] == "sft"]
-    names = ["xquad, SmolLM2-135M-Instruct", "xquad-small, SmolLM2-360M-Instruct"]
+    names = ["xquad, SmolLM2-135M-Instruct", "xquad, SmolLM2-360M-Instruct"]
     assert [(row["setting"], row["seeds"]) for row in sft] == [(names[0], "3"), (names[1], "1")]
     table = (tmp_path / "results.tex").read_text(encoding="utf-8")
     assert table.count(r"\toprule") == 1 and all(name in table for name in names)

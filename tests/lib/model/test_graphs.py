@@ -89,3 +89,14 @@ def test_a_hook_is_called_for_every_token(recorded):
     rollouts = sample(model, True)
     assert len(calls) == max(len(rollout.sample) for rollout in rollouts)
     assert recorded == []
+
+
+def test_a_layer_of_the_users_own_is_not_recorded(recorded):
+    class Halved(torch.nn.SiLU):
+        def forward(self, states):
+            return states / 2 if states.sum() > 0 else states
+
+    model = make_pair()[1].model
+    model.layers[0].mlp.act_fn = Halved()
+    assert sample(model, True) == sample(model, False)
+    assert recorded == []
