@@ -48,6 +48,11 @@ COLUMNS = {
 IN_README = re.compile(r"(?<=<!-- replication -->\n).*(?=<!-- end of replication -->)", re.DOTALL)
 
 
+def headings(*keys: str) -> dict[str, str]:
+    """Return these of `COLUMNS`, in this order."""
+    return {key: COLUMNS[key] for key in keys}
+
+
 def our_table(study: dict[str, Results]) -> Table:
     """Return each method's means over seeds, on both corpora of the replication."""
     rows = []
@@ -79,7 +84,7 @@ def brief_table(groups: dict[str, list[dict]]) -> Table:
         for name, own in groups.items()
         for row in own
     ]
-    columns = {key: COLUMNS[key] for key in ("recall@10", "fkl", "fkl_reduction", "perplexity")}
+    columns = headings("recall@10", "fkl", "fkl_reduction", "perplexity")
     return results_table(rows, columns, heading="Run")
 
 
@@ -104,7 +109,7 @@ def rate_rows() -> list[dict]:
 def rate_table(rows: list[dict]) -> Table:
     """Return the retrieval and the forgetting of each method at each of its rates."""
     shown = ("mrr@10", "fkl", "fkl_reduction", "perplexity", "sid_mass")
-    columns = {"validation_mrr@10": "MRR@10, validation"} | {key: COLUMNS[key] for key in shown}
+    columns = {"validation_mrr@10": "MRR@10, validation"} | headings(*shown)
     return results_table(rows, columns, intervals=shown[:3], heading="Method and rate")
 
 
@@ -123,7 +128,7 @@ def rival_table() -> Table:
         if row["method"] not in BASELINES["retrieval"]
     ]
     shown = ("recall@10", "mrr@10", "fkl", "perplexity", "sid_mass")
-    return results_table(rows, {key: COLUMNS[key] for key in shown}, intervals=shown[:3])
+    return results_table(rows, headings(*shown), intervals=shown[:3])
 
 
 def larger_table() -> Table:
@@ -134,8 +139,7 @@ def larger_table() -> Table:
         for row in open_run(HERE / name).rows()
     ]
     shown = ("recall@10", "mrr@10", "fkl", "fkl_reduction", "perplexity", "sid_mass")
-    columns = {key: COLUMNS[key] for key in shown}
-    return results_table(rows, columns, intervals=shown[:4], heading="Setting and method")
+    return results_table(rows, headings(*shown), intervals=shown[:4], heading="Setting and method")
 
 
 def claim_section(found: pd.DataFrame, number: str) -> str:
