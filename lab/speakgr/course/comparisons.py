@@ -10,7 +10,7 @@ from speakgr.course.lesson import paper
 from speakgr.course.run import Run
 from speakgr.runs import open_run
 from speakgr.runs.folder import MANIFEST_FILE, Row, kind_of
-from speakgr.runs.opened import Results, data_and_model, open_groups
+from speakgr.runs.opened import data_and_model, open_groups
 from speakgr.runs.results import reduction
 from speakgr.utils.files import bundled
 
@@ -24,7 +24,7 @@ def beside_the_paper(run: Run, *metrics: str) -> HTML:
 
     The longer runs are those of our replication, averaged over their seeds, and the paper's.
     """
-    own = [row for row in _with_seeds(open_run(run.folder)) if row["method"] in run.methods]
+    own = [row for row in open_run(run.folder).counted_rows() if row["method"] in run.methods]
     kinds = set(map(kind_of, run.methods))
     columns = {"seeds": "Seeds"} | {metric: HEADINGS[metric] for metric in metrics}
     cells = [["Run", "Method", *columns.values()]]
@@ -41,12 +41,7 @@ def _replication() -> Iterator[tuple[str, list[Row]]]:
     """Yield a name and the rows for each corpus of our replication."""
     manifests = sorted((bundled("reference") / "replication").rglob(MANIFEST_FILE))
     for name, results in open_groups(path.parent for path in manifests).items():
-        yield f"Our replication: {name}", _with_seeds(results)
-
-
-def _with_seeds(results: Results) -> list[Row]:
-    """Return the rows of some runs, each with the number of seeds that it is the mean of."""
-    return [{"seeds": 1} | row for row in results.rows()]
+        yield f"Our replication: {name}", results.counted_rows()
 
 
 def paper_rows(setting: str) -> list[Row]:

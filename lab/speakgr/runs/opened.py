@@ -65,6 +65,10 @@ class Results:
                 records += [labels | step for step in _steps_so_far(run, method)]
         return pd.DataFrame(records, columns=None if records else ["method", "seed", "step"])
 
+    def counted_rows(self) -> list[Row]:
+        """Return the test rows, each with its number of `seeds`, which a lone run's rows lack."""
+        return [{"method": row["method"], "seeds": 1} | row for row in self.rows()]
+
     def rows(self, part: Split = "test", within: Grid | None = None) -> list[Row]:
         """Return the table as dicts, each with its `intervals`.
 
@@ -158,7 +162,9 @@ def model_name(model: str) -> str:
 
 def grouped_table(groups: Mapping[str, Results]) -> pd.DataFrame:
     """Stack the groups' test tables, with each group's name in the column `setting`."""
-    return pd.concat(results.table().assign(setting=name) for name, results in groups.items())
+    return pd.concat(
+        as_frame(results.counted_rows()).assign(setting=name) for name, results in groups.items()
+    )
 
 
 def _labels(grid: Grid, run: RunFolder, method: str) -> Row:

@@ -9,7 +9,7 @@ from speakgr.errors import UserError
 from speakgr.experiment import run
 from speakgr.methods import Method
 from speakgr.runs import open_run
-from speakgr.runs.opened import Results, open_groups
+from speakgr.runs.opened import Results, grouped_table, open_groups
 from speakgr.tables import frame_table
 from speakgr.utils.files import bundled
 from support import read_records
@@ -83,6 +83,13 @@ def test_a_table_counts_merges_and_has_the_mechanism():
     course = open_run(bundled("reference") / "course")
     recorded = course.runs[0].read("sft/recorded/mechanism.json")
     assert course.table().set_index("method").loc["sft", "leakage"] == recorded["leakage"]
+
+
+def test_stacked_groups_count_each_methods_own_seeds_in_whole_numbers(seeds, smoke_run):
+    edit(seeds[2] / "results.json", lambda found: found["rows"].pop())
+    table = grouped_table({"three": open_run(*seeds), "one": open_run(smoke_run)})
+    shown = table.query("method in ['sft', 'adaptive']")["seeds"].astype(str)
+    assert shown.tolist() == ["3", "2", "1", "1"]
 
 
 def test_seeds_give_a_mean_and_students_interval(seeds):
